@@ -1,0 +1,73 @@
+"""The kernel's time over that of its FFTs alone: python benchmarks/kernel.py [--device cuda]
+
+The floor is 4 x slices x modes FFTs of 128 x 128 a frame, in whichever batching is fastest here.
+Kernel and floor take turns, so that a busy machine slows both.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+from ptyrecon.physics.kernel import Batch, Gradients, Kernel
+from ptyrecon.physics.noise import poisson
+
+SIZE, CANVAS = 128, 400
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - start
+
+
+def kernel_work(slices: int, modes: int, frames: int, device: torch.device) -> Callable[[], object]:
+    def phasors(*shape: int) -> torch.Tensor:
+        return torch.exp(1j * torch.rand(shape, device=device))
+
+    kernel = Kernel(phasors(SIZE, SIZE), None)
+    transmission, spectrum = phasors(slices, CANVAS, CANVAS), 3 * phasors(modes, SIZE, SIZE)
+    batch = Batch(
+        torch.randint(20, (frames, SIZE, SIZE), device=device).to(torch.uint16),
+        torch.randint(CANVAS - SIZE, (frames, 2), device=device),
+        torch.rand(frames, 2, device=device) - 0.5,
+    )
+    out = Gradients(torch.empty_like(transmission), torch.empty_like(spectrum))
+    return lambda: kernel.loss_and_gradients(transmission, spectrum, batch, poisson, out)
+
+
+def fft_work(transforms: int, together: int, device: torch.device) -> Callable[[], object]:
+    waves = torch.randn(together, SIZE, SIZE, dtype=torch.complex64, device=device)
+
+    def work() -> None:
+        for _ in range(transforms // together):
+            torch.fft.fft2(waves)
+
+    return work
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", type=torch.device)
+    device = parser.parse_args().device
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    frames = 24 if device.type == "cpu" else 256
+    print("slices modes  kernel ms/frame  floor ms/frame  ratio")
+    for slices, modes in ((1, 3), (6, 2)):
+        batchings = [modes * n for n in ((1, 2, 4, 8) if device.type == "cpu" else (frames,))]
+        floors = [fft_work(4 * slices * modes * frames, together, device) for together in batchings]
+        work = [kernel_work(slices, modes, frames, device), *floors]
+        rounds = [[seconds(job, device) for job in work] for _ in range(21)][1:]
+        kernel_s, *floors_s = (statistics.median(times) for times in zip(*rounds, strict=True))
+        kernel_ms, floor_ms = 1e3 * kernel_s / frames, 1e3 * min(floors_s) / frames
+        print(f"{slices:6} {modes:5} {kernel_ms:16.4f} {floor_ms:15.4f} {kernel_ms / floor_ms:6.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,8 @@
+"""Ptychographic reconstruction from a short YAML design.
+
+The supported interface is the ``ptyrecon`` command and the names in ``__all__``.
+Every other module, class and function is internal and may change in any release.
+"""
+
+__version__ = "0.1.0"
+__all__ = ["__version__"]

@@ -1,0 +1,3 @@
+from ptyrecon.cli import main
+
+main(prog_name="ptyrecon")

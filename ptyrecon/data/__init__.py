@@ -1,0 +1,1 @@
+"""Scans: their files, their geometry, and their division among the ranks."""

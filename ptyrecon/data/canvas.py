@@ -1,0 +1,58 @@
+"""The grid of object pixels under a scan."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptyrecon.data.geometry import Optics
+from ptyrecon.design.units import format_length
+from ptyrecon.problems import InputError
+
+MARGIN_PX = 2
+MAX_OBJECT_PIXELS = 2**30
+
+
+@dataclass(frozen=True)
+class Canvas:
+    shape: tuple[int, int]
+    pixel_m: tuple[float, float]
+    origin_m: tuple[float, float]  # the position of pixel [0, 0]
+    window: tuple[int, int]  # the part that one frame sees
+
+    def locate(self, positions_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pixel under each window's corner, and the probe's remaining shift in pixels; both (frames, 2)."""
+        centres_px = (positions_m - self.origin_m) / self.pixel_m
+        nearest = np.rint(centres_px)
+        return nearest.astype(np.int64) - np.array(self.window) // 2, centres_px - nearest
+
+
+def canvas_for(positions_m: np.ndarray, optics: Optics, slices: int, key: str) -> Canvas:
+    """The smallest canvas that holds every window. `key` is blamed for an implausible scan."""
+    window, pixel_m = np.array(optics.frame_shape), np.array(optics.pixel_m)
+    extent_m = np.ptp(positions_m, axis=0)
+    extent_px = extent_m / pixel_m
+    shape = np.ceil(extent_px) + window + 2 * MARGIN_PX
+    # Even laid edge to edge along a diagonal, the windows would not reach that far.
+    is_disjoint = (extent_px > window * len(positions_m)).any() or (
+        math.prod(extent_px / window) > 16 * len(positions_m)
+    )
+    faults = {
+        "the frames could not overlap": is_disjoint,
+        "the probe would hardly move": len(positions_m) > 1 and extent_px.max() < 1,
+        f"the object would exceed the limit of {MAX_OBJECT_PIXELS} pixels": (
+            slices * math.prod(shape) > MAX_OBJECT_PIXELS
+        ),
+    }
+    for fault, applies in faults.items():
+        if applies:
+            raise InputError(
+                f"the scan spans {' x '.join(map(format_length, extent_m))}, which is {extent_px[0]:.4g} x "
+                f"{extent_px[1]:.4g} object pixels of {optics.describe_pixel()}, so {fault}. "
+                "Check this unit and those of the geometry.",
+                key,
+            )
+    origin_m = positions_m.min(0) - (window // 2 + MARGIN_PX) * pixel_m
+    return Canvas(
+        (int(shape[0]), int(shape[1])), optics.pixel_m, (float(origin_m[0]), float(origin_m[1])), optics.frame_shape
+    )

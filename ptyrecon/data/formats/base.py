@@ -1,0 +1,54 @@
+"""What every file format offers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+BLOCK_BYTES = 2**22
+
+
+class StoredArray(ABC):
+    """An array that has not been read yet. As a stack of frames, its leading axes are flattened."""
+
+    def __init__(self, label: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.label, self.shape, self.dtype = label, shape, dtype
+
+    @property
+    def num_frames(self) -> int:
+        return math.prod(self.shape[:-2])
+
+    @property
+    def frame_shape(self) -> tuple[int, int]:
+        return self.shape[-2], self.shape[-1]
+
+    @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.frame_shape) * self.dtype.itemsize
+
+    def read(self) -> np.ndarray:
+        """The whole array."""
+        return np.concatenate(list(self.read_frames(np.arange(self.num_frames)))).reshape(self.shape)
+
+    @abstractmethod
+    def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
+        """The frames at ascending indices, as (frames, y, x) blocks of modest size."""
+
+
+class Container(ABC):
+    """A file of named arrays."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @abstractmethod
+    def array(self, name: str) -> StoredArray | None: ...
+
+    def attributes(self) -> Mapping[str, Any]:
+        return {}

@@ -1,0 +1,92 @@
+"""The wavelength and the sampling that follow from a design and its data file."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ptyrecon.design.schema import Geometry, Radiation
+from ptyrecon.design.units import format_length
+from ptyrecon.design.validation import validate_geometry
+from ptyrecon.physics.optics import electron_wavelength_m, photon_wavelength_m
+from ptyrecon.problems import InputError
+
+# Root attributes of a data file, with the key and the unit that each stands for.
+FILE_ATTRIBUTES = {
+    "radiation": ("radiation", ""),
+    "energy_eV": ("energy", " eV"),
+    "wavelength_m": ("wavelength", " m"),
+    "distance_m": ("distance", " m"),
+    "detector_pixel_m": ("detector_pixel", " m"),
+}
+# A file's value gives way to any of these keys in the design.
+_OVERRULED_BY = {
+    "energy": ("wavelength",),
+    "wavelength": ("energy",),
+    "distance": ("angular_pixel", "object_pixel"),
+    "detector_pixel": ("angular_pixel", "object_pixel"),
+}
+
+
+@dataclass(frozen=True)
+class Optics:
+    radiation: Radiation
+    frame_shape: tuple[int, int]
+    pixel_m: tuple[float, float]  # of the object, (y, x)
+    known_wavelength_m: float | None
+
+    def wavelength_m(self, needed_by: str) -> float:
+        if self.known_wavelength_m is None:
+            raise InputError("this needs the wavelength. Add geometry.energy or geometry.wavelength.", needed_by)
+        return self.known_wavelength_m
+
+    def describe_pixel(self) -> str:
+        return " x ".join(dict.fromkeys(map(format_length, self.pixel_m)))
+
+
+def with_file_attributes(geometry: Geometry, attributes: Mapping[str, Any]) -> Geometry:
+    """Fill in what the design leaves out from what the data file states."""
+    tree = geometry.model_dump(mode="json", by_alias=True, exclude_none=True)
+    for attribute, (key, unit) in FILE_ATTRIBUTES.items():
+        if attribute in attributes and not any(other in tree for other in (key, *_OVERRULED_BY.get(key, ()))):
+            values = [f"{value}{unit}" for value in np.ravel(attributes[attribute]).astype(str)]
+            tree[key] = values[0] if len(values) == 1 else values
+    return validate_geometry(tree)
+
+
+def _radiation(geometry: Geometry) -> Radiation:
+    is_voltage = geometry.energy_ev is not None and not geometry.energy_ev.unit.endswith("eV")
+    if is_voltage and geometry.radiation == "photon":
+        raise InputError("a photon's energy is in eV, keV or MeV; volts are for electrons.", "geometry.energy")
+    if geometry.energy_ev and not is_voltage and geometry.radiation is None:
+        raise InputError("needed to turn the energy into a wavelength. Choose from: photon, electron.", "geometry.radiation")
+    return geometry.radiation or ("electron" if is_voltage else "photon")
+
+
+def derive_optics(geometry: Geometry, frame_shape: tuple[int, int]) -> Optics:
+    radiation = _radiation(geometry)
+    wavelength_m: float | None = geometry.wavelength_m
+    if geometry.energy_ev:
+        from_energy = photon_wavelength_m if radiation == "photon" else electron_wavelength_m
+        wavelength_m = from_energy(geometry.energy_ev)
+    if geometry.object_pixel_m:
+        height_m, width_m = map(float, geometry.object_pixel_m)
+        return Optics(radiation, frame_shape, (height_m, width_m), wavelength_m)
+
+    if geometry.angular_pixel_rad:
+        angles_rad: list[float] = list(geometry.angular_pixel_rad)
+    elif geometry.distance_m and geometry.detector_pixel_m:
+        angles_rad = [pixel_m / geometry.distance_m for pixel_m in geometry.detector_pixel_m]
+    else:
+        raise InputError(
+            "the pixel size is unknown. Give distance with detector_pixel, or angular_pixel, or object_pixel.",
+            "geometry",
+        )
+    if wavelength_m is None:
+        raise InputError("the pixel size depends on the wavelength. Add energy or wavelength.", "geometry")
+    spans_rad = [size * angle for size, angle in zip(frame_shape, angles_rad, strict=True)]
+    if not 1e-12 < min(spans_rad) <= max(spans_rad) < math.pi:
+        raise InputError(f"the detector would span {max(spans_rad):.3g} rad. Check the units.", "geometry")
+    return Optics(radiation, frame_shape, (wavelength_m / spans_rad[0], wavelength_m / spans_rad[1]), wavelength_m)

@@ -1,0 +1,107 @@
+"""Divides a scan so that each rank holds only its share, yet every step is the same on any number of ranks.
+
+The training frames form as many compact lanes as the global batch has frames. A step takes one frame
+from each lane, and a rank owns a contiguous run of lanes.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptyrecon.data.randomness import Stream, generator
+from ptyrecon.design.schema import Design
+
+AUTO_STEPS_PER_EPOCH = 72
+MIN_AUTO_BATCH = 2
+
+
+def even_bounds(items: int, parts: int) -> np.ndarray:
+    """(parts + 1,) edges of consecutive parts that differ by one item at most, larger ones first."""
+    edges = np.arange(parts + 1)
+    return edges * (items // parts) + np.minimum(edges, items % parts)
+
+
+def bisected(frames: np.ndarray, positions_m: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+    """Split frames into compact groups of the given sizes, halving across the longer side each time."""
+    if len(sizes) == 1 or len(frames) == 0:
+        return [frames] * len(sizes)
+    points = positions_m[frames]
+    longer = int(np.ptp(points, axis=0).argmax())
+    ordered = frames[np.lexsort((points[:, 1 - longer], points[:, longer]))]
+    first, second = np.split(sizes, [len(sizes) // 2])
+    cut = first.sum()
+    return bisected(ordered[:cut], positions_m, first) + bisected(ordered[cut:], positions_m, second)
+
+
+def global_batch_size(design: Design, num_training: int, world_size: int) -> int:
+    if design.batch_size is None:
+        wanted = max(MIN_AUTO_BATCH, round(num_training / AUTO_STEPS_PER_EPOCH))
+    else:
+        wanted = design.batch_size * (world_size if design.const_local_batch else 1)
+    return min(wanted, num_training)
+
+
+@dataclass(frozen=True)
+class Partition:
+    lanes: np.ndarray  # (rounds, lanes) frame indices; a shorter lane ends in -1
+    held_out: np.ndarray  # ascending frame indices
+    world_size: int
+    seed: int
+    frames_per_epoch: int
+
+    @classmethod
+    def of(cls, design: Design, positions_m: np.ndarray, world_size: int) -> "Partition":
+        num_frames = len(positions_m)
+        num_held_out = min(math.ceil(round(design.validation_fraction * num_frames, 6)), num_frames - 1)
+        shuffled = generator(design.seed, Stream.HELD_OUT).permutation(num_frames)
+        held_out, training = np.sort(shuffled[:num_held_out]), np.sort(shuffled[num_held_out:])
+
+        num_lanes = global_batch_size(design, len(training), world_size)
+        # The longer lanes are spread evenly, so that no rank or corner of the scan has them all.
+        sizes = np.diff(np.arange(num_lanes + 1) * len(training) // num_lanes)
+        lanes = np.full((sizes.max(), num_lanes), -1)
+        for lane, frames in enumerate(bisected(training, positions_m, sizes)):
+            lanes[: len(frames), lane] = np.sort(frames)
+        frames_per_epoch = min(design.frames_per_epoch or len(training), len(training))
+        return cls(lanes, held_out, world_size, design.seed, frames_per_epoch)
+
+    @property
+    def global_batch_size(self) -> int:
+        return self.lanes.shape[1]
+
+    @property
+    def local_batch_size(self) -> int:
+        return math.ceil(self.global_batch_size / self.world_size)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.frames_per_epoch / self.global_batch_size)
+
+    @property
+    def training(self) -> np.ndarray:
+        return np.sort(self.lanes[self.lanes >= 0])
+
+    def own(self, rounds: np.ndarray, rank: int) -> np.ndarray:
+        """A rank's columns of a (rounds, lanes) table."""
+        start, stop = even_bounds(self.global_batch_size, self.world_size)[rank : rank + 2]
+        return rounds[:, start:stop]
+
+    def held_out_rounds(self) -> np.ndarray:
+        """The held-out frames as a (rounds, lanes) table, padded with -1."""
+        padded = np.pad(self.held_out, (0, -len(self.held_out) % self.global_batch_size), constant_values=-1)
+        return padded.reshape(-1, self.global_batch_size)
+
+    def frames_of(self, rank: int) -> np.ndarray:
+        """The frames that a rank holds, ascending."""
+        frames = self.own(np.concatenate([self.lanes, self.held_out_rounds()]), rank)
+        return np.sort(frames[frames >= 0])
+
+    def epoch_rounds(self, epoch: int) -> np.ndarray:
+        """(steps, lanes): the frame that each lane gives to each step of an epoch, or -1."""
+        random = generator(self.seed, Stream.ORDER, epoch)
+        keys = np.where(self.lanes >= 0, random.random(self.lanes.shape), np.inf)
+        rounds = np.take_along_axis(self.lanes, keys.argsort(0), 0)[: self.steps_per_epoch]
+        surplus = np.count_nonzero(rounds >= 0) - self.frames_per_epoch
+        rounds[-1, random.permutation(np.flatnonzero(rounds[-1] >= 0))[:surplus]] = -1
+        return rounds

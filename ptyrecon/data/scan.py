@@ -1,0 +1,91 @@
+"""A rank's share of the frames, and the few facts about all of them that every rank needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.cluster.ranks import Ranks
+from ptyrecon.data.formats import reading
+from ptyrecon.data.mask import holds_no_count
+from ptyrecon.data.source import ScanSource
+from ptyrecon.problems import InputError, RunWarning
+
+_SIGNED_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's frames as read. Here and below, frames have their zero frequency at [0, 0]."""
+
+    frames: np.ndarray  # ascending indices into the input
+    counts: np.ndarray  # (frames, y, x) in the stored type
+    # (3, y, x) float64: the sum of the training frames, and how often a pixel held a marker or a fraction
+    tallies: np.ndarray
+
+
+@dataclass(frozen=True)
+class Scan:
+    frames: np.ndarray  # this rank's, as ascending indices into the input
+    counts: Tensor  # (this rank's frames, y, x) in the stored type, on the device
+    good: Tensor  # (y, x) bool, on the host
+    mean_frame: Tensor  # (y, x) float64, on the host: of all training frames, zero at bad pixels
+    is_whole_counts: bool
+    warnings: tuple[RunWarning, ...] = ()
+
+    def select(self, rows: Tensor) -> Tensor:
+        # torch cannot index unsigned types wider than a byte on every device.
+        signed = self.counts.view(_SIGNED_BY_SIZE[self.counts.itemsize])
+        return signed.index_select(0, rows).view(self.counts.dtype)
+
+    def rows_by_round(self, rounds: np.ndarray) -> tuple[Tensor, ...]:
+        """For each row of a (rounds, own lanes) table of frames, their rows in `counts`."""
+        taken = rounds >= 0
+        rows = torch.from_numpy(np.searchsorted(self.frames, rounds[taken])).to(self.counts.device)
+        return rows.split(taken.sum(1).tolist()) if len(rounds) else ()
+
+
+def _to_corner(frames: np.ndarray, source: ScanSource) -> np.ndarray:
+    return np.fft.ifftshift(frames, (-2, -1)) if source.is_centred else frames
+
+
+def read_share(source: ScanSource, frames: np.ndarray, held_out: np.ndarray) -> Share:
+    stored = source.frames
+    counts = np.empty((len(frames), *stored.frame_shape), stored.dtype.newbyteorder("="))
+    tallies = np.zeros((3, *stored.frame_shape))
+    is_training = ~np.isin(frames, held_out)
+    start = 0
+    with reading(stored.label, "data.frames"):
+        for stored_block in stored.read_frames(frames):
+            rows = slice(start, start := start + len(stored_block))
+            block = counts[rows]
+            block[...] = _to_corner(stored_block, source)
+            marked = holds_no_count(block)
+            block[marked | (block < 0)] = 0
+            tallies[0] += block[is_training[rows]].sum(0, dtype=np.float64)
+            tallies[1] += marked.sum(0)
+            if block.dtype.kind == "f":
+                tallies[2] += (block != np.rint(block)).sum(0)
+    return Share(frames, counts, tallies)
+
+
+def combine_shares(source: ScanSource, share: Share, num_training: int, ranks: Ranks) -> Scan:
+    total, markers, fractions = ranks.sum_(torch.from_numpy(share.tallies).to(ranks.device)).cpu()
+    good = torch.ones_like(total, dtype=torch.bool)
+    if source.good is not None:
+        good = torch.from_numpy(_to_corner(source.good, source).copy())
+    warnings = []
+    if unmasked := int((good & (markers > 0)).sum()):
+        message = f"{unmasked} detector pixels hold a marker (NaN, negative or saturated) and are masked."
+        warnings.append(RunWarning("pixels_masked", message))
+    good &= markers == 0
+    mean_frame = total * good / num_training
+    if not mean_frame.sum() > 0:
+        raise InputError(
+            f"{source.frames.label} has no counts in its {int(good.sum())} good pixels. "
+            "Check the array, data.mask and data.mask_marks.",
+            "data.frames",
+        )
+    counts = torch.from_numpy(share.counts).to(ranks.device)
+    return Scan(share.frames, counts, good, mean_frame, not fractions[good].any(), tuple(warnings))

@@ -1,0 +1,95 @@
+"""Everything about a scan that can be known without reading its frames."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ptyrecon.data.canvas import Canvas, canvas_for
+from ptyrecon.data.formats import StoredArray, find_array, open_container, read_whole
+from ptyrecon.data.geometry import Optics, derive_optics, with_file_attributes
+from ptyrecon.data.mask import read_good_pixels
+from ptyrecon.data.positions import scan_positions_m
+from ptyrecon.data.truth import Truth, read_truth
+from ptyrecon.design.schema import MAX_MODES, ArrayReference, Data, Design, Geometry
+from ptyrecon.problems import InputError
+
+MAX_FRAMES = 10**8
+FRAME_SIDES_PX = range(4, 8192 + 1)
+
+
+@dataclass(frozen=True)
+class ScanSource:
+    frames: StoredArray
+    geometry: Geometry  # the design's, completed from the file
+    optics: Optics
+    positions_m: np.ndarray  # (frames, 2), (y, x)
+    canvas: Canvas
+    is_centred: bool = True  # whether the stored frames have their zero frequency in the middle
+    good: np.ndarray | None = None  # (y, x) bool, laid out like the stored frames
+    probe: np.ndarray | None = None  # (modes, y, x) complex, centred
+    truth: Truth | None = None
+
+
+def check_frames(frames: StoredArray, key: str) -> None:
+    if len(frames.shape) < 3 or frames.dtype.kind not in "iuf" or frames.dtype.itemsize > 8:
+        raise InputError(
+            f"{frames.label} is {frames.dtype} of shape {frames.shape}, but frames are real counts of "
+            "shape (scan axes..., y, x).",
+            key,
+        )
+    if frames.num_frames > MAX_FRAMES or any(side not in FRAME_SIDES_PX for side in frames.frame_shape):
+        raise InputError(
+            f"{frames.label} has shape {frames.shape}. The last two axes are a frame, of {FRAME_SIDES_PX[0]} "
+            f"to {FRAME_SIDES_PX[-1]} pixels a side, and the limit is {MAX_FRAMES} frames.",
+            key,
+        )
+
+
+def _find(reference: ArrayReference, design: Design, key: str) -> StoredArray:
+    file = reference.file or (design.data.file if design.data else None)
+    if file is None:
+        raise InputError("there is no data file to take this array from. Add file.", key)
+    return find_array(open_container(Path(file), key), reference.dataset, key)
+
+
+def read_probe(design: Design, frame_shape: tuple[int, int]) -> np.ndarray | None:
+    if design.model.probe.stored is None:
+        return None
+    key = "model.probe"
+    stored = _find(design.model.probe.stored, design, key)
+    if stored.shape[-2:] != frame_shape or math.prod(stored.shape[:-2]) > MAX_MODES:
+        raise InputError(
+            f"{stored.label} has shape {stored.shape}, but a probe is up to {MAX_MODES} modes of the frames' "
+            f"shape, {frame_shape}.",
+            key,
+        )
+    probe = read_whole(stored, key).astype(np.complex128).reshape(-1, *frame_shape)
+    if not (np.isfinite(probe).all() and probe.any()):
+        raise InputError(f"{stored.label} is all zero, or not finite. Use another probe.", key)
+    return probe
+
+
+def open_measured(design: Design, data: Data) -> ScanSource:
+    container = open_container(Path(data.file), "data.file")
+    frames = find_array(container, data.frames, "data.frames", min_axes=3)
+    check_frames(frames, "data.frames")
+    geometry = with_file_attributes(design.geometry, container.attributes())
+    optics = derive_optics(geometry, frames.frame_shape)
+
+    table = _find(data.positions, design, "data.positions") if data.positions else None
+    positions_m = scan_positions_m(data, geometry, frames, table, optics.pixel_m)
+    scale_key = "data.position_unit" if table else "geometry.scan_step"
+    mask = _find(data.mask, design, "data.mask") if data.mask else None
+    return ScanSource(
+        frames,
+        geometry,
+        optics,
+        positions_m,
+        canvas_for(positions_m, optics, design.model.object.slices, scale_key),
+        is_centred=data.zero_frequency == "center",
+        good=read_good_pixels(mask, data.mask_marks, frames.frame_shape) if mask else None,
+        probe=read_probe(design, frames.frame_shape),
+        truth=read_truth(Path(design.truth.file), frames.num_frames) if design.truth else None,
+    )

@@ -1,0 +1,47 @@
+"""The known phase of a simulated specimen. It scores a run and never steers it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from ptyrecon.data.formats import find_array, open_container, read_whole, reading
+from ptyrecon.problems import InputError
+
+
+@dataclass(frozen=True)
+class Truth:
+    phase_rad: np.ndarray  # (slices, y, x)
+    positions_m: np.ndarray  # (frames, 2)
+    pixel_m: float
+    origin_m: np.ndarray  # (2,)
+
+    def write(self, path: Path) -> None:
+        with h5py.File(path, "w") as file:
+            file.create_dataset("phase", data=self.phase_rad.astype(np.float32), compression="gzip")
+            file["positions"] = self.positions_m
+            file.attrs.update(pixel_m=self.pixel_m, origin_m=self.origin_m)
+
+
+def read_truth(path: Path, num_frames: int) -> Truth:
+    key = "truth.file"
+    container = open_container(path, key)
+    phase, positions = (read_whole(find_array(container, name, key), key) for name in ("phase", "positions"))
+    with reading(path, key):
+        pixel_m, origin_m = (
+            np.ravel(container.attributes().get(name, [])).astype(float) for name in ("pixel_m", "origin_m")
+        )
+    if phase.ndim != 3 or not np.isfinite(phase).all() or (pixel_m.size, origin_m.size) != (1, 2):
+        raise InputError(
+            f"{path} is not a truth. That has a finite phase (slices, y, x), positions (frames, 2), and the "
+            "attributes pixel_m (one number) and origin_m (two).",
+            key,
+        )
+    if positions.shape != (num_frames, 2):
+        raise InputError(
+            f"{path} has positions of shape {positions.shape}, but the scan has {num_frames} frames. "
+            "Is it this scan's truth?",
+            key,
+        )
+    return Truth(phase, positions, float(pixel_m[0]), origin_m)

@@ -1,0 +1,1 @@
+"""Designs: the typed schema, units, and the merging of files and overrides."""

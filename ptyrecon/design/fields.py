@@ -1,0 +1,73 @@
+"""The kinds of value that design keys take."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
+
+from ptyrecon.design.units import ANGLE, DURATION, ENERGY, LENGTH, Quantity
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}.")
+    return value
+
+
+def _positive(value: Quantity) -> Quantity:
+    if value <= 0:
+        raise ValueError(f"must be above zero, but is {value.text}.")
+    return value
+
+
+def _pair(value: Any) -> Any:
+    if isinstance(value, list | tuple) and len(value) != 2:
+        raise ValueError(f"expected one value or a list of two, not {len(value)}.")
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+def _auto_as_none(value: Any) -> Any:
+    return None if _lower(value) == "auto" else value
+
+
+def _position_unit(value: Any) -> str:
+    if _lower(value) in ("px", "pixel", "pixels"):
+        return "px"
+    try:
+        return LENGTH.unit(str(value))
+    except ValueError as error:
+        raise ValueError(f"{error} For object pixels write px.") from None
+
+
+def _axes(value: Any) -> tuple[str, str]:
+    axes = [str(axis).lower().removeprefix("+") for axis in value] if isinstance(value, list | tuple) else []
+    if sorted(axis.removeprefix("-") for axis in axes) != ["x", "y"]:
+        raise ValueError("list y and x once each, with an optional minus, such as [y, x] or [x, -y].")
+    return axes[0], axes[1]
+
+
+AnyCase = BeforeValidator(_lower)
+OneOrTwo = BeforeValidator(_pair)
+AutoIsNone = BeforeValidator(_auto_as_none)
+_AsWritten = PlainSerializer(lambda quantity: quantity.text, return_type=str)
+
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_not_boolean)]
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_not_boolean)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+
+Length = Annotated[Quantity, PlainValidator(LENGTH.parse), _AsWritten]
+Angle = Annotated[Quantity, PlainValidator(ANGLE.parse), _AsWritten]
+PositiveLength = Annotated[Length, AfterValidator(_positive)]
+PositiveAngle = Annotated[Angle, AfterValidator(_positive)]
+Energy = Annotated[Quantity, PlainValidator(ENERGY.parse), _AsWritten, AfterValidator(_positive)]
+Duration = Annotated[Quantity, PlainValidator(DURATION.parse), _AsWritten]
+
+LengthPair = Annotated[tuple[PositiveLength, PositiveLength], OneOrTwo]
+AnglePair = Annotated[tuple[PositiveAngle, PositiveAngle], OneOrTwo]
+Shape = Annotated[tuple[Count, Count], OneOrTwo]
+PositionUnit = Annotated[str, BeforeValidator(_position_unit)]
+Axes = Annotated[tuple[str, str], BeforeValidator(_axes)]

@@ -1,0 +1,175 @@
+"""Builds the design of a run from its layers: facility, file, facility_conf, --set and flags."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ptyrecon.design.document import MAX_BYTES, Document, parse_yaml
+from ptyrecon.design.overrides import assign, merged, parse_assignment, without_empty_values
+from ptyrecon.design.paths import design_name, expand, find_data_name, find_design, map_paths
+from ptyrecon.design.schema import Design
+from ptyrecon.design.validation import idle_keys, refuse_unknown_keys, validate
+from ptyrecon.problems import InputError, RunWarning, suggest
+
+_DEFAULTS = {"train_conf": {"stages": [{}]}}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line changes in a design."""
+
+    facility: str = "local"
+    assignments: tuple[str, ...] = ()
+    data_name: str | None = None
+    epochs: int | None = None
+    frames_per_epoch: int | None = None
+
+
+@dataclass
+class Origins:
+    """Where each key was given, for messages."""
+
+    path: Path
+    places: dict[str, str] = field(default_factory=dict)  # by dotted key
+
+    def note(self, key: str, place: str) -> None:
+        self.places = {old: at for old, at in self.places.items() if not old.startswith(key + ".")}
+        self.places[key] = place
+
+    @contextmanager
+    def cited(self) -> Iterator[None]:
+        """Put the file, line and key in front of any refusal that blames a key."""
+        try:
+            yield
+        except InputError as error:
+            if error.key is None:
+                raise
+            key = error.key
+            while key and key not in self.places:
+                key = key.rpartition(".")[0]
+            raise InputError(f"{self.path}{self.places.get(key, '')}: {error.key}: {error}") from None
+
+
+@dataclass(frozen=True)
+class LoadedDesign:
+    design: Design  # with absolute paths, and every stage complete
+    facility: str
+    origins: Origins
+    warnings: tuple[RunWarning, ...]
+
+    @property
+    def name(self) -> str:
+        return design_name(self.origins.path)
+
+
+def shipped_facilities() -> dict[str, Any]:
+    return yaml.safe_load(Path(__file__).with_name("facilities.yaml").read_bytes())
+
+
+def _read(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            document = parse_yaml(file.read(MAX_BYTES + 1), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read the design {path}: {error.strerror}.") from None
+    if not isinstance(document.tree, dict):
+        found = "is empty" if document.tree is None else "holds no keys"
+        raise InputError(f"{path}, line 1: the design {found}. It needs at least data: {{file: ...}}.")
+    return document
+
+
+def _facility_layers(tree: dict[str, Any], name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Take facility_conf out of the tree; return the shipped and the design's own entry for `name`."""
+    own = tree.pop("facility_conf", None) or {}
+    if not isinstance(own, dict) or not all(isinstance(entry, dict | None) for entry in own.values()):
+        raise InputError("expected facility names, each with its keys below it.", "facility_conf")
+    for facility, entry in own.items():
+        refuse_unknown_keys(without_empty_values(entry or {}), f"facility_conf.{facility}.")
+    shipped = shipped_facilities()
+    by_lower_case = {str(facility).lower(): entry for facility, entry in own.items()}
+    if name.lower() not in shipped | by_lower_case:
+        raise InputError(
+            f"there is no facility '{name}'. {suggest(name, shipped | by_lower_case)} "
+            "A new one needs an entry under facility_conf in the design."
+        )
+    return shipped.get(name.lower(), {}), by_lower_case.get(name.lower()) or {}
+
+
+def _layered(document: Document, overrides: Overrides, origins: Origins) -> dict[str, Any]:
+    own = merged(None, {key: value for key, value in document.tree.items() if key != "Defaults"})
+    assignments = [parse_assignment(text) for text in overrides.assignments]
+    for key, value in assignments:
+        if key.startswith("facility_conf"):
+            assign(own, key, value)
+            origins.note(key, ", with --set")
+    shipped, facility = _facility_layers(own, overrides.facility)
+    prefix = f"facility_conf.{overrides.facility}."
+    origins.places |= {k.removeprefix(prefix): at for k, at in origins.places.items() if k.startswith(prefix)}
+
+    tree = merged(merged(merged(_DEFAULTS, shipped), without_empty_values(own)), facility)
+    for key, value in assignments:
+        if not key.startswith("facility_conf"):
+            assign(tree, key, value)
+            origins.note(key, ", with --set")
+    for key, flag, value in (
+        ("data.file", "--data-name", overrides.data_name),
+        ("frames_per_epoch", "-n", overrides.frames_per_epoch),
+    ):
+        if value is not None:
+            assign(tree, key, value)
+            origins.note(key, f", with {flag}")
+    return without_empty_values(tree)
+
+
+def _complete_stages(tree: dict[str, Any], last_epochs: int | None) -> list[RunWarning]:
+    """Move train_conf's defaults into its stages."""
+    defaults = tree.get("train_conf", {})
+    stages = defaults.pop("stages", [{}])
+    unused = [
+        RunWarning("unused_key", f"train_conf.{key} has no effect, because every stage sets its own.")
+        for key in defaults
+        if all(key in stage and merged(defaults[key], stage[key]) == stage[key] for stage in stages)
+    ]
+    tree["train_conf"] = {"stages": [merged(defaults, stage) for stage in stages]}
+    if last_epochs is not None:
+        tree["train_conf"]["stages"][-1]["epochs"] = last_epochs
+    return unused
+
+
+def _with_absolute_paths(design: Design, design_folder: Path, data_name: str | None) -> Design:
+    tree = design.as_written()
+    data_folder = design_folder / expand(tree.pop("data_path", "."), "data_path")
+
+    def absolute(path: str, key: str) -> str:
+        if key == "data.file" and data_name is not None:
+            found = find_data_name(data_name, data_folder)
+        else:
+            found = (Path() if key == "base_path" else data_folder) / expand(path, key)
+        return os.path.realpath(found.parent) + os.sep + found.name
+
+    map_paths(tree, absolute)
+    return validate(tree)
+
+
+def load_design(name: str, overrides: Overrides) -> LoadedDesign:
+    path = find_design(name)
+    document = _read(path)
+    origins = Origins(path, {key: f", line {line}" for key, line in document.lines.items()})
+    with origins.cited():
+        tree = _layered(document, overrides, origins)
+        validate(tree)  # while the keys still stand where they were written
+        warnings = _complete_stages(tree, overrides.epochs)
+        design = _with_absolute_paths(validate(tree), path.parent, overrides.data_name)
+    return LoadedDesign(design, overrides.facility.lower(), origins, (*warnings, *idle_keys(design)))
+
+
+def design_text(tree: dict[str, Any]) -> str:
+    """YAML for a design's tree, whose paths are to be taken literally."""
+    tree = merged(None, tree)
+    map_paths(tree, lambda path, _: path.replace("$", "$$"))
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)

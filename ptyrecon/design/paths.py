@@ -1,0 +1,76 @@
+"""Finds designs, and the files that they name."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ptyrecon.problems import InputError, suggest
+
+DESIGN_SUFFIX = ".hpar.yaml"
+_FILE_KEYS = ("data.file", "data.positions.file", "data.mask.file", "model.probe.file", "truth.file")
+_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?::-([^}]*))?\})")
+
+
+def shipped_designs() -> Path:
+    package = Path(__file__).parents[1]
+    # A wheel holds the folder inside the package, a checkout beside it.
+    return package / "designs" if (package / "designs").is_dir() else package.parent / "designs"
+
+
+def design_name(path: Path) -> str:
+    return path.name.removesuffix(DESIGN_SUFFIX) if path.name.endswith(DESIGN_SUFFIX) else path.stem
+
+
+def find_design(name: str) -> Path:
+    folders = (Path(), Path("designs"), shipped_designs())
+    for folder in folders:
+        for spelling in (name + DESIGN_SUFFIX, name):
+            if os.path.isfile(path := folder / os.path.expanduser(spelling)):  # noqa: PTH111, PTH113
+                return path
+    nearby = [folder / Path(name).parent for folder in folders]
+    known = {design_name(path) for folder in nearby for path in folder.glob("*" + DESIGN_SUFFIX)}
+    raise InputError(
+        f"there is no design '{name}' or '{name}{DESIGN_SUFFIX}' here, in ./designs or among the shipped "
+        f"ones. {suggest(Path(name).name, sorted(known))}"
+    )
+
+
+def expand(path: str, key: str) -> Path:
+    """Replace ~, $NAME, ${NAME} and ${NAME:-default}; $$ stands for a dollar sign."""
+
+    def value(match: re.Match[str]) -> str:
+        name, default = match[1] or match[2], match[3]
+        if name is None:
+            return "$"
+        if not os.environ.get(name) and default is None:
+            raise InputError(
+                f"the environment variable {name} is not set. Set it, or write ${{{name}:-default}}.", key
+            )
+        return os.environ.get(name) or default
+
+    return Path(os.path.expanduser(_VARIABLE.sub(value, path)))  # noqa: PTH111
+
+
+def map_paths(tree: dict[str, Any], change: Callable[[str, str], str]) -> None:
+    """Replace each path in a design's tree by `change(path, dotted key)`."""
+    for key in (*_FILE_KEYS, "data_path", "base_path"):
+        *parents, leaf = key.split(".")
+        section = tree
+        for parent in parents:
+            section = section.get(parent, {})
+        if leaf in section:
+            section[leaf] = change(section[leaf], key)
+
+
+def find_data_name(name: str, data_folder: Path) -> Path:
+    """The file that --data-name means: it was typed in the working folder, but may lie with the data."""
+    given = expand(name, "data.file")
+    for spelling in (given, Path(f"{given}.h5")):
+        found = {path.resolve(): path for path in (data_folder / spelling, spelling) if path.is_file()}
+        if len(found) > 1:
+            raise InputError(f"--data-name could mean {' or '.join(map(str, found))}. Give the full path.")
+        if found:
+            return found.popitem()[1].absolute()
+    return data_folder / given

@@ -1,0 +1,280 @@
+"""Every key of a design. A field's alias is its key; its Python name carries the SI unit."""
+
+from pathlib import PurePath
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from ptyrecon.design.fields import (
+    Angle,
+    AnglePair,
+    AnyCase,
+    AutoIsNone,
+    Axes,
+    Count,
+    Energy,
+    Length,
+    LengthPair,
+    Number,
+    PositionUnit,
+    PositiveAngle,
+    PositiveLength,
+    Shape,
+    Text,
+    Whole,
+)
+from ptyrecon.problems import InputError
+
+MAX_MODES = 64
+MAX_SLICES = 1000
+MAX_STAGES = 100
+_FILE_SUFFIXES = {".npy", ".npz", ".h5", ".hdf5", ".csv", ".tsv", ".txt", ".dat", ".tif", ".tiff"}
+
+Radiation = Literal["photon", "electron"]
+ObjectKind = Literal["complex", "potential"]
+NoiseName = Literal["amplitude", "poisson", "gaussian"]
+Modes = Annotated[Count, Field(le=MAX_MODES)]
+Slices = Annotated[Count, Field(le=MAX_SLICES)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+
+    # Names set aside for features to come, so that they are refused as such and not as misspellings.
+    reserved_keys: ClassVar[tuple[str, ...]] = ()
+    reserved_values: ClassVar[dict[str, tuple[str, ...]]] = {}
+
+
+class ArrayReference(Section):
+    """An array in `file`, which defaults to the data file. A `.npy` file needs no `dataset`."""
+
+    file: Text | None = None
+    dataset: Text | None = None
+
+
+def _name_or_file(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return {"file" if PurePath(value).suffix.lower() in _FILE_SUFFIXES else "dataset": value}
+
+
+NamedArray = Annotated[ArrayReference, BeforeValidator(_name_or_file)]
+
+
+class Data(Section):
+    reserved_keys = ("dark", "center", "crop", "bin")
+    reserved_values: ClassVar = {"position_axes": ("auto",)}
+
+    file: Text
+    frames: Text | None = None
+    positions: NamedArray | None = None
+    position_unit: PositionUnit | None = None
+    position_axes: Axes = ("y", "x")
+    scan_shape: Shape | None = None
+    zero_frequency: Annotated[Literal["center", "corner"], AnyCase] = "center"
+    mask: NamedArray | None = None
+    mask_marks: Annotated[Literal["auto", "bad", "good"], AnyCase] = "auto"
+    validation_fraction: Annotated[Number, Field(ge=0, le=0.5)] = 0
+
+
+class Geometry(Section):
+    reserved_keys = ("focus_to_sample",)
+    reserved_values: ClassVar = {"propagation": ("near",), "scan_rotation": ("auto",)}
+
+    radiation: Annotated[Radiation, AnyCase] | None = None
+    energy_ev: Energy | None = Field(None, alias="energy")
+    wavelength_m: PositiveLength | None = Field(None, alias="wavelength")
+    distance_m: PositiveLength | None = Field(None, alias="distance")
+    detector_pixel_m: LengthPair | None = Field(None, alias="detector_pixel")
+    angular_pixel_rad: AnglePair | None = Field(None, alias="angular_pixel")
+    object_pixel_m: LengthPair | None = Field(None, alias="object_pixel")
+    scan_step_m: LengthPair | None = Field(None, alias="scan_step")
+    scan_rotation_rad: Angle = Field("0 deg", alias="scan_rotation")  # type: ignore[assignment]
+    propagation: Annotated[Literal["far"], AnyCase] = "far"
+
+    @model_validator(mode="after")
+    def _nothing_twice(self) -> Self:
+        if self.energy_ev and self.wavelength_m:
+            raise InputError("give energy or wavelength, not both.", "geometry.wavelength")
+        routes = {
+            "distance with detector_pixel": self.distance_m or self.detector_pixel_m,
+            "angular_pixel": self.angular_pixel_rad,
+            "object_pixel": self.object_pixel_m,
+        }
+        if len(given := [name for name, value in routes.items() if value]) > 1:
+            raise InputError(f"{' and '.join(given)} each fix the pixel size. Keep one.", "geometry")
+        return self
+
+
+class Slab(Section):
+    """A specimen's extent along the beam."""
+
+    key: ClassVar[str]
+
+    slices: Slices = 1
+    thickness_m: PositiveLength | None = Field(None, alias="thickness")
+
+    @model_validator(mode="after")
+    def _slices_have_depth(self) -> Self:
+        if self.slices > 1 and self.thickness_m is None:
+            raise InputError(
+                f"{self.slices} slices need the specimen's thickness. "
+                f"Add {self.key}.thickness, such as '6 nm', or set slices to 1.",
+                f"{self.key}.slices",
+            )
+        return self
+
+    @property
+    def slice_spacing_m(self) -> float:
+        return (self.thickness_m or 0.0) / self.slices
+
+
+class ObjectModel(Slab):
+    key = "model.object"
+
+    kind: Annotated[ObjectKind, AnyCase] | None = None
+
+
+class ProbeModel(Section):
+    reserved_values: ClassVar = {"defocus": ("auto",)}
+
+    modes: Modes | None = None
+    defocus_m: Length | None = Field(None, alias="defocus")
+    semiangle_rad: PositiveAngle | None = Field(None, alias="semiangle")
+    file: Text | None = None
+    dataset: Text | None = None
+
+    @property
+    def stored(self) -> ArrayReference | None:
+        return ArrayReference(file=self.file, dataset=self.dataset) if self.file or self.dataset else None
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if self.stored and (self.defocus_m or self.semiangle_rad):
+            raise InputError(
+                "a probe comes from file and dataset, or from defocus and semiangle. Remove one of the two.",
+                "model.probe",
+            )
+        return self
+
+
+class Model(Section):
+    reserved_keys = ("start_from",)
+
+    object: ObjectModel = ObjectModel()
+    probe: ProbeModel = ProbeModel()
+
+
+class StepFactors(Section):
+    object: Annotated[Number, Field(gt=0, le=1e6)] = 1
+    probe: Annotated[Number, Field(gt=0, le=1e6)] = 1
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Refined = Annotated[
+    tuple[Annotated[Literal["object", "probe"], AnyCase], ...], Field(min_length=1), BeforeValidator(_as_list)
+]
+
+
+class Stage(Section):
+    reserved_keys = ("precondition", "regularize")
+    reserved_values: ClassVar = {
+        "engine": ("dm", "ml", "neural"),
+        "refine": ("positions", "flux", "background"),
+    }
+
+    engine: Annotated[Literal["gradient"], AnyCase] = "gradient"
+    epochs: Annotated[Whole, Field(le=10**6)] = 20
+    noise: Annotated[Literal["auto", NoiseName], AnyCase] = "auto"
+    refine: Refined = ("object", "probe")
+    decay_epochs: Annotated[Whole | None, AutoIsNone] = None
+    lr: StepFactors = StepFactors()
+
+    @property
+    def full_step_epochs(self) -> int:
+        """The number of epochs before steps start to shrink."""
+        return 7 * self.epochs // 10 if self.decay_epochs is None else self.decay_epochs
+
+
+class TrainConf(Stage):
+    """The stages. Its other keys are their defaults, and are moved into them when a design is loaded."""
+
+    stages: Annotated[tuple[Stage, ...], Field(min_length=1, max_length=MAX_STAGES)] = (Stage(),)
+
+
+class TruthFile(Section):
+    reserved_keys = ("crystal",)
+
+    file: Text
+
+
+class SimulatedObject(Slab):
+    key = "simulate.object"
+
+    pattern: Annotated[Literal["star", "grains"], AnyCase] = "star"
+    phase_rad: PositiveAngle = Field("1 rad", alias="phase")  # type: ignore[assignment]
+    absorption: Annotated[Number, Field(ge=0, lt=1)] = 0.2
+
+
+class SimulatedProbe(Section):
+    modes: Modes = 1
+    semiangle_rad: PositiveAngle = Field(alias="semiangle")
+    defocus_m: Length = Field("0 m", alias="defocus")  # type: ignore[assignment]
+
+
+class Simulate(Section):
+    reserved_keys = ("crystal",)
+
+    scan_shape: Shape = (20, 20)
+    frame_shape: Shape = (64, 64)
+    counts_per_frame: Annotated[Number, Field(gt=0, le=1e12)] = 1e6
+    scan_jitter: Annotated[Number, Field(ge=0, le=1)] = 0.3
+    validation_fraction: Annotated[Number, Field(ge=0, le=0.5)] = 0
+    object: SimulatedObject = SimulatedObject()
+    probe: SimulatedProbe
+
+
+class Design(Section):
+    seed: Whole = 0
+    precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
+    batch_size: Annotated[Count | None, AutoIsNone] = None
+    const_local_batch: bool = False
+    frames_per_epoch: Count | None = None
+    data_path: Text | None = None
+    base_path: Text = "runs"
+    data: Data | None = None
+    simulate: Simulate | None = None
+    geometry: Geometry = Geometry()
+    model: Model = Model()
+    train_conf: TrainConf = TrainConf()
+    truth: TruthFile | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.data is None and self.simulate is None:
+            raise InputError("there is no scan. Add data: {file: ...}, or a simulate section.", "data")
+        if self.data and self.simulate:
+            raise InputError("a design has data or simulate, not both. Remove one.", "simulate")
+        if self.simulate and self.truth:
+            raise InputError("a simulated scan is scored against its own truth. Remove truth.", "truth")
+        if self.const_local_batch and self.batch_size is None:
+            raise InputError(
+                "batch_size: auto is global, so it cannot be a batch per rank. "
+                "Give batch_size a number, or set const_local_batch to false.",
+                "const_local_batch",
+            )
+        return self
+
+    @property
+    def validation_fraction(self) -> float:
+        scan = self.data or self.simulate
+        return scan.validation_fraction if scan else 0.0
+
+    def as_written(self) -> dict[str, Any]:
+        """Plain YAML values that load as this design again."""
+        tree = self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        tree["train_conf"] = {"stages": tree["train_conf"]["stages"]}
+        return tree

@@ -1,0 +1,136 @@
+"""Checks a merged design against the schema, and words what is wrong with it."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from ptyrecon.design.schema import Design, Geometry, Section
+from ptyrecon.problems import InputError, RunWarning, suggest
+
+_UNKNOWN_KEY = ("extra_forbidden", "invalid_key")
+
+
+def section_in(annotation: Any) -> type[Section] | None:
+    """The section that a field holds, if any, however it is wrapped."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(section_in, get_args(annotation))), None)
+
+
+def keys_of(section: type[Section]) -> dict[str, Any]:
+    return {field.alias or name: field.annotation for name, field in section.model_fields.items()}
+
+
+def all_keys(section: type[Section] = Design, prefix: str = "") -> Iterator[str]:
+    for key, annotation in keys_of(section).items():
+        yield prefix + key
+        if inner := section_in(annotation):
+            yield from all_keys(inner, f"{prefix}{key}.")
+
+
+def _owner(location: tuple[int | str, ...]) -> tuple[type[Section], str]:
+    """The innermost section on the way to a location, and the key taken in it."""
+    names = [str(part) for part in location[:-1] if not isinstance(part, int)]
+    section: type[Section] = Design
+    for name in names:
+        inner = section_in(keys_of(section).get(name))
+        if inner is None:
+            return section, name
+        section = inner
+    return section, str(location[-1])
+
+
+def _unknown_key(section: type[Section], key: str) -> str:
+    if key in section.reserved_keys:
+        return "this version of ptyrecon does not have that feature yet. Remove the key."
+    if key[:1].isdigit():
+        return "unknown key. Inside { } a comma ends a value, so write decimals with a point."
+    if ":" in key:
+        return "unknown key. Put a space after the colon."
+    homes = [dotted for dotted in all_keys() if dotted.rpartition(".")[2] == key]
+    elsewhere = f"There is a key {homes[0]}. " if homes else ""
+    valid = [*keys_of(section), *(("Defaults", "facility_conf") if section is Design else ())]
+    return f"unknown key. {elsewhere}{suggest(key, valid)}"
+
+
+def _describe(error: ErrorDetails) -> str:
+    section, key = _owner(error["loc"])
+    kind, given, context = error["type"], error["input"], error.get("ctx", {})
+    if kind in _UNKNOWN_KEY:
+        return _unknown_key(section, key)
+    choices = re.findall(r"'(\w+)'", context.get("expected", ""))
+    if isinstance(given, str) and given.lower() in section.reserved_values.get(key, ()):
+        cure = f"Choose from: {', '.join(choices)}." if choices else "State the value."
+        return f"this version of ptyrecon does not have '{given}' yet. {cure}"
+    if kind == "literal_error":
+        return f"'{given}' is not a valid choice. {suggest(given, choices)}"
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "missing":
+        return "this key is required. Add it."
+    if kind == "model_type":
+        inner = section_in(keys_of(section).get(key)) or section
+        return f"expected keys and values, not {given!r:.60}. Its keys are: {', '.join(keys_of(inner))}."
+    expectation = re.sub(r"^\w+ should", "should", error["msg"]).replace("valid tuple", "list")
+    auto = " or auto" if key in ("batch_size", "decay_epochs") else ""
+    return f"{re.split(', | after validation', expectation)[0]}{auto}, but is {given!r:.60}."
+
+
+def _refusal(error: ErrorDetails, prefix: str = "") -> InputError:
+    return InputError(_describe(error), prefix + ".".join(map(str, error["loc"])))
+
+
+def validate(tree: dict[str, Any]) -> Design:
+    try:
+        return Design.model_validate(tree)
+    except ValidationError as failure:
+        # A misspelt key also leaves its right spelling missing, so it is the one to report.
+        raise _refusal(min(failure.errors(), key=lambda error: error["type"] not in _UNKNOWN_KEY)) from None
+
+
+def validate_geometry(tree: dict[str, Any]) -> Geometry:
+    """Check a geometry to which a data file has added."""
+    try:
+        return Geometry.model_validate(tree)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        error["loc"] = ("geometry", error["loc"][0])
+        cause = _describe(error)
+        raise InputError(f"the data file's value is unusable: {cause} Set the key.", ".".join(map(str, error["loc"]))) from None
+
+
+def refuse_unknown_keys(tree: dict[str, Any], prefix: str) -> None:
+    """Check the spelling of a fragment, such as the entry of a facility that is not in use."""
+    try:
+        Design.model_validate(tree)
+    except InputError:
+        return  # A fragment need not be consistent by itself.
+    except ValidationError as failure:
+        for error in failure.errors():
+            if error["type"] in _UNKNOWN_KEY:
+                raise _refusal(error, prefix) from None
+
+
+def idle_keys(design: Design) -> Iterator[RunWarning]:
+    """Warn of each key that changes nothing in this design."""
+    data, geometry, specimen = design.data, design.geometry, design.model.object
+    reasons: dict[str, tuple[object, str]] = {
+        "model.object.thickness": (specimen.thickness_m and specimen.slices == 1, "there is one slice")
+    }
+    if data:
+        reasons |= {
+            "geometry.scan_step": (data.positions and geometry.scan_step_m, "data.positions is given"),
+            "data.scan_shape": (data.positions and data.scan_shape, "data.positions is given"),
+            "data.position_unit": (data.position_unit and not data.positions, "the scan is a raster"),
+            "data.mask_marks": (data.mask_marks != "auto" and not data.mask, "there is no data.mask"),
+        }
+    for index, stage in enumerate(design.train_conf.stages):
+        for unknown, factor in stage.lr:
+            idle = factor != 1 and unknown not in stage.refine
+            reasons[f"train_conf.stages.{index}.lr.{unknown}"] = (idle, f"the {unknown} is not refined")
+    for key, (is_idle, reason) in reasons.items():
+        if is_idle:
+            yield RunWarning("unused_key", f"{key} has no effect, because {reason}.")

@@ -1,0 +1,49 @@
+"""The two ways to describe a specimen. Each holds a (slices, y, x) complex unknown."""
+
+import torch
+from torch import Tensor
+
+from ptyrecon.model.real_split import ComplexUnknown
+
+
+class ComplexObject(ComplexUnknown):
+    """The unknown is the transmission itself."""
+
+    empty_space = 1
+
+    def transmission(self) -> Tensor:
+        return self.value
+
+    def phase_rad(self) -> Tensor:
+        return self.value.angle()
+
+    def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
+        """Turn a gradient by the transmission into one by the unknown."""
+
+    def constrain_(self) -> None:
+        """Return to the allowed values after a step."""
+
+
+class PotentialObject(ComplexUnknown):
+    """The unknown is log-amplitude + i·phase. The phase does not wrap, and is never negative."""
+
+    empty_space = 0
+
+    def transmission(self) -> Tensor:
+        # On a CPU, real functions of contiguous arrays are several times faster than a complex exp().
+        log_amplitude, phase = self.split.movedim(-1, 0).contiguous()
+        amplitude = log_amplitude.exp()
+        return torch.complex(phase.cos().mul_(amplitude), phase.sin().mul_(amplitude))
+
+    def phase_rad(self) -> Tensor:
+        return self.value.imag
+
+    def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
+        gradient.mul_(transmission.conj())
+
+    def constrain_(self) -> None:
+        self.split[..., 1].clamp_(min=0)
+
+
+Object = ComplexObject | PotentialObject
+OBJECT_KINDS: dict[str, type[Object]] = {"complex": ComplexObject, "potential": PotentialObject}

@@ -1,0 +1,1 @@
+"""Pure functions of tensors: optics, noise models and the fused kernel."""

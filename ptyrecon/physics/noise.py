@@ -1,0 +1,61 @@
+"""Losses that compare modelled with measured counts.
+
+Each overwrites two real tensors of one shape, and returns the summed loss and its derivative by the model.
+They are scaled to agree near a good fit, where all are (model - counts)² / (4 counts), so one step size
+suits them all. Loss and derivative vanish where model and counts are both zero, which is how pixels
+are masked.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Noise = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+POISSON_FLOOR_COUNTS = 0.02
+POISSON_MAX_RATIO = 41.0
+GAUSSIAN_FLOOR_COUNTS = 1.0
+GAUSSIAN_MAX_SLOPE = 1.0
+AMPLITUDE_FLOOR_COUNTS = 1e-20
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return torch.dot(first.view(-1), second.view(-1))
+
+
+def amplitude(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """(√model - √counts)²."""
+    modelled = model.add_(AMPLITUDE_FLOOR_COUNTS).sqrt_()
+    residual = modelled - counts.add_(AMPLITUDE_FLOOR_COUNTS).sqrt_()
+    return _dot(residual, residual), residual.div_(modelled)
+
+
+def poisson(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """A quarter of the Poisson deviance, continued as a straight line where the model is far too dim."""
+    ratio = (counts.add_(POISSON_FLOOR_COUNTS) / model.add_(POISSON_FLOOR_COUNTS)).clamp_(max=POISSON_MAX_RATIO)
+    slope = torch.rsub(ratio, 0.5, alpha=0.5)
+    return _dot(model, slope).add_(_dot(counts, ratio.log_()), alpha=0.5), slope
+
+
+def gaussian(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Least squares with a variance of counts + 1, and a straight line where the model is far too bright."""
+    residual, variance = model.sub_(counts), counts.add_(GAUSSIAN_FLOOR_COUNTS)
+    slope = (0.5 * residual / variance).clamp_(max=GAUSSIAN_MAX_SLOPE)
+    return _dot(slope, residual - slope * variance), slope
+
+
+NOISE_MODELS: dict[str, Noise] = {"amplitude": amplitude, "poisson": poisson, "gaussian": gaussian}
+
+
+def amplitude_error(model: Tensor, counts: Tensor) -> Tensor:
+    """Σ(√model - √counts)², the numerator of the misfit."""
+    # The floor only keeps zeros off the slow path of the CPU's square root.
+    residual = (counts + AMPLITUDE_FLOOR_COUNTS).sqrt_().sub_(model.sqrt())
+    return _dot(residual, residual)
+
+
+def poisson_deviance(model: Tensor, counts: Tensor) -> Tensor:
+    """The summed deviance behind `val_loss`: floored like the Poisson loss, but never clamped."""
+    model, counts = model + POISSON_FLOOR_COUNTS, counts + POISSON_FLOOR_COUNTS
+    return 2 * (model - counts + counts * (counts / model).log()).sum()

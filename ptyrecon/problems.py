@@ -1,0 +1,40 @@
+"""What the program has to tell its user: refusals and warnings."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from enum import IntEnum
+
+
+class ExitStatus(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    DIVERGED = 3
+    INTERRUPTED = 75
+
+
+class InputError(Exception):
+    """Bad input. The message names the cause and the cure; `key` is the dotted design key at fault."""
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@dataclass(frozen=True)
+class RunWarning:
+    """An entry of the summary's `warnings`. Scripts match on `code`, so codes never change."""
+
+    code: str
+    message: str
+
+
+def suggest(given: object, valid: Iterable[str], most_listed: int = 30) -> str:
+    """The end of a refusal: the nearest valid name, then all of them."""
+    names = list(valid)
+    by_lower_case = {name.lower(): name for name in names}
+    nearest = get_close_matches(str(given).lower(), by_lower_case, n=1)
+    guess = f"Did you mean '{by_lower_case[nearest[0]]}'? " if nearest else ""
+    more = f" and {len(names) - most_listed} more" if len(names) > most_listed else ""
+    return f"{guess}Choose from: {', '.join(names[:most_listed]) or '(none)'}{more}."
