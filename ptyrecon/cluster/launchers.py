@@ -2,15 +2,22 @@
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
-from ptyrecon.cluster.hostlist import first_host
+from ptyrecon.cluster.hostlist import first_compute_host, first_host
+from ptyrecon.problems import InputError, RunWarning
 
 Environment = Mapping[str, str]
+ReadFile = Callable[[str], str]
 
+LOOPBACK = "127.0.0.1"
 # Slurm gives its own steps (batch, extern, interactive) ids just below 2³².
 _MAX_SLURM_STEP_ID = 2**31
+# Each list is complete in itself; the ones that a large job may lack come last.
+_LSF_HOST_FILES = ("LSB_DJOB_RANKFILE", "LSB_DJOB_HOSTFILE")
+_JOB_IDS = ("SLURM_JOB_ID", "LSB_JOBID", "LSB_JOBINDEX", "PBS_JOBID", "PALS_APID", "PMIX_NAMESPACE")
 
 
 @dataclass(frozen=True)
@@ -20,40 +27,146 @@ class Placement:
     world_size: int = 1
     local_rank: int = 0
     local_size: int = 1
-    master_address: str = "127.0.0.1"
+    master_address: str = LOOPBACK
     master_port: int = 29500
+    # torchrun's agent serves the meeting point; otherwise rank 0 does.
+    launcher_serves_store: bool = False
+    attempt: str = "0"
+    warnings: tuple[RunWarning, ...] = ()
 
 
-def _job_port(job: str) -> int:
-    """A port that differs between jobs and lies below the range that Linux hands out by itself."""
-    return 10000 + zlib.crc32(job.encode()) % 22000
+def read_host_file(path: str) -> str:
+    """The file's text, or nothing where it cannot be seen, as inside a container."""
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
 
 
-def _torchrun(env: Environment) -> Placement | None:
+def _number(env: Environment, *names: str, default: int | None = None) -> int:
+    """The first of these variables that is set."""
+    name = next((name for name in names if env.get(name)), None)
+    if name is None:
+        if default is None:
+            raise InputError(f"the launcher did not set {' or '.join(names)}. Export it in the job script.")
+        return default
+    if not env[name].isdecimal():
+        raise InputError(f"the environment variable {name} is '{env[name]}'. It must be a whole number.")
+    return int(env[name])
+
+
+def _port(env: Environment, step: str = "") -> int:
+    """The user's port, or one that differs between jobs and lies below those that Linux hands out itself."""
+    job = ".".join(env.get(name, "") for name in _JOB_IDS) + step
+    return _number(env, "MASTER_PORT", default=10000 + zlib.crc32(job.encode()) % 22000)
+
+
+def _allocation_head(env: Environment, read: ReadFile) -> str | None:
+    """The scheduler's first compute node, where an MPI launcher puts rank 0."""
+    lsf_lists = [read(env[name]).split() for name in _LSF_HOST_FILES if name in env]
+    lsf_lists += [env.get("LSB_MCPU_HOSTS", "").split()[::2], env.get("LSB_HOSTS", "").split()]
+    if hosts := next(filter(None, lsf_lists), None):
+        return first_compute_host(hosts)
+    if "PBS_NODEFILE" in env and (hosts := read(env["PBS_NODEFILE"]).split()):
+        return hosts[0]
+    return first_host(env["SLURM_JOB_NODELIST"]) if "SLURM_JOB_NODELIST" in env else None
+
+
+def _mpi_style(
+    launcher: str, rank: int, size: int, local_rank: int, local_size: int, env: Environment, read: ReadFile
+) -> Placement:
+    """These launchers name no master, so it comes from the scheduler."""
+    address = env.get("MASTER_ADDR") or (LOOPBACK if local_size == size else _allocation_head(env, read))
+    if address is None:
+        raise InputError(
+            f"{launcher} started {size} ranks on several nodes, but no scheduler names the first node. "
+            "Export MASTER_ADDR with the host name of rank 0."
+        )
+    return Placement(launcher, rank, size, local_rank, local_size or 1, address, _port(env))
+
+
+def _torchrun(env: Environment, read: ReadFile) -> Placement | None:
     if not ("RANK" in env and "WORLD_SIZE" in env and "MASTER_ADDR" in env):
         return None
-    size = int(env["WORLD_SIZE"])
-    local_rank, local_size = int(env.get("LOCAL_RANK", 0)), int(env.get("LOCAL_WORLD_SIZE", size))
-    address, port = env["MASTER_ADDR"], int(env.get("MASTER_PORT", 29500))
-    return Placement("torchrun", int(env["RANK"]), size, local_rank, local_size, address, port)
-
-
-def _slurm(env: Environment) -> Placement | None:
-    step, size = env.get("SLURM_STEP_ID"), env.get("SLURM_STEP_NUM_TASKS")
-    if step is None or size is None or int(step) >= _MAX_SLURM_STEP_ID or size != env.get("SLURM_NTASKS"):
-        return None
-    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", env["SLURM_STEP_TASKS_PER_NODE"])
-    tasks_by_node = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
+    size = _number(env, "WORLD_SIZE")
     return Placement(
-        "slurm",
-        int(env["SLURM_PROCID"]),
-        int(size),
-        int(env["SLURM_LOCALID"]),
-        tasks_by_node[int(env["SLURM_NODEID"])],
-        env.get("MASTER_ADDR") or first_host(env["SLURM_STEP_NODELIST"]),
-        int(env.get("MASTER_PORT") or _job_port(f"{env['SLURM_JOB_ID']}.{step}")),
+        "torchrun",
+        _number(env, "RANK"),
+        size,
+        _number(env, "LOCAL_RANK", "SLURM_LOCALID", default=0),
+        _number(env, "LOCAL_WORLD_SIZE", default=size),
+        env["MASTER_ADDR"],
+        _port(env),
+        launcher_serves_store=env.get("TORCHELASTIC_USE_AGENT_STORE") == "True",
+        attempt=env.get("TORCHELASTIC_RESTART_COUNT", "0"),
     )
 
 
-def find_placement(env: Environment) -> Placement:
-    return _torchrun(env) or _slurm(env) or Placement()
+def _jsrun_or_open_mpi(env: Environment, read: ReadFile) -> Placement | None:
+    if "JSM_NAMESPACE_RANK" not in env and "OMPI_COMM_WORLD_RANK" not in env:
+        return None
+    rank, size, local_rank, local_size = (
+        _number(env, f"JSM_NAMESPACE_{name}", f"OMPI_COMM_WORLD_{name}", default=default)
+        for name, default in (("RANK", None), ("SIZE", None), ("LOCAL_RANK", 0), ("LOCAL_SIZE", 0))
+    )
+    return _mpi_style("jsrun" if "JSM_NAMESPACE_RANK" in env else "mpirun", rank, size, local_rank, local_size, env, read)
+
+
+def _pals(env: Environment, read: ReadFile) -> Placement | None:
+    # srun sets PMI_RANK too, and on Cray systems even PALS_RANKID.
+    if not ("PALS_RANKID" in env or "PMI_RANK" in env) or _is_slurm_task(env):
+        return None
+    rank, size = _number(env, "PALS_RANKID", "PMI_RANK"), _number(env, "PMI_SIZE", "WORLD_SIZE")
+    local_rank = _number(env, "PALS_LOCAL_RANKID", "PMI_LOCAL_RANK", "MPI_LOCALRANKID", default=0)
+    local_size = _number(env, "PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE", "MPI_LOCALNRANKS", default=0)
+    return _mpi_style("pals", rank, size, local_rank, local_size, env, read)
+
+
+def _is_slurm_task(env: Environment) -> bool:
+    """A batch script also has a task's number and count, but no step of its own."""
+    if _number(env, "SLURM_STEP_ID", default=_MAX_SLURM_STEP_ID) >= _MAX_SLURM_STEP_ID:
+        return False
+    size = env.get("SLURM_STEP_NUM_TASKS")
+    # MPICH's mpiexec runs its ranks below one helper task a node.
+    return size is not None and size == env.get("SLURM_NTASKS") == env.get("PMI_SIZE", size)
+
+
+def _slurm(env: Environment, read: ReadFile) -> Placement | None:
+    if not _is_slurm_task(env):
+        return None
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", env.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    tasks_by_node = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
+    node, local_rank = _number(env, "SLURM_NODEID", default=0), _number(env, "SLURM_LOCALID", default=0)
+    nodes = env.get("SLURM_STEP_NODELIST") or env.get("SLURM_JOB_NODELIST", LOOPBACK)
+    return Placement(
+        "slurm",
+        _number(env, "SLURM_PROCID"),
+        _number(env, "SLURM_STEP_NUM_TASKS"),
+        local_rank,
+        tasks_by_node[node] if node < len(tasks_by_node) else local_rank + 1,
+        env.get("MASTER_ADDR") or first_host(nodes),
+        _port(env, env["SLURM_STEP_ID"]),
+    )
+
+
+def _alone(env: Environment) -> Placement:
+    for variable, command in (("SLURM_JOB_ID", "srun"), ("LSB_JOBID", "jsrun"), ("PBS_JOBID", "mpiexec")):
+        if variable in env:
+            message = f"Running alone inside job {env[variable]}. Start the command with {command} for more ranks."
+            return Placement(warnings=(RunWarning("no_launcher", message),))
+    return Placement()
+
+
+def find_placement(env: Environment, read: ReadFile = read_host_file) -> Placement:
+    """The innermost launcher comes first: each leaves the variables of the ones around it in place."""
+    detectors = [_torchrun, _jsrun_or_open_mpi, _pals, _slurm]
+    if "TORCHELASTIC_RUN_ID" not in env:
+        # RANK and WORLD_SIZE were set by hand, or are left over from the shell that submitted the job.
+        detectors.append(detectors.pop(0))
+    placement = next(filter(None, (detect(env, read) for detect in detectors)), None) or _alone(env)
+    if not placement.rank < placement.world_size or not 0 < placement.master_port < 2**16:
+        raise InputError(
+            f"{placement.launcher}'s variables give rank {placement.rank} of {placement.world_size} and port "
+            f"{placement.master_port}, which cannot be. Unset those left over from another job."
+        )
+    return placement

@@ -1,40 +1,39 @@
-"""The only module that calls torch.distributed. One rank runs the same calls with no process group."""
+"""The collectives. One rank makes the same calls as many, with no process group."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ptyrecon.cluster.launchers import Placement
+from ptyrecon.cluster.buffer import FlatBuffer
+from ptyrecon.cluster.stopwatch import Stopwatch
+from ptyrecon.cluster.watch import Watch
 from ptyrecon.problems import InputError
 
 
-class Ranks:
-    def __init__(self, placement: Placement, device: torch.device) -> None:
-        self.rank, self.world_size, self.launcher = placement.rank, placement.world_size, placement.launcher
-        self.device = device
-        self.backend = "none"
-        self.comm_s = 0.0
+class Vote(IntEnum):
+    """What any one rank can ask of all of them."""
 
-    @classmethod
-    @contextmanager
-    def joined(cls, placement: Placement, device: torch.device) -> Iterator["Ranks"]:
-        ranks = cls(placement, device)
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-        if placement.world_size == 1:
-            yield ranks
-            return
-        ranks.backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
-        address = f"tcp://{placement.master_address}:{placement.master_port}"
-        dist.init_process_group(ranks.backend, address, rank=ranks.rank, world_size=ranks.world_size)
-        try:
-            yield ranks
-        finally:
-            dist.destroy_process_group()
+    STOP = 0
+    SAVE = 1
+
+
+class CollectiveError(Exception):
+    """A collective failed, as it does when another rank has gone."""
+
+
+class Ranks:
+    def __init__(
+        self, device: torch.device, rank: int = 0, world_size: int = 1, backend: str = "none", watch: Watch | None = None
+    ) -> None:
+        self.device, self.rank, self.world_size, self.backend = device, rank, world_size, backend
+        self.exchange_clock = Stopwatch(device)
+        self._watch = watch
+        self._own_votes = torch.zeros(len(Vote), device=device)
+        self._all_votes = torch.zeros(len(Vote), device=device)
 
     @property
     def is_first(self) -> bool:
@@ -44,18 +43,50 @@ class Ranks:
         """Replace a tensor by its sum over all ranks."""
         if tensor.is_complex() or not tensor.is_contiguous():
             raise TypeError("collectives take real, contiguous tensors")
-        if self.backend != "none":
-            start = time.perf_counter()
-            dist.all_reduce(tensor)
-            self.comm_s += time.perf_counter() - start
+        if self._watch is not None:
+            self._watch.collectives += 1
+            try:
+                dist.all_reduce(tensor)
+            except RuntimeError as error:
+                raise CollectiveError(str(error).splitlines()[0]) from error
         return tensor
+
+    def buffer(self, shapes: dict[str, tuple[int, ...]], dtype: torch.dtype) -> FlatBuffer:
+        return FlatBuffer({**shapes, "votes": (len(Vote),)}, dtype, self.device)
+
+    def exchange(self, buffer: FlatBuffer) -> None:
+        """Sum a buffer over all ranks in one all-reduce. The votes ride along, and nothing waits for a GPU."""
+        buffer["votes"].copy_(self._own_votes)
+        with self.exchange_clock.running():
+            self.sum_(buffer.flat)
+        self._all_votes.add_(buffer["votes"])
+
+    def vote(self, vote: Vote) -> None:
+        self._own_votes[vote].fill_(1)
+
+    def take_votes(self) -> set[Vote]:
+        """The votes exchanged since the last call: the same on ranks that call this at the same point."""
+        cast = {vote for vote, count in zip(Vote, self._all_votes.tolist(), strict=True) if count}
+        for vote in cast:
+            self._own_votes[vote].zero_()
+            self._all_votes[vote].zero_()
+        return cast
+
+    def those_where(self, condition: bool) -> list[int]:
+        """The ranks on which a condition holds."""
+        holds = torch.zeros(self.world_size)
+        holds[self.rank] = condition
+        return self.sum_(holds.to(self.device)).nonzero().flatten().tolist()
+
+    def barrier(self) -> None:
+        self.those_where(False)
 
     def text_from(self, rank: int, text: str) -> str:
         """The text that `rank` passed, on every rank."""
-        own = text.encode(errors="backslashreplace") if self.rank == rank else b""
+        own = text.encode(errors="surrogateescape") if self.rank == rank else b""
         length = int(self.sum_(torch.tensor([len(own)], device=self.device)))
-        codes = torch.tensor(list(own.ljust(length, b"\0")), dtype=torch.uint8, device=self.device)
-        return bytes(self.sum_(codes).tolist()).decode()
+        codes = torch.tensor(list(own.ljust(length + 1, b"\0")), dtype=torch.int32, device=self.device)
+        return bytes(self.sum_(codes)[:length].tolist()).decode(errors="surrogateescape")
 
     @contextmanager
     def refusing_together(self) -> Iterator[None]:
@@ -65,9 +96,9 @@ class Ranks:
             yield
         except InputError as error:
             message = str(error)
-        refused = torch.zeros(self.world_size, device=self.device)
-        refused[self.rank] = message is not None
-        if refusers := self.sum_(refused).nonzero().flatten().tolist():
-            seen_by_some = refusers[0] > 0
-            where = f"on rank {refusers[0]}: " if seen_by_some else ""
-            raise InputError(where + self.text_from(refusers[0], message or ""))
+        if refusers := self.those_where(message is not None):
+            raise shared_refusal(refusers[0], self.text_from(refusers[0], message or ""))
+
+
+def shared_refusal(rank: int, message: str) -> InputError:
+    return InputError(f"on rank {rank}: {message}" if rank else message)

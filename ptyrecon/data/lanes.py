@@ -6,6 +6,7 @@ from each lane, and a rank owns a contiguous run of lanes.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -94,8 +95,16 @@ class Partition:
 
     def frames_of(self, rank: int) -> np.ndarray:
         """The frames that a rank holds, ascending."""
-        frames = self.own(np.concatenate([self.lanes, self.held_out_rounds()]), rank)
+        frames = self.own(self._all_rounds, rank)
         return np.sort(frames[frames >= 0])
+
+    def frames_by_lane(self) -> np.ndarray:
+        """All frames, lane after lane, so that those of any rank are together."""
+        return self._all_rounds.T[self._all_rounds.T >= 0]
+
+    @cached_property
+    def _all_rounds(self) -> np.ndarray:
+        return np.concatenate([self.lanes, self.held_out_rounds()])
 
     def epoch_rounds(self, epoch: int) -> np.ndarray:
         """(steps, lanes): the frame that each lane gives to each step of an epoch, or -1."""

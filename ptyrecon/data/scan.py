@@ -1,5 +1,6 @@
 """A rank's share of the frames, and the few facts about all of them that every rank needs."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ptyrecon.cluster.ranks import Ranks
+from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.formats import reading
 from ptyrecon.data.mask import holds_no_count
 from ptyrecon.data.source import ScanSource
@@ -21,8 +23,9 @@ class Share:
 
     frames: np.ndarray  # ascending indices into the input
     counts: np.ndarray  # (frames, y, x) in the stored type
-    # (3, y, x) float64: the sum of the training frames, and how often a pixel held a marker or a fraction
+    # (3, y, x) float64: the sums of the training frames and of their squares, and the number of markers
     tallies: np.ndarray
+    checksum: int  # adds up over the ranks, and changes if frames swap places
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,14 @@ class Scan:
     counts: Tensor  # (this rank's frames, y, x) in the stored type, on the device
     good: Tensor  # (y, x) bool, on the host
     mean_frame: Tensor  # (y, x) float64, on the host: of all training frames, zero at bad pixels
-    is_whole_counts: bool
+    variance_over_mean: float  # of a pixel from frame to frame; shot noise alone gives 1
+    checksum: int  # of all frames
     warnings: tuple[RunWarning, ...] = ()
+
+    @property
+    def is_counts(self) -> bool:
+        """False for frames that were scaled down, which vary by less than their shot noise would."""
+        return self.variance_over_mean > 0.8
 
     def select(self, rows: Tensor) -> Tensor:
         # torch cannot index unsigned types wider than a byte on every device.
@@ -50,7 +59,8 @@ def _to_corner(frames: np.ndarray, source: ScanSource) -> np.ndarray:
     return np.fft.ifftshift(frames, (-2, -1)) if source.is_centred else frames
 
 
-def read_share(source: ScanSource, frames: np.ndarray, held_out: np.ndarray) -> Share:
+def read_share(source: ScanSource, frames: np.ndarray, held_out: np.ndarray, stop: StopRequest) -> Share | None:
+    """None if a stop was requested before the last frame."""
     stored = source.frames
     counts = np.empty((len(frames), *stored.frame_shape), stored.dtype.newbyteorder("="))
     tallies = np.zeros((3, *stored.frame_shape))
@@ -58,20 +68,23 @@ def read_share(source: ScanSource, frames: np.ndarray, held_out: np.ndarray) -> 
     start = 0
     with reading(stored.label, "data.frames"):
         for stored_block in stored.read_frames(frames):
+            if stop:
+                return None
             rows = slice(start, start := start + len(stored_block))
             block = counts[rows]
             block[...] = _to_corner(stored_block, source)
             marked = holds_no_count(block)
             block[marked | (block < 0)] = 0
-            tallies[0] += block[is_training[rows]].sum(0, dtype=np.float64)
-            tallies[1] += marked.sum(0)
-            if block.dtype.kind == "f":
-                tallies[2] += (block != np.rint(block)).sum(0)
-    return Share(frames, counts, tallies)
+            training = block[is_training[rows]]
+            tallies[0] += training.sum(0, dtype=np.float64)
+            tallies[1] += np.einsum("fyx,fyx->yx", training, training, dtype=np.float64)
+            tallies[2] += marked.sum(0)
+    checksum = sum(zlib.crc32(frame, zlib.crc32(b"%d" % index)) for index, frame in zip(frames.tolist(), counts, strict=True))
+    return Share(frames, counts, tallies, checksum)
 
 
 def combine_shares(source: ScanSource, share: Share, num_training: int, ranks: Ranks) -> Scan:
-    total, markers, fractions = ranks.sum_(torch.from_numpy(share.tallies).to(ranks.device)).cpu()
+    total, squares, markers = ranks.sum_(torch.from_numpy(share.tallies).to(ranks.device)).cpu()
     good = torch.ones_like(total, dtype=torch.bool)
     if source.good is not None:
         good = torch.from_numpy(_to_corner(source.good, source).copy())
@@ -87,5 +100,7 @@ def combine_shares(source: ScanSource, share: Share, num_training: int, ranks: R
             "Check the array, data.mask and data.mask_marks.",
             "data.frames",
         )
+    variance = squares * good / num_training - mean_frame**2
+    checksum = int(ranks.sum_(torch.tensor([share.checksum], device=ranks.device)))
     counts = torch.from_numpy(share.counts).to(ranks.device)
-    return Scan(share.frames, counts, good, mean_frame, not fractions[good].any(), tuple(warnings))
+    return Scan(share.frames, counts, good, mean_frame, float(variance.sum() / mean_frame.sum()), checksum, tuple(warnings))

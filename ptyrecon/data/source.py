@@ -12,7 +12,7 @@ from ptyrecon.data.geometry import Optics, derive_optics, with_file_attributes
 from ptyrecon.data.mask import read_good_pixels
 from ptyrecon.data.positions import scan_positions_m
 from ptyrecon.data.truth import Truth, read_truth
-from ptyrecon.design.schema import MAX_MODES, ArrayReference, Data, Design, Geometry
+from ptyrecon.design.schema import MAX_MODES, ArrayReference, Design, Geometry
 from ptyrecon.problems import InputError
 
 MAX_FRAMES = 10**8
@@ -32,16 +32,10 @@ class ScanSource:
     truth: Truth | None = None
 
 
-def check_frames(frames: StoredArray, key: str) -> None:
-    if len(frames.shape) < 3 or frames.dtype.kind not in "iuf" or frames.dtype.itemsize > 8:
+def check_frames(label: str, shape: tuple[int, ...], key: str) -> None:
+    if math.prod(shape[:-2]) > MAX_FRAMES or any(side not in FRAME_SIDES_PX for side in shape[-2:]):
         raise InputError(
-            f"{frames.label} is {frames.dtype} of shape {frames.shape}, but frames are real counts of "
-            "shape (scan axes..., y, x).",
-            key,
-        )
-    if frames.num_frames > MAX_FRAMES or any(side not in FRAME_SIDES_PX for side in frames.frame_shape):
-        raise InputError(
-            f"{frames.label} has shape {frames.shape}. The last two axes are a frame, of {FRAME_SIDES_PX[0]} "
+            f"{label} has shape {shape}. The last two axes are a frame, of {FRAME_SIDES_PX[0]} "
             f"to {FRAME_SIDES_PX[-1]} pixels a side, and the limit is {MAX_FRAMES} frames.",
             key,
         )
@@ -71,10 +65,18 @@ def read_probe(design: Design, frame_shape: tuple[int, int]) -> np.ndarray | Non
     return probe
 
 
-def open_measured(design: Design, data: Data) -> ScanSource:
+def open_measured(design: Design) -> ScanSource:
+    data = design.data
+    assert data is not None
     container = open_container(Path(data.file), "data.file")
     frames = find_array(container, data.frames, "data.frames", min_axes=3)
-    check_frames(frames, "data.frames")
+    if len(frames.shape) < 3 or frames.dtype.kind not in "iuf" or frames.dtype.itemsize > 8:
+        raise InputError(
+            f"{frames.label} is {frames.dtype} of shape {frames.shape}, but frames are real counts of "
+            "shape (scan axes..., y, x).",
+            "data.frames",
+        )
+    check_frames(frames.label, frames.shape, "data.frames")
     geometry = with_file_attributes(design.geometry, container.attributes())
     optics = derive_optics(geometry, frames.frame_shape)
 

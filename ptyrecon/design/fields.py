@@ -64,7 +64,7 @@ Angle = Annotated[Quantity, PlainValidator(ANGLE.parse), _AsWritten]
 PositiveLength = Annotated[Length, AfterValidator(_positive)]
 PositiveAngle = Annotated[Angle, AfterValidator(_positive)]
 Energy = Annotated[Quantity, PlainValidator(ENERGY.parse), _AsWritten, AfterValidator(_positive)]
-Duration = Annotated[Quantity, PlainValidator(DURATION.parse), _AsWritten]
+Duration = Annotated[Quantity, PlainValidator(DURATION.parse), _AsWritten, AfterValidator(_positive)]
 
 LengthPair = Annotated[tuple[PositiveLength, PositiveLength], OneOrTwo]
 AnglePair = Annotated[tuple[PositiveAngle, PositiveAngle], OneOrTwo]

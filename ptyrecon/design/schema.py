@@ -12,6 +12,7 @@ from ptyrecon.design.fields import (
     AutoIsNone,
     Axes,
     Count,
+    Duration,
     Energy,
     Length,
     LengthPair,
@@ -159,10 +160,9 @@ class ProbeModel(Section):
 
 
 class Model(Section):
-    reserved_keys = ("start_from",)
-
     object: ObjectModel = ObjectModel()
     probe: ProbeModel = ProbeModel()
+    start_from: Text | None = None
 
 
 class StepFactors(Section):
@@ -243,6 +243,7 @@ class Design(Section):
     batch_size: Annotated[Count | None, AutoIsNone] = None
     const_local_batch: bool = False
     frames_per_epoch: Count | None = None
+    checkpoint_interval_s: Duration = Field("10 min", alias="checkpoint_interval")  # type: ignore[assignment]
     data_path: Text | None = None
     base_path: Text = "runs"
     data: Data | None = None

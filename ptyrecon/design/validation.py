@@ -120,6 +120,9 @@ def idle_keys(design: Design) -> Iterator[RunWarning]:
     reasons: dict[str, tuple[object, str]] = {
         "model.object.thickness": (specimen.thickness_m and specimen.slices == 1, "there is one slice")
     }
+    if design.model.start_from:
+        for key, value in design.model.probe.model_dump(by_alias=True, exclude={"modes"}).items():
+            reasons[f"model.probe.{key}"] = (value, "the probe comes from model.start_from")
     if data:
         reasons |= {
             "geometry.scan_step": (data.positions and geometry.scan_step_m, "data.positions is given"),

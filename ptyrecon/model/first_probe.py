@@ -1,7 +1,6 @@
 """The probe that a run starts from. All of it is float64 on the host, and alike on every rank."""
 
 import math
-from dataclasses import dataclass
 from itertools import count, islice
 
 import numpy as np
@@ -16,12 +15,6 @@ from ptyrecon.problems import InputError
 
 PUPIL_THRESHOLD = 0.1
 EXTRA_MODE_AMPLITUDE = 0.15
-
-
-@dataclass(frozen=True)
-class FirstProbe:
-    spectrum: Tensor  # (modes, y, x) complex: the unitary FFT of the centred probe
-    scale: float | None  # the factor on the amplitude of a probe from a file
 
 
 def check_probe(settings: ProbeModel, optics: Optics) -> None:
@@ -88,7 +81,8 @@ def _with_modes(spectrum: Tensor, modes: int) -> Tensor:
 
 def first_probe(
     settings: ProbeModel, stored: np.ndarray | None, optics: Optics, mean_frame: Tensor, good: Tensor
-) -> FirstProbe:
+) -> tuple[Tensor, float]:
+    """The (modes, y, x) unitary FFT of the centred probe, and the factor that scales it to the counts."""
     if stored is None:
         spectrum = _pupil(settings, optics, _with_gaps_filled(mean_frame, good))[None]
     else:
@@ -97,5 +91,4 @@ def first_probe(
     seen = float((power(spectrum) * good).sum())
     if not seen > 1e-6 * float(power(spectrum).sum()):
         raise InputError("the first probe falls on bad pixels only. Check it and data.mask.", "model.probe")
-    scale = math.sqrt(float(mean_frame.sum()) / seen)
-    return FirstProbe(spectrum * scale, None if stored is None else scale)
+    return spectrum, math.sqrt(float(mean_frame.sum()) / seen)

@@ -17,6 +17,10 @@ class ComplexObject(ComplexUnknown):
     def phase_rad(self) -> Tensor:
         return self.value.angle()
 
+    def assign_(self, exponent: Tensor) -> None:
+        """Take over an object that is given as log-amplitude + i·phase."""
+        self.value.copy_(exponent.exp())
+
     def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
         """Turn a gradient by the transmission into one by the unknown."""
 
@@ -38,11 +42,21 @@ class PotentialObject(ComplexUnknown):
     def phase_rad(self) -> Tensor:
         return self.value.imag
 
+    def assign_(self, exponent: Tensor) -> None:
+        self.value.copy_(exponent - 1j * exponent.imag.amin((1, 2), keepdim=True).clamp(max=0))
+
     def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
         gradient.mul_(transmission.conj())
 
     def constrain_(self) -> None:
         self.split[..., 1].clamp_(min=0)
+
+
+def resliced(exponent: Tensor, slices: int) -> Tensor:
+    """Share out (old slices, y, x) log-amplitude + i·phase among new slices, by how they overlap in depth."""
+    old, new = (torch.linspace(0, 1, count + 1, dtype=torch.float64) for count in (len(exponent), slices))
+    overlap = (torch.minimum(new[1:, None], old[1:]) - torch.maximum(new[:-1, None], old[:-1])).clamp(min=0)
+    return torch.tensordot((overlap * len(exponent)).to(exponent.dtype), exponent, 1)
 
 
 Object = ComplexObject | PotentialObject

@@ -1,0 +1,35 @@
+"""The command line. Each command parses, calls and prints; it imports what is heavy only once it runs."""
+
+import sys
+from typing import Any
+
+import click
+
+from ptyrecon import __version__
+from ptyrecon.cli.simulate import simulate
+from ptyrecon.cli.summarize import summarize
+from ptyrecon.cli.train import train
+from ptyrecon.problems import ExitStatus, InputError
+from ptyrecon.report.text import printable
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            click.echo(f"Error: {printable(error)}", err=True)
+            sys.exit(ExitStatus.BAD_INPUT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+def main() -> None:
+    """Recover an object, and the beam that lit it, from a scan of diffraction patterns.
+
+    To see it work: ptyrecon train --design demo
+    """
+
+
+for command in (train, summarize, simulate):
+    main.add_command(command)

@@ -1,0 +1,98 @@
+"""ptyrecon train"""
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from ptyrecon.cli.options import design_option, facility_option, set_option
+from ptyrecon.cluster.launchers import find_placement
+from ptyrecon.cluster.signals import StopRequest
+from ptyrecon.problems import InputError
+
+if TYPE_CHECKING:
+    from ptyrecon.design.loading import LoadedDesign
+
+_SECONDS = click.FloatRange(1, 10**6)
+
+
+def _print_plan(loaded: "LoadedDesign", world_size: int, device: str) -> None:
+    import yaml
+
+    from ptyrecon.design.loading import design_text
+    from ptyrecon.train.plan import make_plan
+
+    plan = make_plan(loaded, world_size)
+    derived = yaml.safe_dump(plan.derived(device), sort_keys=False, allow_unicode=True, default_flow_style=None)
+    # As comments, so that the whole output is a design that runs.
+    click.echo(design_text(plan.resolved()) + "\n" + "\n".join(f"# {line}" for line in derived.splitlines()))
+    for warning in plan.warnings:
+        click.echo(f"Warning: {warning.message}", err=True)
+
+
+@click.command()
+@design_option
+@facility_option
+@click.option("--data-name", "--dataName", metavar="FILE", help="Replaces data.file; .h5 may be left off.")
+@click.option("--exp-name", "--expName", metavar="NAME", help="The run's name.  [default: the design's, numbered]")
+@click.option("--base-path", "--basePath", metavar="DIR", help="The run folder itself.  [default: base_path/NAME]")
+@click.option("--epochs", type=click.IntRange(0, 10**6), metavar="N", help="Replaces the last stage's epochs.")
+@click.option("-n", "--num-glob-samp", "--numGlobSamp", type=click.IntRange(1), metavar="N", help="Caps the frames an epoch.")
+@click.option("-v", "--verbosity", type=click.IntRange(0, 3), default=1, show_default=True, help="0 shows only problems.")
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"], case_sensitive=False), default="auto", show_default=True)
+@set_option
+@click.option("--resume", is_flag=True, help="Continue the run in the folder, or start it if there is none.")
+@click.option("--overwrite", is_flag=True, help="Replace the run in the folder.")
+@click.option("--dry-run", is_flag=True, help="Print the resolved design, geometry, batches and memory; write nothing.")
+@click.option("--world-size", type=click.IntRange(1, 10**5), metavar="N", help="With --dry-run: plan for N ranks.")
+@click.option("--startup-timeout", type=_SECONDS, default=180, metavar="S", show_default=True, help="Seconds for all ranks to start.")
+@click.option("--step-timeout", type=_SECONDS, default=600, metavar="S", show_default=True, help="Seconds that ranks wait for a stalled one.")
+def train(
+    design: str,
+    facility: str,
+    data_name: str | None,
+    exp_name: str | None,
+    base_path: str | None,
+    epochs: int | None,
+    num_glob_samp: int | None,
+    verbosity: int,
+    device: str,
+    assignments: tuple[str, ...],
+    resume: bool,
+    overwrite: bool,
+    dry_run: bool,
+    world_size: int | None,
+    startup_timeout: float,
+    step_timeout: float,
+) -> None:
+    """Reconstruct the scan that a design describes.
+
+    Exit status: 0 done, 2 bad input, 3 diverged, 75 stopped with a checkpoint, 1 anything else.
+    """
+    stop = StopRequest()
+    if not dry_run:
+        stop.listen()  # before the slow imports, during which a signal would kill the job
+    if resume and overwrite:
+        raise InputError("--resume continues a run and --overwrite replaces it. Choose one.")
+    if world_size and not dry_run:
+        raise InputError("--world-size only plans a --dry-run. To run on several ranks, use torchrun or srun.")
+    placement = find_placement(os.environ)
+
+    from ptyrecon.design.loading import Overrides, load_design
+
+    overrides = Overrides(facility, assignments, data_name, epochs, num_glob_samp)
+    if dry_run:
+        if placement.rank == 0:
+            _print_plan(load_design(design, overrides), world_size or placement.world_size, device)
+        return
+    if placement.world_size == 1:
+        load_design(design, overrides)  # a typing error should not have to wait for torch to load
+
+    from ptyrecon.cluster.group import Timeouts
+    from ptyrecon.report.folder import FolderChoice
+    from ptyrecon.train.run import Request, Run
+
+    folder = FolderChoice(exp_name, base_path, overwrite, resume)
+    request = Request(design, overrides, folder, device, verbosity, Timeouts(startup_timeout, step_timeout))
+    sys.exit(Run(request, placement, stop).execute())

@@ -1,0 +1,68 @@
+"""How the ranks first find each other, over a key-value store, and learn what each of them has."""
+
+import json
+import socket
+import time
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+
+import torch.distributed as dist
+
+from ptyrecon.cluster.launchers import Placement
+
+_POLL_S = 0.05
+
+
+class RankFailure(Exception):
+    """The ranks cannot go on together. The message names the rank and the cause."""
+
+
+@dataclass(frozen=True)
+class Member:
+    host: str
+    gpu: str | None  # its unique id
+    refusal: str | None  # bad input that this rank met before joining
+
+
+def name_ranks(ranks: list[int]) -> str:
+    more = f" and {len(ranks) - 8} more" if len(ranks) > 8 else ""
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:8]))}{more}"
+
+
+def _await_all(store: dist.Store, world_size: int, timeout_s: float) -> str:
+    keys = [f"member/{rank}" for rank in range(world_size)]
+    deadline = time.monotonic() + timeout_s
+    while not store.check(keys):
+        if time.monotonic() > deadline and (absent := [n for n, key in enumerate(keys) if not store.check([key])]):
+            raise RankFailure(
+                f"{name_ranks(absent)} of {world_size} did not start within {timeout_s:g} s. If they are only "
+                "slow, raise --startup-timeout; if none was launched, unset the launcher's left-over variables."
+            )
+        time.sleep(_POLL_S)
+    return "[" + ",".join(value.decode() for value in store.multi_get(keys)) + "]"
+
+
+def meet(
+    placement: Placement, gpu: str | None, refusal: str | None, timeout_s: float
+) -> tuple[dist.Store, list[Member]]:
+    where = f"{placement.master_address}:{placement.master_port}"
+    try:
+        server = dist.TCPStore(
+            placement.master_address,
+            placement.master_port,
+            is_master=placement.rank == 0 and not placement.launcher_serves_store,
+            timeout=timedelta(seconds=timeout_s),
+            wait_for_workers=False,
+        )
+        store = dist.PrefixStore(f"ptyrecon/{placement.attempt}", server)
+        store.set(f"member/{placement.rank}", json.dumps(asdict(Member(socket.gethostname(), gpu, refusal))))
+        if placement.rank == 0:
+            store.set("members", _await_all(store, placement.world_size, timeout_s))
+        # Outwait rank 0, which can tell who is missing.
+        store.wait(["members"], timedelta(seconds=timeout_s + 5))
+        return store, [Member(**entry) for entry in json.loads(store.get("members"))]
+    except dist.DistError as error:
+        raise RankFailure(
+            f"rank {placement.rank} could not meet the others at {where}: {str(error).splitlines()[0]}. "
+            "Check that rank 0 runs there; MASTER_ADDR and MASTER_PORT choose another place."
+        ) from None

@@ -1,0 +1,61 @@
+"""`recon.h5`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from ptyrecon.data.formats import find_array, open_container, read_whole, reading
+from ptyrecon.problems import InputError
+from ptyrecon.files import replacing
+from ptyrecon.report.folder import RESULT_NAME
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    transmission: np.ndarray  # (slices, y, x) complex
+    phase_rad: np.ndarray  # (slices, y, x)
+    is_unwrapped: bool
+    probe: np.ndarray  # (modes, y, x) complex, centred
+    positions_m: np.ndarray  # (frames, 2)
+    pixel_m: tuple[float, float]
+    origin_m: tuple[float, float]
+
+    @property
+    def positions_px(self) -> np.ndarray:
+        return (self.positions_m - self.origin_m) / self.pixel_m
+
+
+def write_result(result: Result, folder: Path) -> None:
+    with replacing(folder / RESULT_NAME) as partial, h5py.File(partial, "w", locking=False) as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        file["object"] = result.transmission
+        file["object"].attrs.update(pixel_m=result.pixel_m, origin_m=result.origin_m)
+        file["phase"] = result.phase_rad
+        file["phase"].attrs["unwrapped"] = int(result.is_unwrapped)
+        file["probe"] = result.probe
+        file["positions"] = result.positions_m
+
+
+def read_result(path: Path, key: str) -> Result:
+    """`key` is the design key that named the file."""
+    container = open_container(path, key)
+    version = container.attributes().get("format_version")
+    if not isinstance(version, int | np.integer):
+        raise InputError(f"{path} is not a result of ptyrecon: it has no format_version. Name a recon.h5.", key)
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, from a newer ptyrecon. Upgrade to read it.", key)
+    names = ("object", "phase", "probe", "positions")
+    transmission, phase, probe, positions = (read_whole(find_array(container, name, key), key) for name in names)
+    with reading(path, key), h5py.File(path, "r", locking=False) as file:
+        pixel_m, origin_m = (np.array(file["object"].attrs.get(name, []), float) for name in ("pixel_m", "origin_m"))
+        is_unwrapped = bool(file["phase"].attrs.get("unwrapped"))
+    shapes = (transmission.ndim, probe.ndim, phase.shape, positions.shape[1:], pixel_m.shape, origin_m.shape)
+    is_finite = all(np.isfinite(array).all() for array in (transmission, phase, probe, positions, pixel_m, origin_m))
+    if shapes != (3, 3, transmission.shape, (2,), (2,), (2,)) or not (is_finite and probe.any() and transmission.any()):
+        raise InputError(f"{path} is damaged: its arrays are empty, not finite, or do not fit together.", key)
+    pixel_m, origin_m = tuple(pixel_m.tolist()), tuple(origin_m.tolist())
+    return Result(transmission, phase, is_unwrapped, probe.astype(complex), positions, pixel_m, origin_m)

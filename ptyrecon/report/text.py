@@ -1,0 +1,54 @@
+"""A summary for the terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+MAX_EPOCHS_SHOWN = 12
+
+
+def printable(value: object) -> str:
+    """Text that cannot steer a terminal."""
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+def pairs(values: Mapping[str, Any]) -> str:
+    return "  ".join(f"{key} {printable(value)}" for key, value in values.items())
+
+
+def _history_table(history: list[dict[str, Any]]) -> Table:
+    keys = list(dict.fromkeys(key for entry in history for key in entry))
+    table = Table(box=None, pad_edge=False)
+    for key in keys:
+        table.add_column(Text(printable(key)), justify="right", overflow="fold")
+    stride = -(-len(history) // MAX_EPOCHS_SHOWN)
+    for entry in [*history[:-1:stride], history[-1]]:
+        table.add_row(*(Text(printable(entry.get(key, ""))) for key in keys))
+    return table
+
+
+def describe_run(summary: Mapping[str, Any]) -> Group:
+    rows = {
+        "run": summary["exp_name"],
+        "status": f"{summary['status']}, {summary['epochs_done']} of {summary['epochs_planned']} epochs",
+        "error": summary.get("error"),
+        "design": f"{summary['design']} at {summary['facility']}",
+        "ranks": f"{summary['world_size']} on {summary['device']} "
+        f"(launcher {summary['launcher']}, backend {summary['backend']})",
+        "frames": f"{summary['num_frames']}, in batches of {summary['global_batch_size']} "
+        f"({summary['local_batch_size']} a rank)",
+        **{key: pairs(summary[key]) for key in ("final", "timing", "calibration")},
+    }
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for label, text in rows.items():
+        if text:
+            table.add_row(label, Text(printable(text)))
+    for warning in summary["warnings"]:
+        table.add_row("warning", Text(printable(f"{warning['message']} [{warning['code']}]"), "yellow"))
+    return Group(table, "", _history_table(summary["history"])) if summary["history"] else Group(table)

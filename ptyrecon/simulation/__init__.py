@@ -1,0 +1,1 @@
+"""Simulated scans, in float64 NumPy that shares no code with the kernel."""

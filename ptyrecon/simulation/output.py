@@ -1,0 +1,60 @@
+"""Writes a simulated scan, its truth, and a design that trains on them."""
+
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ptyrecon.data.source import ScanSource
+from ptyrecon.design.loading import LoadedDesign, design_text
+from ptyrecon.design.paths import DESIGN_SUFFIX
+from ptyrecon.design.schema import Design
+from ptyrecon.files import replace_text, replacing
+from ptyrecon.problems import InputError
+from ptyrecon.simulation.experiment import open_simulated
+
+
+def _write_scan(source: ScanSource, path: Path) -> None:
+    frames = source.frames
+    with h5py.File(path, "w") as file:
+        chunk = (1, *frames.frame_shape)
+        stack = file.create_dataset("frames", frames.shape, frames.dtype, chunks=chunk, compression="gzip")
+        for index, frame in enumerate(frames.read_frames(np.arange(frames.num_frames))):
+            stack[index : index + 1] = frame
+        file["positions"] = source.positions_m
+
+
+def _training_design(design: Design, scan: Path, truth: Path) -> dict[str, Any]:
+    tree = design.as_written()
+    for key in ("simulate", "base_path"):
+        del tree[key]
+    for key in ("scan_step", "scan_rotation"):  # the stored positions have them applied
+        del tree["geometry"][key]
+    data = {"file": scan.name, "frames": "frames", "positions": "positions", "position_unit": "m"}
+    data_section = data | {"validation_fraction": design.validation_fraction}
+    return {"data": data_section, **tree, "truth": {"file": truth.name}}
+
+
+def write_simulation(loaded: LoadedDesign, stem: str, overwrite: bool) -> list[Path]:
+    design = loaded.design
+    with loaded.origins.cited():
+        if design.simulate is None:
+            raise InputError("there is nothing to simulate. Add this section in place of data.", "simulate")
+        source = open_simulated(design, design.simulate)
+    assert source.truth is not None
+    paths = scan, truth, training = [Path(stem + suffix) for suffix in (".h5", ".truth.h5", DESIGN_SUFFIX)]
+    if training.exists() and training.samefile(loaded.origins.path):
+        raise InputError(f"--out {stem} would replace the design {training} itself. Choose another name.")
+    if not overwrite and (taken := [str(path) for path in paths if path.exists()]):
+        raise InputError(f"{taken[0]} exists. Choose another --out, or add --overwrite.")
+    try:
+        scan.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {scan.parent}: {error.strerror}. Choose another --out.") from None
+    with replacing(scan) as partial:
+        _write_scan(source, partial)
+    with replacing(truth) as partial:
+        source.truth.write(partial)
+    replace_text(training, design_text(_training_design(design, scan, truth)))
+    return paths

@@ -1,0 +1,47 @@
+"""`model.start_from`: checks that an earlier result suits this scan, and takes over its positions."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ptyrecon.data.canvas import Canvas
+from ptyrecon.data.source import ScanSource
+from ptyrecon.design.units import format_length
+from ptyrecon.problems import InputError, RunWarning
+from ptyrecon.report.folder import RESULT_NAME
+from ptyrecon.report.result import Result, read_result
+
+KEY = "model.start_from"
+# Refinement moves a position by less than this; another rotation or scan step moves it by more.
+MAX_QUIET_MOVE_PX = 10
+
+
+def read_start(path: Path, source: ScanSource) -> Result:
+    start = read_result(path / RESULT_NAME if path.is_dir() else path, KEY)
+    is_same_pixel = np.allclose(start.pixel_m, source.optics.pixel_m, rtol=1e-4, atol=0)
+    for what, theirs, ours, is_same in (
+        ("frames", len(start.positions_m), source.frames.num_frames, None),
+        ("frame shape", start.probe.shape[1:], source.optics.frame_shape, None),
+        ("pixel", " x ".join(map(format_length, start.pixel_m)), source.optics.describe_pixel(), is_same_pixel),
+    ):
+        if not (theirs == ours if is_same is None else is_same):
+            raise InputError(
+                f"{path} differs from this scan in its {what}: {theirs} against {ours}. "
+                "To take only its probe, use model.probe.file with dataset: probe.",
+                KEY,
+            )
+    return start
+
+
+def with_earlier_positions(source: ScanSource, start: Result) -> tuple[ScanSource, list[RunWarning]]:
+    """The stored positions already have their axes, rotation and refinement, so none is applied again."""
+    _, height, width = start.transmission.shape
+    canvas = Canvas((height, width), start.pixel_m, start.origin_m, source.optics.frame_shape)
+    corners, _ = canvas.locate(start.positions_m)
+    if corners.min() < 0 or (corners + canvas.window > canvas.shape).any():
+        raise InputError("its positions reach beyond its object. Was the file edited?", KEY)
+    moved_px = abs((start.positions_m - source.positions_m) / start.pixel_m).max()
+    message = f"The positions come from {KEY}. They lie up to {moved_px:.0f} pixels from those of this design."
+    warnings = [RunWarning("positions_replaced", message)] if moved_px > MAX_QUIET_MOVE_PX else []
+    return replace(source, positions_m=start.positions_m, canvas=canvas), warnings

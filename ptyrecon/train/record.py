@@ -1,0 +1,102 @@
+"""Rank 0's record of a run: the log, the summary, the result and its picture."""
+
+import logging
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+
+from ptyrecon.data.truth import Truth
+from ptyrecon.problems import RunWarning
+from ptyrecon.report.folder import RunFolder
+from ptyrecon.report.result import Result, write_result
+from ptyrecon.report.summary import Status, Summary, SummaryFile
+from ptyrecon.report.text import pairs
+from ptyrecon.train.display import Display
+from ptyrecon.train.progress import Progress
+
+log = logging.getLogger(__name__)
+EVERY_STEP = logging.DEBUG - 1
+
+
+class Silence:
+    """What the other ranks have in place of a record."""
+
+    def step_done(self, progress: Progress, steps_per_epoch: int) -> None: ...
+
+    def epoch_done(self, progress: Progress) -> None: ...
+
+    def warn(self, warning: RunWarning) -> None: ...
+
+
+class Record:
+    def __init__(
+        self, folder: RunFolder, summary: Summary, display: Display, result: Callable[[], Result], truth: Truth | None
+    ) -> None:
+        self.summary, self._folder, self._display, self._result = summary, folder, display, result
+        self._file = SummaryFile(folder.path)
+        self._writing = threading.Lock()  # a failure is reported from another thread
+        self._score: Callable[[Result], float] | None = None
+        self._rates: list[tuple[int, float]] = []  # frames and seconds of each epoch that this process ran whole
+        self._epoch_began_s: float | None = None
+        if truth is not None:
+            from ptyrecon.report.score import Scorer  # SciPy takes long to import
+
+            self._score = Scorer(truth, result()).nrmse
+
+    def _write(self, status: Status = "running") -> None:
+        with self._writing:
+            if self.summary.status == "running":
+                self.summary.status = status
+            self._file.write(self.summary)
+
+    def _update(self, progress: Progress) -> None:
+        self.summary.history, self.summary.epochs_done = progress.history, progress.epochs_done
+        self.summary.timing |= {"train_s": progress.train_s, "comm_s": progress.comm_s}
+        # The first epoch also pays for planning the FFTs and for compiling.
+        if steady := self._rates[1:] or self._rates:
+            self.summary.timing["frames_per_s"] = sum(n for n, _ in steady) / sum(s for _, s in steady)
+
+    def begin(self, progress: Progress) -> None:
+        self._epoch_began_s = None if progress.step else progress.train_s
+        self._update(progress)
+        self._write()
+
+    def warn(self, warning: RunWarning) -> None:
+        log.warning("%s", warning.message)
+        self.summary.warnings.append(warning)
+
+    def step_done(self, progress: Progress, steps_per_epoch: int) -> None:
+        log.log(EVERY_STEP, "step %d of %d", progress.step, steps_per_epoch)
+        self._display.show_progress(progress.epochs_done + progress.step / steps_per_epoch, self.summary.epochs_planned)
+
+    def epoch_done(self, progress: Progress) -> None:
+        entry, planned = progress.history[-1], self.summary.epochs_planned
+        if self._score:
+            entry["nrmse"] = self._score(self._result())
+        if self._epoch_began_s is not None:
+            self._rates.append((entry["frames"], progress.train_s - self._epoch_began_s))
+        self._epoch_began_s = progress.train_s
+        self._update(progress)
+        self._write()
+        epoch_s = self._rates[-1][1] if self._rates else progress.train_s / progress.epochs_done
+        left = timedelta(seconds=round(epoch_s * (planned - progress.epochs_done)))
+        scores = {key: entry[key] for key in ("loss", "misfit", "val_loss", "nrmse") if key in entry}
+        log.info("epoch %d/%d  %s  %s left", entry["epoch"], planned, pairs(scores), left)
+
+    def finish(self, progress: Progress, status: Status, final: dict[str, float]) -> None:
+        from ptyrecon.report.figure import write_figure  # and so does matplotlib
+
+        self._display.hide_progress()
+        result = self._result()
+        self.summary.final = final | ({"nrmse": self._score(result)} if self._score else {})
+        self._update(progress)
+        write_result(result, self._folder.path)
+        write_figure(result, self.summary, status, self._folder.path)
+        self._write(status)  # last, so that whoever sees the status finds the files
+        outcome = pairs(self.summary.final)
+        log.info("%s after %d epochs  %s", status.capitalize(), progress.epochs_done, outcome)
+        log.info("The result is in %s; look at recon.png first.", self._folder.path)
+
+    def fail(self, cause: str) -> None:
+        self.summary.error = cause
+        self._write("failed")

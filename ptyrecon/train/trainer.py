@@ -1,0 +1,155 @@
+"""The loop over stages, epochs and steps. It is the same for every engine and any number of ranks."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ptyrecon.cluster.ranks import Vote
+from ptyrecon.cluster.signals import Stopped, StopRequest
+from ptyrecon.design.schema import Stage
+from ptyrecon.engines import ENGINES
+from ptyrecon.engines.problem import Problem
+from ptyrecon.problems import RunWarning
+from ptyrecon.train.evaluation import evaluate
+from ptyrecon.train.guard import Guard
+from ptyrecon.train.progress import Progress
+
+# Reading the votes makes the host wait for a GPU, so there it is done only now and then.
+GPU_STEPS_PER_POLL = 16
+
+
+class Observer(Protocol):
+    def step_done(self, progress: Progress, steps_per_epoch: int) -> None: ...
+
+    def epoch_done(self, progress: Progress) -> None:
+        """May add to the newest entry of the history."""
+
+    def warn(self, warning: RunWarning) -> None: ...
+
+
+class StageState(nn.Module):
+    """All the tensors that the stage under way needs in order to go on exactly."""
+
+    tally: Tensor  # [loss, amplitude error, counts, frames] of the epoch so far
+
+    def __init__(self, stage: Stage, problem: Problem) -> None:
+        super().__init__()
+        self.model = problem.model
+        self.engine = ENGINES[stage.engine](stage, problem)
+        self.guard = Guard(problem, [*self.model.parameters(), *self.engine.buffers()])
+        self.register_buffer("tally", torch.zeros(4, dtype=torch.float64, device=problem.device))
+
+
+class Trainer:
+    def __init__(
+        self,
+        problem: Problem,
+        stages: Sequence[Stage],
+        progress: Progress,
+        stop: StopRequest,
+        save: Callable[["Trainer"], None],
+        save_interval_s: float,
+    ) -> None:
+        self.problem, self.stages, self.progress, self.ranks = problem, stages, progress, problem.ranks
+        self._stop, self._save, self._save_interval_s = stop, save, save_interval_s
+        self._saved_at_s = time.monotonic()
+        self._steps_per_poll = 1 if problem.device.type == "cpu" else GPU_STEPS_PER_POLL
+        with self._timed():
+            self.state = StageState(stages[progress.stage], problem)
+
+    def train(self, observer: Observer) -> None:
+        """Run what is left of the stages. May raise Stopped or Diverged on all ranks."""
+        progress = self.progress
+        while True:
+            while progress.epoch_in_stage < self.stages[progress.stage].epochs:
+                self._run_epoch(observer)
+                self._close_epoch(observer)
+            if progress.stage + 1 == len(self.stages):
+                return
+            progress.stage, progress.epoch_in_stage = progress.stage + 1, 0
+            with self._timed():
+                self.state = StageState(self.stages[progress.stage], self.problem)
+
+    def final_fit(self) -> dict[str, float]:
+        misfit = evaluate(self.problem, self.problem.partition.lanes, self._stop_if_asked).misfit
+        return {"misfit": misfit, **self._validate()}
+
+    def save(self) -> None:
+        self._save(self)
+        self._saved_at_s = time.monotonic()
+
+    def _run_epoch(self, observer: Observer) -> None:
+        progress, state, partition = self.progress, self.state, self.problem.partition
+        with self._timed():
+            rounds = partition.own(partition.epoch_rounds(progress.epochs_done + 1), self.ranks.rank)
+            rows = self.problem.scan.rows_by_round(rounds)
+            if progress.step == 0:
+                state.tally.zero_()
+                state.engine.begin_epoch(progress.epoch_in_stage, state.guard.step_scale)
+        while progress.step < len(rows):
+            with self._timed():
+                for step_rows in rows[progress.step : progress.step + self._steps_per_poll]:
+                    self._cast_votes()
+                    state.tally.add_(state.engine.step(step_rows))
+                    progress.step += 1
+                votes = self.ranks.take_votes()
+            observer.step_done(progress, len(rows))
+            if Vote.STOP in votes:
+                raise Stopped
+            if Vote.SAVE in votes:
+                self.save()
+
+    def _close_epoch(self, observer: Observer) -> None:
+        """Enter the epoch in the history, or take it back if it blew up."""
+        progress, guard = self.progress, self.state.guard
+        loss, amplitude_error, counts, frames = self.state.tally.tolist()
+        validation = self._validate()  # first, because a stop may cut it short
+        with self._timed():
+            is_good = guard.accepts_epoch(loss)
+        progress.step = 0
+        if not is_good:
+            guard.check_patience()
+            message = f"Epoch {progress.epochs_done + 1} blew up; repeating it at {guard.step_scale:.2g} of the step."
+            progress.warnings.append(warning := RunWarning("step_shortened", message))
+            observer.warn(warning)
+            return
+        entry: dict[str, Any] = {"epoch": progress.epochs_done + 1, "engine": self.stages[progress.stage].engine}
+        entry["frames"] = round(frames)
+        entry["loss"] = loss / (frames * int(self.problem.scan.good.sum()))
+        entry["misfit"] = amplitude_error / (counts or 1)
+        progress.history.append(entry | validation | {"train_s": progress.train_s})
+        progress.epoch_in_stage += 1
+        observer.epoch_done(progress)
+
+    def _validate(self) -> dict[str, float]:
+        if len(self.problem.partition.held_out) == 0:
+            return {}
+        fit = evaluate(self.problem, self.problem.partition.held_out_rounds(), self._stop_if_asked)
+        return {"val_loss": fit.deviance_per_pixel, "val_misfit": fit.misfit}
+
+    def _cast_votes(self) -> None:
+        if self._stop:
+            self.ranks.vote(Vote.STOP)
+        if self.ranks.is_first and time.monotonic() - self._saved_at_s >= self._save_interval_s:
+            self.ranks.vote(Vote.SAVE)
+
+    def _stop_if_asked(self) -> None:
+        if Vote.STOP in self.ranks.take_votes():
+            raise Stopped
+        if self._stop:
+            self.ranks.vote(Vote.STOP)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        """Count the work inside as training."""
+        self.ranks.exchange_clock.take_s()
+        start_s = time.perf_counter()
+        yield
+        if self.problem.device.type == "cuda":
+            torch.cuda.synchronize()
+        self.progress.comm_s += self.ranks.exchange_clock.take_s()
+        self.progress.train_s += time.perf_counter() - start_s
