@@ -46,6 +46,7 @@ def _print_plan(loaded: "LoadedDesign", world_size: int, device: str) -> None:
 @click.option("--overwrite", is_flag=True, help="Replace the run in the folder.")
 @click.option("--dry-run", is_flag=True, help="Print the resolved design, geometry, batches and memory; write nothing.")
 @click.option("--world-size", type=click.IntRange(1, 10**5), metavar="N", help="With --dry-run: plan for N ranks.")
+@click.option("--stop-after", type=_SECONDS, metavar="S", help="Stop with a checkpoint after this many seconds.")
 @click.option("--startup-timeout", type=_SECONDS, default=180, metavar="S", show_default=True, help="Seconds for all ranks to start.")
 @click.option("--step-timeout", type=_SECONDS, default=600, metavar="S", show_default=True, help="Seconds that ranks wait for a stalled one.")
 def train(
@@ -63,6 +64,7 @@ def train(
     overwrite: bool,
     dry_run: bool,
     world_size: int | None,
+    stop_after: float | None,
     startup_timeout: float,
     step_timeout: float,
 ) -> None:
@@ -72,7 +74,7 @@ def train(
     """
     stop = StopRequest()
     if not dry_run:
-        stop.listen()  # before the slow imports, during which a signal would kill the job
+        stop.listen(stop_after)  # before the slow imports, during which a signal would kill the job
     if resume and overwrite:
         raise InputError("--resume continues a run and --overwrite replaces it. Choose one.")
     if world_size and not dry_run:
@@ -86,7 +88,7 @@ def train(
         if placement.rank == 0:
             _print_plan(load_design(design, overrides), world_size or placement.world_size, device)
         return
-    if placement.world_size == 1:
+    if placement.is_alone:
         load_design(design, overrides)  # a typing error should not have to wait for torch to load
 
     from ptyrecon.cluster.group import Timeouts

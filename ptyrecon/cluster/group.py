@@ -76,7 +76,7 @@ def run_together(
     except InputError as error:
         refusal = str(error)
     members, backend = [Member("", gpu, refusal)], "none"
-    if placement.world_size > 1:
+    if not placement.is_alone:
         try:
             store, members = meet(placement, gpu, refusal, timeouts.startup_s)
         except RankFailure as failure:

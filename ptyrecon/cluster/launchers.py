@@ -17,6 +17,7 @@ LOOPBACK = "127.0.0.1"
 _MAX_SLURM_STEP_ID = 2**31
 # Each list is complete in itself; the ones that a large job may lack come last.
 _LSF_HOST_FILES = ("LSB_DJOB_RANKFILE", "LSB_DJOB_HOSTFILE")
+_LAUNCH_COMMANDS = {"SLURM_JOB_ID": "srun", "LSB_JOBID": "jsrun", "PBS_JOBID": "mpiexec"}
 _JOB_IDS = ("SLURM_JOB_ID", "LSB_JOBID", "LSB_JOBINDEX", "PBS_JOBID", "PALS_APID", "PMIX_NAMESPACE")
 
 
@@ -33,6 +34,10 @@ class Placement:
     launcher_serves_store: bool = False
     attempt: str = "0"
     warnings: tuple[RunWarning, ...] = ()
+
+    @property
+    def is_alone(self) -> bool:
+        return self.world_size == 1
 
 
 def read_host_file(path: str) -> str:
@@ -88,12 +93,14 @@ def _mpi_style(
 def _torchrun(env: Environment, read: ReadFile) -> Placement | None:
     if not ("RANK" in env and "WORLD_SIZE" in env and "MASTER_ADDR" in env):
         return None
+    if "TORCHELASTIC_RUN_ID" not in env and any(variable in env for variable in _LAUNCH_COMMANDS):
+        return None  # not torchrun's own, so likely left over from the shell that submitted this job
     size = _number(env, "WORLD_SIZE")
     return Placement(
         "torchrun",
         _number(env, "RANK"),
         size,
-        _number(env, "LOCAL_RANK", "SLURM_LOCALID", default=0),
+        _number(env, "LOCAL_RANK", default=0),
         _number(env, "LOCAL_WORLD_SIZE", default=size),
         env["MASTER_ADDR"],
         _port(env),
@@ -150,7 +157,7 @@ def _slurm(env: Environment, read: ReadFile) -> Placement | None:
 
 
 def _alone(env: Environment) -> Placement:
-    for variable, command in (("SLURM_JOB_ID", "srun"), ("LSB_JOBID", "jsrun"), ("PBS_JOBID", "mpiexec")):
+    for variable, command in _LAUNCH_COMMANDS.items():
         if variable in env:
             message = f"Running alone inside job {env[variable]}. Start the command with {command} for more ranks."
             return Placement(warnings=(RunWarning("no_launcher", message),))
@@ -160,9 +167,6 @@ def _alone(env: Environment) -> Placement:
 def find_placement(env: Environment, read: ReadFile = read_host_file) -> Placement:
     """The innermost launcher comes first: each leaves the variables of the ones around it in place."""
     detectors = [_torchrun, _jsrun_or_open_mpi, _pals, _slurm]
-    if "TORCHELASTIC_RUN_ID" not in env:
-        # RANK and WORLD_SIZE were set by hand, or are left over from the shell that submitted the job.
-        detectors.append(detectors.pop(0))
     placement = next(filter(None, (detect(env, read) for detect in detectors)), None) or _alone(env)
     if not placement.rank < placement.world_size or not 0 < placement.master_port < 2**16:
         raise InputError(

@@ -6,18 +6,19 @@ from types import FrameType
 
 class StopRequest:
     def __init__(self) -> None:
-        self.signal_name: str | None = None
+        self.cause: str | None = None
 
     def __bool__(self) -> bool:
-        return self.signal_name is not None
+        return self.cause is not None
 
-    def listen(self) -> None:
-        for name in ("SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), self._note)
+    def listen(self, after_s: float | None) -> None:
+        for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGALRM):
+            signal.signal(number, self._note)
+        if after_s:
+            signal.setitimer(signal.ITIMER_REAL, after_s)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        self.signal_name = signal.Signals(number).name
+        self.cause = "--stop-after" if number == signal.SIGALRM else signal.Signals(number).name
         if number == signal.SIGINT:  # a second Ctrl-C means now
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 

@@ -32,6 +32,8 @@ LOG_AMPLITUDE_STEP = 0.1
 PHASE_SINK = 0.2
 AMPLITUDE_EPOCHS = 3
 PEXP = 0.5
+Q = 0
+CDIFF = 0.5
 
 
 class GradientEngine(Engine):
@@ -113,14 +115,14 @@ class GradientEngine(Engine):
             is_potential = isinstance(model.object, PotentialObject)
             if len(step) > 1:
                 mean = step.mean(0)
-                step.sub_(mean).mul_(SLICE_DIFFERENCE_STEP)
+                step.sub_(mean).mul_(SLICE_DIFFERENCE_STEP if is_potential else CDIFF)
                 if is_potential:
                     step[..., 0] = 0
                 step.add_(mean, alpha=SLICE_MEAN_STEP / len(step))
             if is_potential:
                 step[..., 0] *= LOG_AMPLITUDE_STEP
                 if len(step) > 1:
-                    model.object.split[..., 1].sub_(PHASE_SINK * ((step[..., 1].square() * self.batch_light).sum((1, 2), keepdim=True) / self.batch_light.sum()).sqrt())
+                    model.object.split[..., 1].sub_(PHASE_SINK * (1 if not Q else (1 - ((model.object.split[..., 1] == 0) * self.batch_light).sum((1, 2), keepdim=True) / self.batch_light.sum() / Q).clamp(min=0)) * ((step[..., 1].square() * self.batch_light).sum((1, 2), keepdim=True) / self.batch_light.sum()).sqrt())
             _nesterov_(model.object.split, self.object_velocity, step)
             model.object.constrain_()
         if "probe" in self.stage.refine:

@@ -1,6 +1,7 @@
 """Keeps a second live job out of a run folder, without letting a dead one block it."""
 
 import errno
+import fcntl
 import os
 import socket
 import threading
@@ -29,8 +30,6 @@ class FolderLock:
             raise
 
     def _acquire(self) -> None:
-        import fcntl
-
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:

@@ -198,5 +198,5 @@ class Run:
         if self._record:
             self._record.finish(trainer.progress, status, final)
             if status == "interrupted":
-                log.warning("Stopped by %s. Add --resume to go on.", self._stop.signal_name or "a signal to another rank")
+                log.warning("Stopped by %s. Add --resume to go on.", self._stop.cause or "a signal to another rank")
         return _EXIT_STATUS[status]

@@ -1,0 +1,26 @@
+#!/bin/bash
+# OLCF Frontier. Load the ROCm modules and activate an environment with ptyrecon, then:
+#   sbatch --account=PROJECT [--nodes=N] frontier.sh DESIGN [FLAG...]
+#SBATCH --job-name=ptyrecon
+#SBATCH --partition=batch
+#SBATCH --nodes=1
+#SBATCH --time=00:30:00
+#SBATCH --network=disable_rdzv_get
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --output=%x-%j.out
+
+design=${1:?usage: sbatch frontier.sh DESIGN [FLAG...]}
+shift
+module load rccl-net-plugin # without it the nodes talk over TCP
+export NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-hsn0,hsn1,hsn2,hsn3}
+export PTYRECON_SCRATCH=${PTYRECON_SCRATCH:-$MEMBERWORK/${SLURM_JOB_ACCOUNT,,}}
+
+# The name outlasts a requeue, so --resume starts the run the first time and continues it afterwards.
+srun --ntasks=$((8 * SLURM_JOB_NUM_NODES)) --ntasks-per-node=8 --cpus-per-task=7 --gpus-per-task=1 --gpu-bind=closest \
+    python -m ptyrecon train --design "$design" --facility frontier \
+    --exp-name "$(basename -- "$design" .hpar.yaml)-$SLURM_JOB_ID" --resume "$@"
+status=$?
+if ((status == 75)); then scontrol requeue "$SLURM_JOB_ID"; fi
+exit "$status"

@@ -1,0 +1,28 @@
+#!/bin/bash
+# NERSC Perlmutter, with the site's PyTorch module or the environment that is active when you submit:
+#   sbatch --account=PROJECT [--nodes=N] perlmutter.sh DESIGN [FLAG...]
+#SBATCH --job-name=ptyrecon
+#SBATCH --constraint=gpu
+#SBATCH --qos=regular
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=32
+#SBATCH --time=00:30:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --output=%x-%j.out
+
+design=${1:?usage: sbatch perlmutter.sh DESIGN [FLAG...]}
+shift
+command -v ptyrecon >/dev/null || module load pytorch
+export HDF5_USE_FILE_LOCKING=FALSE FI_MR_CACHE_MONITOR=userfaultfd
+
+# The name outlasts a requeue, so --resume starts the run the first time and continues it afterwards.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    python -m ptyrecon train --design "$design" --facility perlmutter \
+    --exp-name "$(basename -- "$design" .hpar.yaml)-$SLURM_JOB_ID" --resume "$@"
+status=$?
+if ((status == 75)); then scontrol requeue "$SLURM_JOB_ID"; fi
+exit "$status"

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+SHARED = Path(__file__).parents[2] / "shared"
+LAUNCHER_PREFIXES = ("SLURM_", "LSB_", "PBS_", "OMPI_", "PMI", "PALS_", "JSM_", "MASTER_", "RANK", "WORLD_SIZE")
+
+
+@pytest.fixture(autouse=True)
+def own_folder_and_no_launcher(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith((*LAUNCHER_PREFIXES, "SCRATCH", "PTYRECON_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    if Path("/sys/class/net/lo").exists():
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the outside data and tools are not beside the checkout")
+    return SHARED

@@ -1,0 +1,138 @@
+"""Ways to run the command, and to read what it leaves."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import h5py
+import numpy as np
+import yaml
+from click.testing import CliRunner
+
+from ptyrecon.cli import main
+
+COMMAND = [sys.executable, "-m", "ptyrecon"]
+# A run that uses every feature whose result could depend on the ranks.
+EXACT = [
+    "--device=cpu",
+    "--set=precision=float64",
+    "--set=batch_size=13",
+    "--set=data.validation_fraction=0.11",
+    "--set=model.probe.modes=2",
+    "--set=model.object={kind: potential, slices: 2, thickness: 2 um}",
+    "--set=train_conf.stages=[{epochs: 2, noise: gaussian}, {epochs: 4}]",
+]
+
+
+@dataclass
+class Outcome:
+    summary: dict
+    arrays: dict
+    attributes: dict
+
+    @classmethod
+    def of(cls, folder):
+        with h5py.File(Path(folder, "recon.h5")) as file:
+            return cls(summary_of(folder), {name: file[name][()] for name in file}, dict(file["object"].attrs))
+
+
+def summary_of(folder):
+    return yaml.safe_load(Path(folder, "sum_train.yaml").read_bytes())
+
+
+def invoke(*arguments):
+    """In this process, which saves loading torch again."""
+    with mock.patch.object(signal, "signal"):  # Ctrl-C stays with pytest
+        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def train(*flags, design="scan", folder="run", status=0):
+    result = invoke("train", "--design", design, "--base-path", folder, "--device=cpu", *flags)
+    assert result.exit_code == status, result.output
+    return Outcome.of(folder)
+
+
+def refusal(*arguments):
+    """The one message of a command that must end with status 2."""
+    result = invoke(*arguments)
+    assert result.exit_code == 2, result.output
+    assert result.stderr.count("Error:") == 1, result.stderr
+    assert "Traceback" not in result.output
+    return result.stderr
+
+
+def assert_same_run(ours, theirs, tolerance=1e-8):
+    for name in ("object", "phase", "probe", "positions"):
+        difference = abs(ours.arrays[name] - theirs.arrays[name]).max()
+        assert difference <= tolerance * abs(theirs.arrays[name]).max(), name
+    entries = ([*run.summary["history"], run.summary["final"]] for run in (ours, theirs))
+    for entry, expected in zip(*entries, strict=True):
+        assert entry.keys() == expected.keys()
+        for key in entry.keys() - {"engine", "train_s"}:
+            np.testing.assert_allclose(entry[key], expected[key], rtol=tolerance, err_msg=key)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def by_hand(rank, size):
+    return {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": str(rank), "MASTER_ADDR": "127.0.0.1"}
+
+
+def as_jsrun(rank, size):
+    numbers = {"RANK": rank, "SIZE": size, "LOCAL_RANK": rank}
+    hosts = {"LSB_JOBID": "7", "LSB_MCPU_HOSTS": "batch1 1 localhost 42"}
+    return hosts | {f"JSM_NAMESPACE_{name}": str(number) for name, number in numbers.items()}
+
+
+@contextmanager
+def ranks(size, *flags, variables=by_hand, started=None, folders=None, commands=None):
+    """Real processes that train scan into run/. Rank N's output is in rankN.out."""
+    port, processes = free_port(), []
+    try:
+        for rank in range(size) if started is None else started:
+            with Path(f"rank{rank}.out").open("w") as output:
+                program = (commands or {}).get(rank, COMMAND)
+                processes.append(
+                    subprocess.Popen(
+                        [*program, "train", "--design=scan", f"--base-path={Path('run').absolute()}", *flags],
+                        env=os.environ | variables(rank, size) | {"MASTER_PORT": port},
+                        cwd=(folders or {}).get(rank),
+                        stdout=output,
+                        stderr=subprocess.STDOUT,
+                    )
+                )
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def statuses(processes):
+    return [process.wait(timeout=180) for process in processes]
+
+
+def all_output():
+    return "".join(path.read_text() for path in sorted(Path().glob("rank*.out")))
+
+
+def wait_until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting\n{all_output()}"
+        time.sleep(0.02)
+
+
+def wait_for_epoch(epoch=1, folder="run"):
+    wait_until(lambda: Path(folder, "sum_train.yaml").exists() and summary_of(folder)["epochs_done"] >= epoch)

@@ -1,0 +1,120 @@
+"""The job scripts: under a real Slurm on loopback, and against stand-ins for the other schedulers."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from running import EXACT, Outcome, assert_same_run, summary_of, train, wait_for_epoch, wait_until
+from scans import make_scan
+from test_launchers import HOSTLISTS
+
+BATCH = Path(__file__).parents[1] / "batch"
+ODD_FLAG = "--set=data.file=it's $(a) `b` c"
+
+
+@pytest.fixture(autouse=True)
+def scan(own_folder_and_no_launcher, monkeypatch):
+    make_scan().write()
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+
+@pytest.fixture(scope="module")
+def slurm(shared):
+    """Runs one of Slurm's commands, always through the test cluster's wrapper."""
+    if os.geteuid() != 0 or not all(map(shutil.which, ("slurmctld", "slurmd", "munged", "ip"))):
+        pytest.skip("the test cluster needs root, and Slurm, munge and iproute2 installed")
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([shared / "tools/mini-slurm", "start", folder], check=True, stdout=subprocess.DEVNULL)
+
+        def run(command, *arguments):
+            env = os.environ | {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
+            return subprocess.check_output([f"{folder}/bin/{command}", *map(str, arguments)], env=env, text=True).strip()
+
+        yield run
+        subprocess.run([shared / "tools/mini-slurm", "stop", folder], check=True)
+
+
+def submit(slurm, *arguments):
+    return slurm("sbatch", "--parsable", *arguments)
+
+
+def final_states(slurm, job):
+    wait_until(lambda: not slurm("squeue", "--noheader", f"--jobs={job}"))
+    words = slurm("scontrol", "show", "job", job).split()
+    return [word for word in words if word.startswith(("JobState=", "Restarts=", "ExitCode="))]
+
+
+def test_perlmutter_job_requeues_itself_and_equals_one_unbroken_rank(slurm):
+    flags = (*EXACT, "--epochs=30")
+    job = submit(slurm, "--nodes=2", "--ntasks-per-node=2", BATCH / "perlmutter.sh", "scan", *flags)
+    folder = f"ptyrecon/scan-{job}"
+    wait_for_epoch(3, folder)
+    slurm("scancel", "--signal=USR1", job)
+    wait_until(lambda: slurm("squeue", "--noheader", f"--jobs={job}", "--format=%T") == "PENDING")
+    assert summary_of(folder)["status"] == "interrupted"
+    slurm("scontrol", "update", f"job={job}", "StartTime=now")  # Slurm holds a requeued job back for a while
+    assert final_states(slurm, job) == ["JobState=COMPLETED", "Restarts=1", "ExitCode=0:0"]
+    found = Outcome.of(folder)
+    assert (found.summary["launcher"], found.summary["world_size"], found.summary["facility"]) == ("slurm", 4, "perlmutter")
+    assert_same_run(found, train(*flags))
+    assert "epoch 1/32" in Path(f"ptyrecon-{job}.out").read_text()
+
+
+def test_an_array_over_settings_makes_a_folder_each_and_passes_failure_on(slurm):
+    settings = [f"model.probe.modes={modes}" for modes in (1, 2, 3, 0)]
+    job = submit(slurm, "--array=0-3", BATCH / "array.sh", "scan", *settings, "--epochs=1")
+    assert final_states(slurm, job).count("ExitCode=2:0") == 1
+    modes = {path.name: len(Outcome.of(path).arrays["probe"]) for path in Path("runs").iterdir()}
+    assert modes == {f"scan-{job}-{task}": task + 1 for task in range(3)}
+
+
+def test_inside_an_allocation_the_innermost_launcher_counts(slurm):
+    command = "-m ptyrecon train --design=scan --device=cpu --epochs=1 --base-path"
+    torchrun = "python -m torch.distributed.run --nnodes=2 --node-rank=$SLURM_NODEID --master-addr=127.0.1.1"
+    script = f"""set -e
+        python {command} alone
+        srun --nodes=2 --ntasks=2 --ntasks-per-node=1 bash -c 'exec {torchrun} --nproc-per-node=$((1 + SLURM_NODEID)) {command} torchrun'"""
+    job = submit(slurm, "--nodes=2", "--ntasks=4", f"--wrap={script}")
+    assert final_states(slurm, job)[0] == "JobState=COMPLETED", Path(f"slurm-{job}.out").read_text()
+    alone, torchrun = summary_of("alone"), summary_of("torchrun")
+    assert (alone["world_size"], alone["warnings"][0]["code"]) == (1, "no_launcher")
+    assert (torchrun["world_size"], torchrun["launcher"]) == (3, "torchrun")
+
+
+def test_first_hosts_agree_with_scontrol(slurm):
+    assert {hostlist: slurm("scontrol", "show", "hostnames", hostlist).split()[0] for hostlist in HOSTLISTS} == HOSTLISTS
+
+
+@pytest.mark.skipif(not shutil.which("shellcheck"), reason="shellcheck is not installed")
+def test_shellcheck():
+    subprocess.run(["shellcheck", *BATCH.glob("*.sh")], check=True)
+
+
+SLURM_JOB = {"SLURM_JOB_ID": "12", "SLURM_CPUS_PER_TASK": "4", "SLURM_JOB_NUM_NODES": "1", "SLURM_JOB_ACCOUNT": "A"}
+ARRAY_TASK = SLURM_JOB | {"SLURM_ARRAY_JOB_ID": "12", "SLURM_ARRAY_TASK_ID": "1"}
+
+
+@pytest.mark.parametrize("status", [0, 3, 75])
+@pytest.mark.parametrize(
+    ("script", "first", "env", "launcher", "requeuer", "name"),
+    [
+        *[(script, [], SLURM_JOB, "srun", "scontrol", "my scan-12") for script in ("perlmutter_shifter", "frontier", "slurm")],
+        ("array", ["other"], ARRAY_TASK, "srun", "scontrol", "my scan-12-1"),
+        ("polaris", ["project"], {"PBS_JOBID": "12.pbs", "PBS_O_WORKDIR": ".", "PBS_NODEFILE": "scan.hpar.yaml"}, "mpiexec", "qsub", "my scan-12"),
+        ("summit", ["project"], {"LSB_JOBID": "13", "PTYRECON_FIRST_JOB": "12"}, "jsrun", "bsub", "my scan-12"),
+    ],
+)
+def test_scripts_pass_on_arguments_and_status(script, first, env, launcher, requeuer, name, status):
+    Path("bin").mkdir()
+    for command, exit_status in ((launcher, status), (requeuer, 0), ("module", 0)):
+        Path("bin", command).write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > {command}.arguments\nexit {exit_status}\n')
+        Path("bin", command).chmod(0o755)
+    env = env | {"PATH": f"{Path('bin').absolute()}:/usr/bin:/bin"}
+    done = subprocess.run(["bash", BATCH / f"{script}.sh", *first, "a/my scan.hpar.yaml", ODD_FLAG], env=env)
+    assert done.returncode == status
+    assert Path(f"{launcher}.arguments").read_text().splitlines()[-4:] == ["--exp-name", name, "--resume", ODD_FLAG]
+    assert Path(f"{requeuer}.arguments").exists() == (status == 75)

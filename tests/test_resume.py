@@ -1,0 +1,202 @@
+import json
+import random
+import signal
+import sys
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from running import (
+    EXACT,
+    Outcome,
+    all_output,
+    assert_same_run,
+    invoke,
+    ranks,
+    refusal,
+    statuses,
+    summary_of,
+    train,
+    wait_for_epoch,
+)
+from scans import make_scan
+
+from ptyrecon.cluster.signals import StopRequest
+from ptyrecon.data.lanes import Partition
+from ptyrecon.data.scan import read_share
+from ptyrecon.design.schema import Design
+from ptyrecon.train import frame_store
+
+LONG = (*EXACT, "--epochs=40")
+RESUME = ("train", "--design=scan", "--base-path=run", "--resume")
+
+
+@pytest.fixture(autouse=True)
+def scan(own_folder_and_no_launcher):
+    (scan := make_scan()).write()
+    return scan
+
+
+def manifest():
+    with np.load("run/checkpoint/state.npz", allow_pickle=False) as arrays:
+        assert not any(arrays[name].dtype.kind in "cO" for name in arrays)
+        return json.loads(arrays["manifest"].tobytes())
+
+
+@pytest.mark.parametrize(
+    ("before", "blow", "after"), [(1, signal.SIGUSR1, 3), (2, signal.SIGTERM, 1), (1, signal.SIGINT, 1)]
+)
+def test_stopped_and_resumed_on_other_ranks_equals_unbroken(before, blow, after):
+    with ranks(before, *LONG) as processes:
+        wait_for_epoch(3)
+        processes[-1].send_signal(blow)  # one rank's signal is enough
+        assert statuses(processes) == [75] * before, all_output()
+    assert summary_of("run")["status"] == "interrupted"
+    assert manifest()["format_version"] == 1
+    # This would be a batch of 4 for each rank, were the run's own not kept.
+    resumed = (*LONG, "--resume", "--set=batch_size=4", "--set=const_local_batch=true")
+    if after == 1:
+        train(*resumed)
+    else:
+        with ranks(after, *resumed) as processes:
+            assert statuses(processes) == [0] * after, all_output()
+    assert_same_run(Outcome.of("run"), train(*LONG, folder="unbroken"))
+
+
+def test_a_stop_at_any_point_resumes_exactly(monkeypatch, device):
+    """Mid-epoch, in validation, between stages, after a setback and in the final pass."""
+    flags = (*EXACT, "--set=train_conf.stages.0={epochs: 1, lr: {probe: 60}}", "--set=batch_size=27", f"--device={device}")
+    unbroken = train(*flags, folder="unbroken")
+    assert unbroken.summary["warnings"]
+    monkeypatch.setattr("ptyrecon.train.run.read_share", without_stop)
+    monkeypatch.setattr("ptyrecon.report.figure.write_figure", lambda *_: None)
+    stops = []
+    for polls in [2, 3, 1, 4, 5] * 20:
+        countdown = iter(range(polls))
+        monkeypatch.setattr(StopRequest, "__bool__", lambda _, left=countdown: next(left, None) is None)
+        if invoke(*RESUME, *flags).exit_code == 0:
+            break
+        stops.append(manifest()["progress"])
+    assert {progress["stage"] for progress in stops} == {0, 1}
+    assert_same_run(Outcome.of("run"), unbroken, 0 if device.type == "cpu" else 1e-8)
+    assert summary_of("run")["warnings"] == unbroken.summary["warnings"]
+
+
+def without_stop(source, frames, held_out, stop):
+    return read_share(source, frames, held_out, False)
+
+
+def test_kills_at_random_moments_lose_nothing():
+    flags, moments = (*LONG, "--resume", "--set=checkpoint_interval=0.001 s"), random.Random(0)
+    for _ in range(3):
+        done = summary_of("run")["epochs_done"] if Path("run").exists() else 0
+        with ranks(1, *flags):
+            wait_for_epoch(done + 1)
+            time.sleep(moments.uniform(0, 0.1))
+    assert 0 < len(manifest()["progress"]["history"]) < 42
+    assert_same_run(train(*LONG, "--resume"), train(*LONG, folder="unbroken"), 0)
+    assert len(list(Path("run/checkpoint").iterdir())) == 2
+
+
+def test_stop_after():
+    with ranks(1, "--epochs=100000", "--stop-after=1") as processes:
+        assert statuses(processes) == [75]
+
+
+def test_a_finished_run_can_be_extended():
+    steady = ("--set=train_conf.decay_epochs=99", "--resume")
+    train(*steady)
+    assert_same_run(train(*steady, "--epochs=5"), train(*steady, "--epochs=5", folder="unbroken"), 0)
+    assert "already come to epoch 5" in refusal(*RESUME, "--epochs=3")
+    changed = train(*steady, "--epochs=6", "--set=train_conf.noise=gaussian").summary
+    assert [warning["code"] for warning in changed["warnings"]] == ["settings_changed"]
+
+
+def test_a_changed_scan_or_model_is_refused_by_name(scan):
+    train()
+    before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    for change, message in {
+        "model.probe.modes=2": "model.probe.modes changed from 1 to 2",
+        "model.object.kind=potential": "model.object.kind changed from complex to potential",
+        "geometry.scan_rotation=1 deg": "the positions changed",
+        "geometry.object_pixel=11 nm": "object pixel",
+        "precision=float64": "precision changed",
+        "data.validation_fraction=0.1": "data.validation_fraction changed",
+    }.items():
+        assert message in refusal(*RESUME, "--set", change)
+    scan.frames[[3, 4]] = scan.frames[[4, 3]]
+    scan.write()
+    assert "the frames' counts changed" in refusal(*RESUME)
+    assert before == {path: path.read_bytes() for path in before}
+
+
+@pytest.mark.parametrize("pattern", ["state.npz", "frames-*/shifts_px.npy"])
+def test_a_damaged_checkpoint_is_refused(pattern):
+    train()
+    (path,) = Path("run/checkpoint").glob(pattern)
+    path.write_bytes(path.read_bytes()[:-100])
+    assert "is damaged" in refusal(*RESUME)
+
+
+def test_a_result_without_a_checkpoint_is_not_started_over():
+    train()
+    Path("run/checkpoint/state.npz").unlink()
+    assert "no checkpoint" in refusal(*RESUME)
+
+
+def test_a_write_that_fails_leaves_the_last_checkpoint_whole():
+    steady = "--set=train_conf.decay_epochs=99"
+    train(steady)
+    script = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (20_000,) * 2); from ptyrecon.cli import main; main()"
+    with ranks(1, steady, "--device=cpu", "--resume", "--epochs=4", commands={0: [sys.executable, "-c", script]}) as processes:
+        assert statuses(processes) == [1]
+    assert "File too large" in summary_of("run")["error"]
+    assert len(manifest()["progress"]["history"]) == 2
+    assert_same_run(train(steady, "--resume", "--epochs=4"), train(steady, "--epochs=4", folder="unbroken"), 0)
+
+
+def test_per_frame_state_is_the_same_file_from_any_ranks_and_reads_on_any(monkeypatch, scan):
+    monkeypatch.setattr(frame_store, "CHUNK_BYTES", 200)
+    design = Design(data={"file": "x", "validation_fraction": 0.2}, batch_size=5)
+    waves = torch.randn(64, 3, 4, 2)
+
+    def stores(name, world_size):
+        partition = Partition.of(design, scan.positions_m, world_size)
+        for rank in reversed(range(world_size)):
+            yield frame_store.FrameStore(Path(name), partition, rank), waves[partition.frames_of(rank)]
+
+    for name, world_size in (("one", 1), ("seven", 7)):
+        for store, own in stores(name, world_size):
+            if not store.folder.exists():
+                store.create({"waves": own})
+            store.write({"waves": own})
+    assert Path("one/waves.npy").read_bytes() == Path("seven/waves.npy").read_bytes()
+    np.testing.assert_array_equal(np.load("one/waves.npy"), waves[np.load("one/frame.npy")])
+    for store, own in stores("seven", 3):
+        store.read_into({"waves": (found := torch.zeros_like(own))})
+        assert torch.equal(found, own)
+
+
+def test_start_from_takes_over_object_probe_and_positions_once(scan):
+    scan.positions_m = scan.positions_m[:, ::-1] * [1, -1]
+    scan.write()
+    turned = "--set=geometry.scan_rotation=90 deg"
+    first = train(turned, "--epochs=5", folder="first")
+    start = (turned, "--set=model={start_from: first/recon.h5, probe: {defocus: null}}")
+    same = train(*start, "--epochs=0")
+    np.testing.assert_array_equal(same.arrays["positions"], first.arrays["positions"])
+    np.testing.assert_allclose(same.arrays["object"], first.arrays["object"], atol=1e-5)
+    assert same.summary["final"]["misfit"] == pytest.approx(first.summary["final"]["misfit"], rel=1e-3)
+    assert same.summary["warnings"] == []
+
+    other = "--set=model={object: {kind: potential, slices: 3, thickness: 30 nm}, probe: {modes: 2}}"
+    richer = train(*start, other, "--set=precision=float64", "--epochs=1", folder="richer")
+    assert richer.summary["history"][0]["misfit"] < first.summary["history"][0]["misfit"] / 3
+
+    assert "differs from this scan in its pixel" in refusal("train", "--design=scan", *start, "--set=geometry.object_pixel=9 nm")
+    with h5py.File("first/recon.h5", "a") as file:
+        file.attrs["format_version"] = 2
+    assert "Upgrade" in refusal("train", "--design=scan", *start)
