@@ -25,7 +25,10 @@ def write_scan(folder: Path, frames: int, slices: int, modes: int) -> Path:
     design = {
         "data": {"file": "frames.npy"},
         "geometry": {"energy": "300 kV", "angular_pixel": "1 mrad", "scan_step": "0.4 A"},
-        "model": {"object": {"slices": slices, "thickness": "6 nm"}, "probe": {"modes": modes, "defocus": "-10 nm"}},
+        "model": {
+            "object": {"slices": slices, "thickness": "6 nm"},
+            "probe": {"modes": modes, "defocus": "-10 nm"},
+        },
         "train_conf": {"noise": "poisson", "lr": {"object": 0.01, "probe": 0.01}},
     }
     (path := folder / "epoch.hpar.yaml").write_text(yaml.safe_dump(design))

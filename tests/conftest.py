@@ -10,7 +10,18 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 SHARED = Path(__file__).parents[2] / "shared"
-LAUNCHER_PREFIXES = ("SLURM_", "LSB_", "PBS_", "OMPI_", "PMI", "PALS_", "JSM_", "MASTER_", "RANK", "WORLD_SIZE")
+LAUNCHER_PREFIXES = (
+    "SLURM_",
+    "LSB_",
+    "PBS_",
+    "OMPI_",
+    "PMI",
+    "PALS_",
+    "JSM_",
+    "MASTER_",
+    "RANK",
+    "WORLD_SIZE",
+)
 
 
 @pytest.fixture(autouse=True)

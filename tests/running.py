@@ -40,7 +40,9 @@ class Outcome:
     @classmethod
     def of(cls, folder):
         with h5py.File(Path(folder, "recon.h5")) as file:
-            return cls(summary_of(folder), {name: file[name][()] for name in file}, dict(file["object"].attrs))
+            return cls(
+                summary_of(folder), {name: file[name][()] for name in file}, dict(file["object"].attrs)
+            )
 
 
 def summary_of(folder):

@@ -19,12 +19,16 @@ def squared_frequencies(shape, pixel_m):
 def expected_counts(transmission, probe, positions_m, pixel_m, origin_m, wavelength_m=0.0, spacing_m=0.0):
     """(frames, y, x), with the zero frequency in the middle."""
     height, width = probe.shape[1:]
-    propagator = np.exp(-1j * np.pi * wavelength_m * spacing_m * squared_frequencies((height, width), pixel_m))
+    propagator = np.exp(
+        -1j * np.pi * wavelength_m * spacing_m * squared_frequencies((height, width), pixel_m)
+    )
     frames = []
     for centre in (positions_m - origin_m) / pixel_m:
         nearest = np.rint(centre).astype(int)
         shift = centre - nearest
-        ramp = np.exp(-2j * np.pi * (np.fft.fftfreq(height)[:, None] * shift[0] + np.fft.fftfreq(width) * shift[1]))
+        ramp = np.exp(
+            -2j * np.pi * (np.fft.fftfreq(height)[:, None] * shift[0] + np.fft.fftfreq(width) * shift[1])
+        )
         wave = np.fft.ifft2(np.fft.fft2(probe) * ramp)
         top, left = nearest - (height // 2, width // 2)
         for index, layer in enumerate(transmission):
@@ -64,7 +68,9 @@ def make_scan(frame_shape=(24, 24), scan_shape=(8, 8), counts=1e6, jitter_px=1.0
     random = np.random.default_rng(0)
     grid_px = np.indices(scan_shape).reshape(2, -1).T * step_px
     positions_px = grid_px + jitter_px * random.uniform(-1, 1, grid_px.shape) + max(frame_shape)
-    field = ndimage.gaussian_filter(random.normal(size=(positions_px.max(0) + max(frame_shape)).astype(int)), 1.5)
+    field = ndimage.gaussian_filter(
+        random.normal(size=(positions_px.max(0) + max(frame_shape)).astype(int)), 1.5
+    )
     phase = 0.4 * np.tanh(field / field.std()) + 0.4
     squared = squared_frequencies(frame_shape, (PIXEL_M, PIXEL_M))
     defocus_m = 6 * PIXEL_M / (WAVELENGTH_M * 0.25 / PIXEL_M)  # a beam of 6 pixels' radius

@@ -32,7 +32,9 @@ def slurm(shared):
 
         def run(command, *arguments):
             env = os.environ | {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
-            return subprocess.check_output([f"{folder}/bin/{command}", *map(str, arguments)], env=env, text=True).strip()
+            return subprocess.check_output(
+                [f"{folder}/bin/{command}", *map(str, arguments)], env=env, text=True
+            ).strip()
 
         yield run
         subprocess.run([shared / "tools/mini-slurm", "stop", folder], check=True)
@@ -59,7 +61,11 @@ def test_perlmutter_job_requeues_itself_and_equals_one_unbroken_rank(slurm):
     slurm("scontrol", "update", f"job={job}", "StartTime=now")  # Slurm holds a requeued job back for a while
     assert final_states(slurm, job) == ["JobState=COMPLETED", "Restarts=1", "ExitCode=0:0"]
     found = Outcome.of(folder)
-    assert (found.summary["launcher"], found.summary["world_size"], found.summary["facility"]) == ("slurm", 4, "perlmutter")
+    assert (found.summary["launcher"], found.summary["world_size"], found.summary["facility"]) == (
+        "slurm",
+        4,
+        "perlmutter",
+    )
     assert_same_run(found, train(*flags))
     assert "epoch 1/32" in Path(f"ptyrecon-{job}.out").read_text()
 
@@ -77,7 +83,8 @@ def test_inside_an_allocation_the_innermost_launcher_counts(slurm):
     torchrun = "python -m torch.distributed.run --nnodes=2 --node-rank=$SLURM_NODEID --master-addr=127.0.1.1"
     script = f"""set -e
         python {command} alone
-        srun --nodes=2 --ntasks=2 --ntasks-per-node=1 bash -c 'exec {torchrun} --nproc-per-node=$((1 + SLURM_NODEID)) {command} torchrun'"""
+        srun --nodes=2 --ntasks=2 --ntasks-per-node=1 \\
+            bash -c 'exec {torchrun} --nproc-per-node=$((1 + SLURM_NODEID)) {command} torchrun'"""
     job = submit(slurm, "--nodes=2", "--ntasks=4", f"--wrap={script}")
     assert final_states(slurm, job)[0] == "JobState=COMPLETED", Path(f"slurm-{job}.out").read_text()
     alone, torchrun = summary_of("alone"), summary_of("torchrun")
@@ -86,7 +93,9 @@ def test_inside_an_allocation_the_innermost_launcher_counts(slurm):
 
 
 def test_first_hosts_agree_with_scontrol(slurm):
-    assert {hostlist: slurm("scontrol", "show", "hostnames", hostlist).split()[0] for hostlist in HOSTLISTS} == HOSTLISTS
+    assert {
+        hostlist: slurm("scontrol", "show", "hostnames", hostlist).split()[0] for hostlist in HOSTLISTS
+    } == HOSTLISTS
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="shellcheck is not installed")
@@ -94,7 +103,12 @@ def test_shellcheck():
     subprocess.run(["shellcheck", *BATCH.glob("*.sh")], check=True)
 
 
-SLURM_JOB = {"SLURM_JOB_ID": "12", "SLURM_CPUS_PER_TASK": "4", "SLURM_JOB_NUM_NODES": "1", "SLURM_JOB_ACCOUNT": "A"}
+SLURM_JOB = {
+    "SLURM_JOB_ID": "12",
+    "SLURM_CPUS_PER_TASK": "4",
+    "SLURM_JOB_NUM_NODES": "1",
+    "SLURM_JOB_ACCOUNT": "A",
+}
 ARRAY_TASK = SLURM_JOB | {"SLURM_ARRAY_JOB_ID": "12", "SLURM_ARRAY_TASK_ID": "1"}
 
 
@@ -102,19 +116,43 @@ ARRAY_TASK = SLURM_JOB | {"SLURM_ARRAY_JOB_ID": "12", "SLURM_ARRAY_TASK_ID": "1"
 @pytest.mark.parametrize(
     ("script", "first", "env", "launcher", "requeuer", "name"),
     [
-        *[(script, [], SLURM_JOB, "srun", "scontrol", "my scan-12") for script in ("perlmutter_shifter", "frontier", "slurm")],
+        *[
+            (script, [], SLURM_JOB, "srun", "scontrol", "my scan-12")
+            for script in ("perlmutter_shifter", "frontier", "slurm")
+        ],
         ("array", ["other"], ARRAY_TASK, "srun", "scontrol", "my scan-12-1"),
-        ("polaris", ["project"], {"PBS_JOBID": "12.pbs", "PBS_O_WORKDIR": ".", "PBS_NODEFILE": "scan.hpar.yaml"}, "mpiexec", "qsub", "my scan-12"),
-        ("summit", ["project"], {"LSB_JOBID": "13", "PTYRECON_FIRST_JOB": "12"}, "jsrun", "bsub", "my scan-12"),
+        (
+            "polaris",
+            ["project"],
+            {"PBS_JOBID": "12.pbs", "PBS_O_WORKDIR": ".", "PBS_NODEFILE": "scan.hpar.yaml"},
+            "mpiexec",
+            "qsub",
+            "my scan-12",
+        ),
+        (
+            "summit",
+            ["project"],
+            {"LSB_JOBID": "13", "PTYRECON_FIRST_JOB": "12"},
+            "jsrun",
+            "bsub",
+            "my scan-12",
+        ),
     ],
 )
 def test_scripts_pass_on_arguments_and_status(script, first, env, launcher, requeuer, name, status):
     Path("bin").mkdir()
     for command, exit_status in ((launcher, status), (requeuer, 0), ("module", 0)):
-        Path("bin", command).write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > {command}.arguments\nexit {exit_status}\n')
+        Path("bin", command).write_text(
+            f'#!/bin/sh\nprintf "%s\\n" "$@" > {command}.arguments\nexit {exit_status}\n'
+        )
         Path("bin", command).chmod(0o755)
     env = env | {"PATH": f"{Path('bin').absolute()}:/usr/bin:/bin"}
     done = subprocess.run(["bash", BATCH / f"{script}.sh", *first, "a/my scan.hpar.yaml", ODD_FLAG], env=env)
     assert done.returncode == status
-    assert Path(f"{launcher}.arguments").read_text().splitlines()[-4:] == ["--exp-name", name, "--resume", ODD_FLAG]
+    assert Path(f"{launcher}.arguments").read_text().splitlines()[-4:] == [
+        "--exp-name",
+        name,
+        "--resume",
+        ODD_FLAG,
+    ]
     assert Path(f"{requeuer}.arguments").exists() == (status == 75)

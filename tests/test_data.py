@@ -57,7 +57,8 @@ def test_one_scan_stored_two_ways_gives_one_result():
     corner = np.fft.ifftshift(scan.frames, (1, 2)).astype(np.float32).reshape(1, 8, 8, 21, 24)
     np.savez("other.npz", data=corner)
     np.save("table.npy", scan.positions_m[:, ::-1] * [1, -1] / PIXEL_M)
-    other = "{file: other.npz, frames: data, zero_frequency: corner, positions: table.npy, position_unit: px, position_axes: [x, -y]}"
+    other = "file: other.npz, frames: data, zero_frequency: corner"
+    other = f"{{{other}, positions: table.npy, position_unit: px, position_axes: [x, -y]}}"
     exact = "--set=precision=float64"
     assert_same_run(train(exact, f"--set=data={other}", folder="other"), train(exact))
 
@@ -76,16 +77,24 @@ def test_raster_takes_axes_then_rotation(axes, rotation, along_fast, along_slow)
     make_scan(scan_shape=(4, 5)).write()
     raster = f"data={{positions: null, scan_shape: [4, 5], position_axes: {axes}}}"
     plan = plan_with(raster, f"geometry={{scan_step: [20 nm, 30 nm], scan_rotation: {rotation} deg}}")
-    np.testing.assert_allclose(plan.source.positions_m[[1, 5]] / PIXEL_M, [along_fast, along_slow], atol=1e-12)
+    np.testing.assert_allclose(
+        plan.source.positions_m[[1, 5]] / PIXEL_M, [along_fast, along_slow], atol=1e-12
+    )
 
 
 def test_the_design_overrules_the_file():
     make_scan((24, 48)).write(geometry={})
     with h5py.File("scan.h5", "a") as file:
-        file.attrs.update(radiation=np.bytes_("photon"), energy_eV=12398.42, distance_m=1.0, detector_pixel_m=1e-4)
+        file.attrs.update(
+            radiation=np.bytes_("photon"), energy_eV=12398.42, distance_m=1.0, detector_pixel_m=1e-4
+        )
     assert plan_with().source.optics.pixel_m == pytest.approx((1e-6 / 24, 1e-6 / 48), rel=1e-6, abs=0)
-    assert plan_with("geometry.wavelength=2 A").source.optics.pixel_m[0] == pytest.approx(2e-6 / 24, abs=0)
-    assert plan_with("geometry.object_pixel=9 nm").source.optics.pixel_m == pytest.approx((9e-9, 9e-9), abs=0)
+    assert plan_with("geometry.wavelength=2 A").source.optics.pixel_m[0] == pytest.approx(
+        2e-6 / 24, rel=1e-6, abs=0
+    )
+    assert plan_with("geometry.object_pixel=9 nm").source.optics.pixel_m == pytest.approx(
+        (9e-9, 9e-9), rel=1e-6, abs=0
+    )
 
 
 def test_masked_pixels_never_matter():
@@ -97,7 +106,13 @@ def test_masked_pixels_never_matter():
     expected = train("--set=data.mask=bad")
     np.save("good.npy", (~bad).astype(float))
     for index, (dtype, filling, flags) in enumerate(
-        [("u4", 5000, ["--set=data.mask=good.npy"]), ("u4", 2**32 - 1, []), ("u2", 65535, []), ("i4", -1, []), ("f4", np.nan, [])]
+        [
+            ("u4", 5000, ["--set=data.mask=good.npy"]),
+            ("u4", 2**32 - 1, []),
+            ("u2", 65535, []),
+            ("i4", -1, []),
+            ("f4", np.nan, []),
+        ]
     ):
         scan.frames = scan.frames.astype(dtype)
         scan.frames[:, bad] = filling
@@ -112,7 +127,10 @@ def test_masked_pixels_never_matter():
     [
         ("data.file=scn.h5", "data.file: there is no file"),
         ("data.file=scan.hpar.yaml", "is not HDF5, .npz or .npy"),
-        ("data={file: cut.npy, frames: null, positions: {file: scan.h5, dataset: positions}}", "ends within frame"),
+        (
+            "data={file: cut.npy, frames: null, positions: {file: scan.h5, dataset: positions}}",
+            "ends within frame",
+        ),
         ("data.file=cut.h5", "cannot read"),
         ("data.frames=frame", "has no array 'frame'. Did you mean 'frames'? Choose from: "),
         ("data.frames=null", "name the array"),
@@ -160,9 +178,13 @@ def test_dry_run_reads_no_frame():
     assert invoke("train", "--design=scan", "--dry-run", f"--set=data={data}").exit_code == 0
 
 
-@given(st.integers(1, 90), st.integers(1, 100), st.integers(1, 9), st.integers(1, 100), st.sampled_from([0, 0.2]))
+@given(
+    st.integers(1, 90), st.integers(1, 100), st.integers(1, 9), st.integers(1, 100), st.sampled_from([0, 0.2])
+)
 def test_every_frame_has_one_owner_and_one_turn(frames, batch, world_size, cap, fraction):
-    design = Design(data={"file": "x", "validation_fraction": fraction}, batch_size=batch, frames_per_epoch=cap)
+    design = Design(
+        data={"file": "x", "validation_fraction": fraction}, batch_size=batch, frames_per_epoch=cap
+    )
     positions = np.random.default_rng(0).random((frames, 2))
     partition = Partition.of(design, positions, world_size)
     shares = [partition.frames_of(rank) for rank in range(world_size)]

@@ -45,7 +45,12 @@ def make_case(slices, modes, window, frames=5):
     propagator = torch.exp(6j * torch.rand(window, dtype=torch.float64))  # lopsided, unlike a real one
     counts = (3000 * torch.rand(frames, *window) ** 12).to(torch.int32).to(torch.uint16)
     corners = torch.randint(CANVAS[0] - max(window), (frames, 2))
-    return transmission, spectrum, propagator, Batch(counts, corners, torch.rand(frames, 2, dtype=torch.float64) - 0.5)
+    return (
+        transmission,
+        spectrum,
+        propagator,
+        Batch(counts, corners, torch.rand(frames, 2, dtype=torch.float64) - 0.5),
+    )
 
 
 def run_kernel(case, good, noise, device, dtype=torch.float64, patch_type=None):
@@ -66,7 +71,12 @@ def by_autograd(case, good, noise):
     (loss := plain_loss(noise, model, counts).sum()).backward()
     statistics = [((model.sqrt() - counts.sqrt()) ** 2).sum(), counts.sum()]
     deviance = 2 * (model - counts + (counts + 0.02) * ((counts + 0.02) / (model + 0.02)).log()).sum()
-    return torch.stack([loss, *statistics]), transmission.grad, spectrum.grad, torch.stack([deviance, *statistics])
+    return (
+        torch.stack([loss, *statistics]),
+        transmission.grad,
+        spectrum.grad,
+        torch.stack([deviance, *statistics]),
+    )
 
 
 def assert_close(found, expected, tolerance):
@@ -77,7 +87,9 @@ def assert_close(found, expected, tolerance):
 
 @pytest.mark.parametrize("noise", NOISE_MODELS)
 @pytest.mark.parametrize("is_masked", [False, True])
-@pytest.mark.parametrize(("slices", "modes", "window"), [(1, 1, (16, 16)), (1, 3, (15, 15)), (3, 2, (12, 19))])
+@pytest.mark.parametrize(
+    ("slices", "modes", "window"), [(1, 1, (16, 16)), (1, 3, (15, 15)), (3, 2, (12, 19))]
+)
 def test_adjoint_equals_autograd(noise, is_masked, slices, modes, window, device):
     case = make_case(slices, modes, window)
     good = torch.rand(window) > 0.2 if is_masked else None
@@ -94,13 +106,18 @@ def test_uneven_chunks_change_nothing(monkeypatch, device):
 
 
 def test_no_frames_give_zeros(device):
-    assert not any(part.any() for part in run_kernel(make_case(2, 2, (8, 8), frames=0), None, "poisson", device))
+    assert not any(
+        part.any() for part in run_kernel(make_case(2, 2, (8, 8), frames=0), None, "poisson", device)
+    )
 
 
 @pytest.mark.parametrize("noise", NOISE_MODELS)
 def test_a_dark_model_has_finite_gradients(noise, device):
     transmission, *others = make_case(1, 1, (8, 8))
-    assert all(part.isfinite().all() for part in run_kernel((0 * transmission, *others), None, noise, device, torch.float32))
+    assert all(
+        part.isfinite().all()
+        for part in run_kernel((0 * transmission, *others), None, noise, device, torch.float32)
+    )
 
 
 def test_wavelengths_match_the_tables():

@@ -18,7 +18,9 @@ JOB = prefixed("SLURM_", JOB_ID=41, JOB_NODELIST="n[01-03]", NTASKS=4)
 SCRIPT = JOB | prefixed("SLURM_", PROCID=0, LOCALID=0)
 SRUN = JOB | prefixed("SLURM_", PROCID=3, LOCALID=0, NODEID=1, STEP_ID=0, STEP_NUM_TASKS=4)
 SRUN |= prefixed("SLURM_STEP_", NODELIST="n[02-03]", TASKS_PER_NODE="3,1")
-BY_HAND = prefixed("", RANK=5, WORLD_SIZE=8, LOCAL_RANK=1, LOCAL_WORLD_SIZE=4, MASTER_ADDR="head", MASTER_PORT=1234)
+BY_HAND = prefixed(
+    "", RANK=5, WORLD_SIZE=8, LOCAL_RANK=1, LOCAL_WORLD_SIZE=4, MASTER_ADDR="head", MASTER_PORT=1234
+)
 MPI = prefixed("OMPI_COMM_WORLD_", RANK=2, SIZE=4, LOCAL_RANK=0, LOCAL_SIZE=2)
 JSRUN = prefixed("JSM_NAMESPACE_", RANK=7, SIZE=12, LOCAL_RANK=1, LOCAL_SIZE=6) | {"LSB_JOBID": "9"}
 PBS = {"PBS_JOBID": "77.server", "PBS_NODEFILE": "nodes"}
@@ -33,24 +35,46 @@ def place(env):
     ("env", "expected"),
     [
         (SRUN, ("slurm", 3, 4, 0, 1, "n02")),
-        (SRUN | {"SLURM_STEP_TASKS_PER_NODE": "2(x2)", "PMI_RANK": "3", "PMI_SIZE": "4"}, ("slurm", 3, 4, 0, 2, "n02")),
+        (
+            SRUN | {"SLURM_STEP_TASKS_PER_NODE": "2(x2)", "PMI_RANK": "3", "PMI_SIZE": "4"},
+            ("slurm", 3, 4, 0, 2, "n02"),
+        ),
         (SRUN | BY_HAND, ("slurm", 3, 4, 0, 1, "head")),  # RANK is left over from the submitting shell
         (SRUN | BY_HAND | {"TORCHELASTIC_RUN_ID": "none"}, ("torchrun", 5, 8, 1, 4, "head")),
         (BY_HAND, ("torchrun", 5, 8, 1, 4, "head")),
-        (SCRIPT | MPI | prefixed("SLURM_", STEP_ID=0, NTASKS=1, STEP_NUM_TASKS=1), ("mpirun", 2, 4, 0, 2, "n01")),
+        (
+            SCRIPT | MPI | prefixed("SLURM_", STEP_ID=0, NTASKS=1, STEP_NUM_TASKS=1),
+            ("mpirun", 2, 4, 0, 2, "n01"),
+        ),
         (MPI | {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, ("mpirun", 2, 4, 0, 4, "127.0.0.1")),
         (MPI | {"LSB_HOSTS": "b2 b2 a1 a1"}, ("mpirun", 2, 4, 0, 2, "b2")),  # no launch node to drop
         (JSRUN | {"LSB_DJOB_RANKFILE": "ranks"}, ("jsrun", 7, 12, 1, 6, "a07n02")),
         (JSRUN | {"LSB_DJOB_HOSTFILE": "ranks"}, ("jsrun", 7, 12, 1, 6, "a07n02")),
-        (JSRUN | {"LSB_DJOB_RANKFILE": "unseen", "LSB_MCPU_HOSTS": "login1 1 h9 42 h2 42"}, ("jsrun", 7, 12, 1, 6, "h9")),
+        (
+            JSRUN | {"LSB_DJOB_RANKFILE": "unseen", "LSB_MCPU_HOSTS": "login1 1 h9 42 h2 42"},
+            ("jsrun", 7, 12, 1, 6, "h9"),
+        ),
         (JSRUN | {"LSB_HOSTS": "batch1 c1 c1"}, ("jsrun", 7, 12, 1, 6, "c1")),
-        (PBS | prefixed("PMI_", RANK=5, SIZE=8, LOCAL_RANK=1, LOCAL_SIZE=4), ("pals", 5, 8, 1, 4, "x3005.hsn")),
-        (PBS | prefixed("PALS_", RANKID=5, LOCAL_RANKID=1, LOCAL_SIZE=4) | {"WORLD_SIZE": "8"}, ("pals", 5, 8, 1, 4, "x3005.hsn")),
+        (
+            PBS | prefixed("PMI_", RANK=5, SIZE=8, LOCAL_RANK=1, LOCAL_SIZE=4),
+            ("pals", 5, 8, 1, 4, "x3005.hsn"),
+        ),
+        (
+            PBS | prefixed("PALS_", RANKID=5, LOCAL_RANKID=1, LOCAL_SIZE=4) | {"WORLD_SIZE": "8"},
+            ("pals", 5, 8, 1, 4, "x3005.hsn"),
+        ),
     ],
 )
 def test_launchers(env, expected):
     found = place(env)
-    assert (found.launcher, found.rank, found.world_size, found.local_rank, found.local_size, found.master_address) == expected
+    assert (
+        found.launcher,
+        found.rank,
+        found.world_size,
+        found.local_rank,
+        found.local_size,
+        found.master_address,
+    ) == expected
     chosen = place(env | {"MASTER_ADDR": "mine", "MASTER_PORT": "4321"})
     assert (chosen.master_address, chosen.master_port) == ("mine", 4321)
 
@@ -76,7 +100,11 @@ def test_no_variables_mean_one_rank():
 
 
 def test_ports_follow_job_and_step_but_not_the_rank():
-    ports = [place(SRUN | prefixed("SLURM_", JOB_ID=job, STEP_ID=step)).master_port for job in range(20) for step in (0, 1)]
+    ports = [
+        place(SRUN | prefixed("SLURM_", JOB_ID=job, STEP_ID=step)).master_port
+        for job in range(20)
+        for step in (0, 1)
+    ]
     assert len(set(ports)) == 40
     assert 1024 < min(ports) < max(ports) < 32768
     assert place(SRUN | {"SLURM_PROCID": "1"}).master_port == place(SRUN).master_port
@@ -113,7 +141,11 @@ def test_first_host():
 
 def test_a_task_takes_its_own_gpu_whether_it_sees_one_or_all():
     third = Placement(local_rank=2, local_size=4)
-    assert [str(choose_device("auto", third, visible)) for visible in (0, 1, 4)] == ["cpu", "cuda:0", "cuda:2"]
+    assert [str(choose_device("auto", third, visible)) for visible in (0, 1, 4)] == [
+        "cpu",
+        "cuda:0",
+        "cuda:2",
+    ]
     assert str(choose_device("cpu", third, 4)) == "cpu"
     with pytest.raises(InputError, match="sees no GPU"):
         choose_device("cuda", third, 0)

@@ -8,7 +8,9 @@ from running import train
 
 
 def scores(shared, truth):
-    words = subprocess.check_output([sys.executable, shared / "tools/score.py", "run/recon.h5", shared / "data" / truth]).split()
+    words = subprocess.check_output(
+        [sys.executable, shared / "tools/score.py", "run/recon.h5", shared / "data" / truth]
+    ).split()
     return {name.decode(): float(value) for name, value in zip(words[::2], words[1::2], strict=True)}
 
 
@@ -22,7 +24,9 @@ def test_low_dose_virus(shared):
     assert losses[-1] == min(losses) < 0.99 * losses[0]
 
 
-@pytest.mark.parametrize(("name", "epochs", "measure", "limit"), [("chip", 10, "phase", 0.06), ("pto", 8, "unwrapped", 0.15)])
+@pytest.mark.parametrize(
+    ("name", "epochs", "measure", "limit"), [("chip", 10, "phase", 0.06), ("pto", 8, "unwrapped", 0.15)]
+)
 def test_simulated_scans(shared, name, epochs, measure, limit):
     run = train(f"--epochs={epochs}", f"--set=truth.file={name}.truth.h5", design=shared / "data" / name)
     error = scores(shared, f"{name}.truth.h5")[f"{measure}_nrmse"]

@@ -36,16 +36,27 @@ def scan(own_folder_and_no_launcher):
 
 def assert_equals_one_rank(launcher, world_size, *flags):
     found = Outcome.of("run")
-    assert (found.summary["launcher"], found.summary["backend"], found.summary["world_size"]) == (launcher, "gloo", world_size)
+    assert (found.summary["launcher"], found.summary["backend"], found.summary["world_size"]) == (
+        launcher,
+        "gloo",
+        world_size,
+    )
     assert_same_run(found, train(*flags, folder="alone"))
     return found.summary
 
 
 def test_two_ranks_under_torchrun(device):
-    torchrun = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    torchrun = [
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
     command = [sys.executable, "-m", *torchrun, "-m", "ptyrecon", "train", "--design=scan", "--base-path=run"]
     one_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": "0"}
-    output = subprocess.check_output([*command, *EXACT, f"--device={device}"], text=True, timeout=180, env=one_gpu)
+    output = subprocess.check_output(
+        [*command, *EXACT, f"--device={device}"], text=True, timeout=180, env=one_gpu
+    )
     assert output.count("epoch 1/6") == 1
     assert assert_equals_one_rank("torchrun", 2, *EXACT)["local_batch_size"] == 7
 
@@ -58,7 +69,12 @@ def test_five_ranks_as_jsrun_starts_them():
 
 
 def test_ranks_beyond_the_batch_idle_and_back_off_with_the_others():
-    flags = (*EXACT, "--set=batch_size=2", "--set=train_conf={lr: {probe: 3000}, stages: [{epochs: 1}]}", "-n5")
+    flags = (
+        *EXACT,
+        "--set=batch_size=2",
+        "--set=train_conf={lr: {probe: 3000}, stages: [{epochs: 1}]}",
+        "-n5",
+    )
     with ranks(3, *flags) as processes:
         assert statuses(processes) == [0] * 3, all_output()
     warnings = assert_equals_one_rank("torchrun", 3, *flags)["warnings"]
@@ -68,8 +84,19 @@ def test_ranks_beyond_the_batch_idle_and_back_off_with_the_others():
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
 def test_mpirun():
-    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "-np", "2"]
-    subprocess.run([*mpirun, *COMMAND, "train", "--design=scan", "--base-path=run", *EXACT], check=True, timeout=180)
+    mpirun = [
+        "mpirun",
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "oob_tcp_if_include",
+        "lo",
+        "-np",
+        "2",
+    ]
+    subprocess.run(
+        [*mpirun, *COMMAND, "train", "--design=scan", "--base-path=run", *EXACT], check=True, timeout=180
+    )
     assert_equals_one_rank("mpirun", 2, *EXACT)
 
 
@@ -113,7 +140,9 @@ def test_when_one_rank_is_lost_all_end_and_the_log_names_it(size, victim, blow, 
     assert victim == 0 or summary_of("run")["status"] == "failed"
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("1 / 0", "raised ZeroDivisionError"), ("time.sleep(999)", "stalled")])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("1 / 0", "raised ZeroDivisionError"), ("time.sleep(999)", "stalled")]
+)
 def test_a_rank_that_raises_or_hangs_is_named(fault, cause):
     script = (
         "import time; from ptyrecon.train.trainer import Trainer; from ptyrecon.cli import main;"

@@ -13,6 +13,7 @@ from ptyrecon.data.scan import combine_shares, read_share
 from ptyrecon.data.truth import Truth
 from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.engines import ENGINES
+from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.problem import Problem
 from ptyrecon.report.result import Result
 from ptyrecon.report.score import Scorer
@@ -23,7 +24,9 @@ SCORED = "--set=truth.file=scan.truth.h5"
 GIVEN_PROBE = "--set=model.probe={defocus: null, dataset: probe}"
 
 
-@pytest.mark.parametrize(("frame_shape", "scan_shape"), [((32, 32), (10, 10)), ((33, 33), (10, 10)), ((32, 48), (7, 15))])
+@pytest.mark.parametrize(
+    ("frame_shape", "scan_shape"), [((32, 32), (10, 10)), ((33, 33), (10, 10)), ((32, 48), (7, 15))]
+)
 def test_any_shape_reconstructs(frame_shape, scan_shape, device):
     make_scan(frame_shape, scan_shape).write()
     summary = train(SCORED, "--epochs=10", f"--device={device}").summary
@@ -40,7 +43,9 @@ def test_defaults_span_six_decades_of_dose(counts, limit, kind):
     assert summary["warnings"] == []
 
 
-@pytest.mark.parametrize(("factor", "noise"), [(1e-6, "auto"), (37.5, "auto"), (1, "gaussian"), (1, "amplitude")])
+@pytest.mark.parametrize(
+    ("factor", "noise"), [(1e-6, "auto"), (37.5, "auto"), (1, "gaussian"), (1, "amplitude")]
+)
 def test_other_losses_and_frames_that_are_not_counts(factor, noise):
     scan = make_scan(scan_shape=(10, 10))
     scan.frames = (scan.frames * factor).astype(np.float32)
@@ -55,10 +60,14 @@ def test_the_saved_result_gives_the_reported_misfit(kind, device):
     model = f"{{object: {{kind: {kind}, slices: 3, thickness: 9 um}}, probe: {{modes: 2}}}}"
     run = train(f"--set=model={model}", f"--device={device}")
     arrays, grid = run.arrays, (run.attributes["pixel_m"], run.attributes["origin_m"])
-    counts = expected_counts(arrays["object"], arrays["probe"], arrays["positions"], *grid, WAVELENGTH_M, 3e-6)
+    counts = expected_counts(
+        arrays["object"], arrays["probe"], arrays["positions"], *grid, WAVELENGTH_M, 3e-6
+    )
     misfit = ((np.sqrt(counts) - np.sqrt(scan.frames)) ** 2).sum() / scan.frames.sum()
     assert run.summary["final"]["misfit"] == pytest.approx(misfit, rel=1e-3)
-    np.testing.assert_allclose(np.exp(1j * arrays["phase"]), arrays["object"] / abs(arrays["object"]), atol=1e-5)
+    np.testing.assert_allclose(
+        np.exp(1j * arrays["phase"]), arrays["object"] / abs(arrays["object"]), atol=1e-5
+    )
     assert kind == "complex" or arrays["phase"].min() >= 0
     gram = arrays["probe"].reshape(2, -1) @ arrays["probe"].reshape(2, -1).conj().T
     assert abs(gram[0, 1]) < 1e-4 * abs(gram[1, 1]) < 1e-4 * abs(gram[0, 0])
@@ -72,7 +81,9 @@ def test_held_out_frames_and_the_truth_never_steer():
     run = train(*flags, SCORED)
     held_out = make_plan(load_design("run/resolved", Overrides()), 1).partition.held_out
     grid = (run.attributes["pixel_m"], run.attributes["origin_m"])
-    model = expected_counts(run.arrays["object"], run.arrays["probe"], scan.positions_m[held_out], *grid) + 0.02
+    model = (
+        expected_counts(run.arrays["object"], run.arrays["probe"], scan.positions_m[held_out], *grid) + 0.02
+    )
     counts = scan.frames[held_out] + 0.02
     deviance = 2 * (model - counts + counts * np.log(counts / model)).mean()
     assert run.summary["final"]["val_loss"] == pytest.approx(deviance, rel=1e-9)
@@ -85,10 +96,14 @@ def test_held_out_frames_and_the_truth_never_steer():
 
 def test_a_probe_that_is_not_refined_is_only_scaled():
     scan = make_scan()
-    scan.probe = np.concatenate([0.001 * scan.probe, 0.002 * np.roll(scan.probe, 1, 1)])  # not orthogonal, weak first
+    scan.probe = np.concatenate(
+        [0.001 * scan.probe, 0.002 * np.roll(scan.probe, 1, 1)]
+    )  # not orthogonal, weak first
     scan.write()
     run = train(GIVEN_PROBE, "--set=train_conf.refine=[object]", "--set=precision=float64")
-    np.testing.assert_allclose(run.arrays["probe"], scan.probe * run.summary["calibration"]["probe_scale"], atol=1e-9)
+    np.testing.assert_allclose(
+        run.arrays["probe"], scan.probe * run.summary["calibration"]["probe_scale"], atol=1e-9
+    )
 
 
 def test_missing_modes_are_generated():
@@ -114,7 +129,9 @@ def test_positions_far_from_the_origin_come_out_as_they_went_in():
 
 def test_a_step_far_too_large_backs_off(device):
     make_scan().write()
-    summary = train(SCORED, "--epochs=8", "--set=train_conf.lr={object: 100, probe: 100}", f"--device={device}").summary
+    summary = train(
+        SCORED, "--epochs=8", "--set=train_conf.lr={object: 100, probe: 100}", f"--device={device}"
+    ).summary
     assert {warning["code"] for warning in summary["warnings"]} == {"step_shortened"}
     assert (summary["epochs_done"], summary["final"]["nrmse"] < 0.15) == (8, True)
 
@@ -132,7 +149,9 @@ def test_a_gpu_gives_what_a_cpu_gives():
     assert_same_run(train(*EXACT, "--device=cuda", folder="gpu"), train(*EXACT))
 
 
-@pytest.mark.parametrize("model", ["{probe: {modes: 2}}", "{object: {kind: potential, slices: 2, thickness: 1 um}}"])
+@pytest.mark.parametrize(
+    "model", ["{probe: {modes: 2}}", "{object: {kind: potential, slices: 2, thickness: 1 um}}"]
+)
 def test_a_step_runs_on_the_meta_device(model):
     """A meta tensor has no values to wait for, and mixes with no CPU tensor."""
     scan = make_scan()
@@ -143,11 +162,13 @@ def test_a_step_runs_on_the_meta_device(model):
     loaded = combine_shares(plan.source, share, 64, Ranks(torch.device("cpu")))
     meta = torch.device("meta")
     object.__setattr__(loaded, "counts", loaded.counts.to(meta))
-    problem = Problem(first_model(plan, loaded, meta)[0], loaded, plan.partition, plan.propagator, Ranks(meta))
+    problem = Problem(
+        first_model(plan, loaded, meta)[0], loaded, plan.partition, plan.propagator, Ranks(meta)
+    )
     engine = ENGINES["gradient"](plan.design.train_conf.stages[0], problem)
-    for epoch in (0, 10):
-        engine.begin_epoch(epoch, 1.0)
-        assert engine.step(loaded.rows_by_round(plan.partition.epoch_rounds(1))[0]).is_meta
+    for epoch in (Epoch(0, 0, 1.0), Epoch(10, 10, 0.3)):
+        engine.begin_epoch(epoch)
+        assert engine.step(loaded.rows_by_round(plan.partition.epoch_rounds(1))[0], epoch).is_meta
     assert all(tensor.is_meta and not tensor.is_complex() for tensor in problem.model.state_dict().values())
 
 
@@ -158,7 +179,9 @@ def test_the_score_forgives_only_what_cannot_be_known(is_unwrapped):
 
     def score(phase):
         phase = phase[None] if is_unwrapped else np.angle(np.exp(1j * phase[None]))
-        result = Result(np.exp(1j * phase), phase, is_unwrapped, scan.probe, scan.positions_m, (PIXEL_M,) * 2, (0, 0))
+        result = Result(
+            np.exp(1j * phase), phase, is_unwrapped, scan.probe, scan.positions_m, (PIXEL_M,) * 2, (0, 0)
+        )
         return Scorer(Truth(scan.phase[None], scan.positions_m, PIXEL_M, np.zeros(2)), result).nrmse(result)
 
     assert score(ndimage.shift(scan.phase, (2.4, -3.7), order=5) + 0.2 * y - 0.11 * x + 3) < 0.01
@@ -167,12 +190,18 @@ def test_the_score_forgives_only_what_cannot_be_known(is_unwrapped):
 
 
 def test_simulate_writes_a_scan_that_trains_as_the_design_does():
-    small = ("--set=simulate.scan_shape=[8, 9]", "--set=geometry.scan_rotation=30 deg", "--set=precision=float64")
+    small = (
+        "--set=simulate.scan_shape=[8, 9]",
+        "--set=geometry.scan_rotation=30 deg",
+        "--set=precision=float64",
+    )
     assert invoke("simulate", "--design=demo", "--out=made/star", *small).exit_code == 0
     assert "--overwrite" in refusal("simulate", "--design=demo", "--out=made/star")
     Path("made").rename("moved")
     from_file = train("--epochs=6", design="moved/star", folder="file")
-    assert_same_run(from_file, train("--epochs=6", *small, design="demo"), 1e-5)  # the truth is stored in float32
+    assert_same_run(
+        from_file, train("--epochs=6", *small, design="demo"), 1e-5
+    )  # the truth is stored in float32
     assert from_file.summary["final"]["nrmse"] < 0.15
     with h5py.File("moved/star.truth.h5") as file:
         assert file["phase"][()].min() == pytest.approx(-1, abs=0.01)  # matter has negative phase for X-rays

@@ -68,7 +68,12 @@ def test_stopped_and_resumed_on_other_ranks_equals_unbroken(before, blow, after)
 
 def test_a_stop_at_any_point_resumes_exactly(monkeypatch, device):
     """Mid-epoch, in validation, between stages, after a setback and in the final pass."""
-    flags = (*EXACT, "--set=train_conf.stages.0={epochs: 1, lr: {probe: 60}}", "--set=batch_size=27", f"--device={device}")
+    flags = (
+        *EXACT,
+        "--set=train_conf.stages.0={epochs: 1, lr: {probe: 60}}",
+        "--set=batch_size=27",
+        f"--device={device}",
+    )
     unbroken = train(*flags, folder="unbroken")
     assert unbroken.summary["warnings"]
     monkeypatch.setattr("ptyrecon.train.run.read_share", without_stop)
@@ -150,12 +155,17 @@ def test_a_result_without_a_checkpoint_is_not_started_over():
 def test_a_write_that_fails_leaves_the_last_checkpoint_whole():
     steady = "--set=train_conf.decay_epochs=99"
     train(steady)
-    script = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (20_000,) * 2); from ptyrecon.cli import main; main()"
-    with ranks(1, steady, "--device=cpu", "--resume", "--epochs=4", commands={0: [sys.executable, "-c", script]}) as processes:
+    script = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (20_000,) * 2);"
+    script += "from ptyrecon.cli import main; main()"
+    with ranks(
+        1, steady, "--device=cpu", "--resume", "--epochs=4", commands={0: [sys.executable, "-c", script]}
+    ) as processes:
         assert statuses(processes) == [1]
     assert "File too large" in summary_of("run")["error"]
     assert len(manifest()["progress"]["history"]) == 2
-    assert_same_run(train(steady, "--resume", "--epochs=4"), train(steady, "--epochs=4", folder="unbroken"), 0)
+    assert_same_run(
+        train(steady, "--resume", "--epochs=4"), train(steady, "--epochs=4", folder="unbroken"), 0
+    )
 
 
 def test_per_frame_state_is_the_same_file_from_any_ranks_and_reads_on_any(monkeypatch, scan):
@@ -196,7 +206,9 @@ def test_start_from_takes_over_object_probe_and_positions_once(scan):
     richer = train(*start, other, "--set=precision=float64", "--epochs=1", folder="richer")
     assert richer.summary["history"][0]["misfit"] < first.summary["history"][0]["misfit"] / 3
 
-    assert "differs from this scan in its pixel" in refusal("train", "--design=scan", *start, "--set=geometry.object_pixel=9 nm")
+    assert "differs from this scan in its pixel" in refusal(
+        "train", "--design=scan", *start, "--set=geometry.object_pixel=9 nm"
+    )
     with h5py.File("first/recon.h5", "a") as file:
         file.attrs["format_version"] = 2
     assert "Upgrade" in refusal("train", "--design=scan", *start)

@@ -27,9 +27,23 @@ def scan(own_folder_and_no_launcher):
 
 def test_what_a_run_leaves():
     summary = train("--set=train_conf.stages=[{epochs: 1}, {epochs: 9}]", "--epochs=2", "-n", 21).summary
-    names = {"sum_train.yaml", "recon.h5", "recon.png", "resolved.hpar.yaml", "train.log", "checkpoint", ".lock"}
+    names = {
+        "sum_train.yaml",
+        "recon.h5",
+        "recon.png",
+        "resolved.hpar.yaml",
+        "train.log",
+        "checkpoint",
+        ".lock",
+    }
     assert {path.name for path in Path("run").iterdir()} == names
-    expected = {"format_version": 1, "status": "completed", "design": "scan", "facility": "local", "exp_name": "run"}
+    expected = {
+        "format_version": 1,
+        "status": "completed",
+        "design": "scan",
+        "facility": "local",
+        "exp_name": "run",
+    }
     expected |= {"world_size": 1, "num_frames": 64, "epochs_done": 3, "launcher": "none", "backend": "none"}
     assert expected.items() <= summary.items()
     assert [(entry["epoch"], entry["frames"]) for entry in summary["history"]] == [(1, 21), (2, 21), (3, 21)]
@@ -63,7 +77,9 @@ def test_an_earlier_run_is_never_overwritten_unasked():
 def test_a_folder_in_use_is_refused():
     Path("run").mkdir()
     held = lock.FolderLock(Path("run"))
-    assert f"in use by process {os.getpid()}" in refusal("train", "--design=scan", "--base-path=run", "--resume")
+    assert f"in use by process {os.getpid()}" in refusal(
+        "train", "--design=scan", "--base-path=run", "--resume"
+    )
     held.release()
     train("--resume")
 
@@ -86,7 +102,8 @@ def test_a_lease_stands_in_where_the_file_system_has_no_locks(monkeypatch):
 def test_summarize_shows_names_as_text_without_torch():
     name = "[bold red]x[/oops] $\\bad$ \x1b[2J"
     run = train(f"--exp-name={name}")
-    script = "import sys; from ptyrecon.cli import main; main(standalone_mode=False); assert 'torch' not in sys.modules"
+    script = "import sys; from ptyrecon.cli import main; main(standalone_mode=False);"
+    script += "assert 'torch' not in sys.modules"
     output = subprocess.check_output([sys.executable, "-c", script, "summarize", "run"], text=True)
     assert name.replace("\x1b", "\\x1b") in output
     assert "completed, 2 of 2 epochs" in output
@@ -95,7 +112,12 @@ def test_summarize_shows_names_as_text_without_torch():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(None, "is not a run"), ("{", "cannot read"), ("format_version: 2", "Upgrade"), ("format_version: 1", "damaged")],
+    [
+        (None, "is not a run"),
+        ("{", "cannot read"),
+        ("format_version: 2", "Upgrade"),
+        ("format_version: 1", "damaged"),
+    ],
 )
 def test_summarize_refuses_what_is_no_summary(text, message):
     if text:
@@ -110,7 +132,9 @@ def test_a_terminal_gets_a_bar_and_a_pipe_plain_lines():
     assert invoke("train", "--design=scan", "-v0").output == ""
     ours, theirs = pty.openpty()
     shown = b""
-    with subprocess.Popen([*COMMAND, "train", "--design=scan"], stdout=theirs, env=os.environ | {"TERM": "xterm"}):
+    with subprocess.Popen(
+        [*COMMAND, "train", "--design=scan"], stdout=theirs, env=os.environ | {"TERM": "xterm"}
+    ):
         os.close(theirs)
         with suppress(OSError):  # how a closed terminal says that it has no more
             while part := os.read(ours, 4096):

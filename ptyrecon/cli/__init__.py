@@ -22,7 +22,9 @@ class _Commands(click.Group):
             sys.exit(ExitStatus.BAD_INPUT)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__)
 def main() -> None:
     """Recover an object, and the beam that lit it, from a scan of diffraction patterns.

@@ -8,7 +8,9 @@ design_option = click.option(
     metavar="X",
     help="A design's path, or a name sought in ., ./designs and the shipped designs.",
 )
-facility_option = click.option("--facility", default="local", show_default=True, help="The site whose settings apply.")
+facility_option = click.option(
+    "--facility", default="local", show_default=True, help="The site whose settings apply."
+)
 set_option = click.option(
     "--set",
     "assignments",

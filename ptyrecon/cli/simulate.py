@@ -9,7 +9,9 @@ from ptyrecon.cli.options import design_option, facility_option, set_option
 
 @click.command()
 @design_option
-@click.option("--out", "stem", required=True, metavar="STEM", help="Writes STEM.h5, STEM.truth.h5 and STEM.hpar.yaml.")
+@click.option(
+    "--out", "stem", required=True, metavar="STEM", help="Writes STEM.h5, STEM.truth.h5 and STEM.hpar.yaml."
+)
 @facility_option
 @set_option
 @click.option("--overwrite", is_flag=True, help="Replace those files if they exist.")

@@ -24,7 +24,9 @@ def _print_plan(loaded: "LoadedDesign", world_size: int, device: str) -> None:
     from ptyrecon.train.plan import make_plan
 
     plan = make_plan(loaded, world_size)
-    derived = yaml.safe_dump(plan.derived(device), sort_keys=False, allow_unicode=True, default_flow_style=None)
+    derived = yaml.safe_dump(
+        plan.derived(device), sort_keys=False, allow_unicode=True, default_flow_style=None
+    )
     # As comments, so that the whole output is a design that runs.
     click.echo(design_text(plan.resolved()) + "\n" + "\n".join(f"# {line}" for line in derived.splitlines()))
     for warning in plan.warnings:
@@ -35,20 +37,65 @@ def _print_plan(loaded: "LoadedDesign", world_size: int, device: str) -> None:
 @design_option
 @facility_option
 @click.option("--data-name", "--dataName", metavar="FILE", help="Replaces data.file; .h5 may be left off.")
-@click.option("--exp-name", "--expName", metavar="NAME", help="The run's name.  [default: the design's, numbered]")
-@click.option("--base-path", "--basePath", metavar="DIR", help="The run folder itself.  [default: base_path/NAME]")
-@click.option("--epochs", type=click.IntRange(0, 10**6), metavar="N", help="Replaces the last stage's epochs.")
-@click.option("-n", "--num-glob-samp", "--numGlobSamp", type=click.IntRange(1), metavar="N", help="Caps the frames an epoch.")
-@click.option("-v", "--verbosity", type=click.IntRange(0, 3), default=1, show_default=True, help="0 shows only problems.")
-@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"], case_sensitive=False), default="auto", show_default=True)
+@click.option(
+    "--exp-name", "--expName", metavar="NAME", help="The run's name.  [default: the design's, numbered]"
+)
+@click.option(
+    "--base-path", "--basePath", metavar="DIR", help="The run folder itself.  [default: base_path/NAME]"
+)
+@click.option(
+    "--epochs", type=click.IntRange(0, 10**6), metavar="N", help="Replaces the last stage's epochs."
+)
+@click.option(
+    "-n",
+    "--num-glob-samp",
+    "--numGlobSamp",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Caps the frames an epoch.",
+)
+@click.option(
+    "-v",
+    "--verbosity",
+    type=click.IntRange(0, 3),
+    default=1,
+    show_default=True,
+    help="0 shows only problems.",
+)
+@click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"], case_sensitive=False),
+    default="auto",
+    show_default=True,
+)
 @set_option
 @click.option("--resume", is_flag=True, help="Continue the run in the folder, or start it if there is none.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in the folder.")
-@click.option("--dry-run", is_flag=True, help="Print the resolved design, geometry, batches and memory; write nothing.")
-@click.option("--world-size", type=click.IntRange(1, 10**5), metavar="N", help="With --dry-run: plan for N ranks.")
-@click.option("--stop-after", type=_SECONDS, metavar="S", help="Stop with a checkpoint after this many seconds.")
-@click.option("--startup-timeout", type=_SECONDS, default=180, metavar="S", show_default=True, help="Seconds for all ranks to start.")
-@click.option("--step-timeout", type=_SECONDS, default=600, metavar="S", show_default=True, help="Seconds that ranks wait for a stalled one.")
+@click.option(
+    "--dry-run", is_flag=True, help="Print the resolved design, geometry, batches and memory; write nothing."
+)
+@click.option(
+    "--world-size", type=click.IntRange(1, 10**5), metavar="N", help="With --dry-run: plan for N ranks."
+)
+@click.option(
+    "--stop-after", type=_SECONDS, metavar="S", help="Stop with a checkpoint after this many seconds."
+)
+@click.option(
+    "--startup-timeout",
+    type=_SECONDS,
+    default=180,
+    metavar="S",
+    show_default=True,
+    help="Seconds for all ranks to start.",
+)
+@click.option(
+    "--step-timeout",
+    type=_SECONDS,
+    default=600,
+    metavar="S",
+    show_default=True,
+    help="Seconds that ranks wait for a stalled one.",
+)
 def train(
     design: str,
     facility: str,
@@ -78,7 +125,9 @@ def train(
     if resume and overwrite:
         raise InputError("--resume continues a run and --overwrite replaces it. Choose one.")
     if world_size and not dry_run:
-        raise InputError("--world-size only plans a --dry-run. To run on several ranks, use torchrun or srun.")
+        raise InputError(
+            "--world-size only plans a --dry-run. To run on several ranks, use torchrun or srun."
+        )
     placement = find_placement(os.environ)
 
     from ptyrecon.design.loading import Overrides, load_design

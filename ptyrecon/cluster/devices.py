@@ -13,7 +13,9 @@ def choose_device(requested: str, placement: Placement, visible_gpus: int) -> to
     if requested == "cpu" or (requested == "auto" and visible_gpus == 0):
         return torch.device("cpu")
     if visible_gpus == 0:
-        raise InputError("--device cuda: torch sees no GPU. Choose cpu or auto, or install a CUDA build of torch.")
+        raise InputError(
+            "--device cuda: torch sees no GPU. Choose cpu or auto, or install a CUDA build of torch."
+        )
     # A launcher shows a task either its own GPU alone, or all of the node's.
     return torch.device("cuda", placement.local_rank % visible_gpus)
 
@@ -31,4 +33,6 @@ def share_cores(placement: Placement) -> None:
     own_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else node_cores
     threads = thread_count(os.environ, placement.local_size, own_cores, node_cores)
     # torch's own default is the number of physical cores, beyond which threads do not help.
-    torch.set_num_threads(threads if "OMP_NUM_THREADS" in os.environ else min(threads, torch.get_num_threads()))
+    torch.set_num_threads(
+        threads if "OMP_NUM_THREADS" in os.environ else min(threads, torch.get_num_threads())
+    )

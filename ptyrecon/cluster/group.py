@@ -39,7 +39,9 @@ def _refusal_among(members: list[Member]) -> InputError | None:
             return shared_refusal(rank, member.refusal)
     without = [rank for rank, member in enumerate(members) if member.gpu is None]
     if 0 < len(without) < len(members):
-        return InputError(f"only some ranks see a GPU: not {name_ranks(without)}. Give each one, or use --device cpu.")
+        return InputError(
+            f"only some ranks see a GPU: not {name_ranks(without)}. Give each one, or use --device cpu."
+        )
     return None
 
 
@@ -86,7 +88,9 @@ def run_together(
         watch.report = report_failure
         backend = choose_backend(members, dist.is_nccl_available())
         patience = timedelta(seconds=timeouts.step_s + BACKEND_GRACE_S)
-        dist.init_process_group(backend, store=store, rank=placement.rank, world_size=len(members), timeout=patience)
+        dist.init_process_group(
+            backend, store=store, rank=placement.rank, world_size=len(members), timeout=patience
+        )
         watch.start()
 
     ranks = Ranks(device, placement.rank, placement.world_size, backend, watch)
@@ -100,7 +104,12 @@ def run_together(
     except Exception as error:
         if watch and isinstance(error, CollectiveError):
             watch.broke(error)
-        log.log(logging.INFO if isinstance(error, OSError) else logging.ERROR, "rank %d:", ranks.rank, exc_info=True)
+        log.log(
+            logging.INFO if isinstance(error, OSError) else logging.ERROR,
+            "rank %d:",
+            ranks.rank,
+            exc_info=True,
+        )
         if watch:
             watch.raised(error)
         report_failure(f"{type(error).__name__}: {error}")

@@ -11,4 +11,6 @@ def first_host(hostlist: str) -> str:
 
 def first_compute_host(hosts: list[str]) -> str:
     """LSF may list the launch or login node, which runs the script but no rank, ahead of the others."""
-    return next((host for host in hosts if not re.match(r"(batch|launch|login)|.*login\d*(\.|$)", host)), hosts[0])
+    return next(
+        (host for host in hosts if not re.match(r"(batch|launch|login)|.*login\d*(\.|$)", host)), hosts[0]
+    )

@@ -116,7 +116,9 @@ def _jsrun_or_open_mpi(env: Environment, read: ReadFile) -> Placement | None:
         _number(env, f"JSM_NAMESPACE_{name}", f"OMPI_COMM_WORLD_{name}", default=default)
         for name, default in (("RANK", None), ("SIZE", None), ("LOCAL_RANK", 0), ("LOCAL_SIZE", 0))
     )
-    return _mpi_style("jsrun" if "JSM_NAMESPACE_RANK" in env else "mpirun", rank, size, local_rank, local_size, env, read)
+    return _mpi_style(
+        "jsrun" if "JSM_NAMESPACE_RANK" in env else "mpirun", rank, size, local_rank, local_size, env, read
+    )
 
 
 def _pals(env: Environment, read: ReadFile) -> Placement | None:
@@ -159,7 +161,9 @@ def _slurm(env: Environment, read: ReadFile) -> Placement | None:
 def _alone(env: Environment) -> Placement:
     for variable, command in _LAUNCH_COMMANDS.items():
         if variable in env:
-            message = f"Running alone inside job {env[variable]}. Start the command with {command} for more ranks."
+            message = (
+                f"Running alone inside job {env[variable]}. Start the command with {command} for more ranks."
+            )
             return Placement(warnings=(RunWarning("no_launcher", message),))
     return Placement()
 

@@ -33,10 +33,13 @@ def _await_all(store: dist.Store, world_size: int, timeout_s: float) -> str:
     keys = [f"member/{rank}" for rank in range(world_size)]
     deadline = time.monotonic() + timeout_s
     while not store.check(keys):
-        if time.monotonic() > deadline and (absent := [n for n, key in enumerate(keys) if not store.check([key])]):
+        if time.monotonic() > deadline and (
+            absent := [n for n, key in enumerate(keys) if not store.check([key])]
+        ):
             raise RankFailure(
-                f"{name_ranks(absent)} of {world_size} did not start within {timeout_s:g} s. If they are only "
-                "slow, raise --startup-timeout; if none was launched, unset the launcher's left-over variables."
+                f"{name_ranks(absent)} of {world_size} did not start within {timeout_s:g} s. "
+                "If they are only slow, raise --startup-timeout; "
+                "if none was launched, unset the launcher's left-over variables."
             )
         time.sleep(_POLL_S)
     return "[" + ",".join(value.decode() for value in store.multi_get(keys)) + "]"

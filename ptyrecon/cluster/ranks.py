@@ -27,7 +27,12 @@ class CollectiveError(Exception):
 
 class Ranks:
     def __init__(
-        self, device: torch.device, rank: int = 0, world_size: int = 1, backend: str = "none", watch: Watch | None = None
+        self,
+        device: torch.device,
+        rank: int = 0,
+        world_size: int = 1,
+        backend: str = "none",
+        watch: Watch | None = None,
     ) -> None:
         self.device, self.rank, self.world_size, self.backend = device, rank, world_size, backend
         self.exchange_clock = Stopwatch(device)
@@ -55,7 +60,7 @@ class Ranks:
         return FlatBuffer({**shapes, "votes": (len(Vote),)}, dtype, self.device)
 
     def exchange(self, buffer: FlatBuffer) -> None:
-        """Sum a buffer over all ranks in one all-reduce. The votes ride along, and nothing waits for a GPU."""
+        """Sum a buffer over all ranks in one all-reduce. The votes ride along; no GPU is awaited."""
         buffer["votes"].copy_(self._own_votes)
         with self.exchange_clock.running():
             self.sum_(buffer.flat)

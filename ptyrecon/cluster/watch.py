@@ -76,9 +76,13 @@ class Watch(threading.Thread):
         if self._store.check(["error"]):
             return self._store.get("error").decode()
         ranks = range(len(self._members))
-        pulses = [value.partition(b" ")[::2] for value in self._store.multi_get([f"pulse/{n}" for n in ranks])]
+        pulses = [
+            value.partition(b" ")[::2] for value in self._store.multi_get([f"pulse/{n}" for n in ranks])
+        ]
         leader = max(int(collectives) for _, collectives in pulses)
-        for rank, ((beat, collectives), (old_beat, old_collectives)) in enumerate(zip(pulses, self._seen, strict=True)):
+        for rank, ((beat, collectives), (old_beat, old_collectives)) in enumerate(
+            zip(pulses, self._seen, strict=True)
+        ):
             is_behind = collectives == old_collectives and int(collectives) < leader
             self._silent_s[rank] = self._silent_s[rank] + PULSE_S if beat == old_beat else 0
             self._behind_s[rank] = self._behind_s[rank] + PULSE_S if is_behind else 0
@@ -90,7 +94,7 @@ class Watch(threading.Thread):
             )
         self._broken_s += PULSE_S * self._store.check(["break"])
         if self._broken_s and (dead := [n for n in ranks if self._silent_s[n] >= SILENCE_AFTER_BREAK_S]):
-            return f"{self._name(dead)} died without a word. It was killed, perhaps for lack of memory, or crashed."
+            return f"{self._name(dead)} died. It crashed or was killed, perhaps for lack of memory."
         return self._store.get("break").decode() if self._broken_s > 2 * SILENCE_AFTER_BREAK_S else None
 
     def run(self) -> None:

@@ -21,7 +21,7 @@ class Canvas:
     window: tuple[int, int]  # the part that one frame sees
 
     def locate(self, positions_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pixel under each window's corner, and the probe's remaining shift in pixels; both (frames, 2)."""
+        """The pixel under each window's corner, and the remaining shift in pixels; both (frames, 2)."""
         centres_px = (positions_m - self.origin_m) / self.pixel_m
         nearest = np.rint(centres_px)
         return nearest.astype(np.int64) - np.array(self.window) // 2, centres_px - nearest
@@ -54,5 +54,8 @@ def canvas_for(positions_m: np.ndarray, optics: Optics, slices: int, key: str) -
             )
     origin_m = positions_m.min(0) - (window // 2 + MARGIN_PX) * pixel_m
     return Canvas(
-        (int(shape[0]), int(shape[1])), optics.pixel_m, (float(origin_m[0]), float(origin_m[1])), optics.frame_shape
+        (int(shape[0]), int(shape[1])),
+        optics.pixel_m,
+        (float(origin_m[0]), float(origin_m[1])),
+        optics.frame_shape,
     )

@@ -39,7 +39,9 @@ class Optics:
 
     def wavelength_m(self, needed_by: str) -> float:
         if self.known_wavelength_m is None:
-            raise InputError("this needs the wavelength. Add geometry.energy or geometry.wavelength.", needed_by)
+            raise InputError(
+                "this needs the wavelength. Add geometry.energy or geometry.wavelength.", needed_by
+            )
         return self.known_wavelength_m
 
     def describe_pixel(self) -> str:
@@ -59,9 +61,14 @@ def with_file_attributes(geometry: Geometry, attributes: Mapping[str, Any]) -> G
 def _radiation(geometry: Geometry) -> Radiation:
     is_voltage = geometry.energy_ev is not None and not geometry.energy_ev.unit.endswith("eV")
     if is_voltage and geometry.radiation == "photon":
-        raise InputError("a photon's energy is in eV, keV or MeV; volts are for electrons.", "geometry.energy")
+        raise InputError(
+            "a photon's energy is in eV, keV or MeV; volts are for electrons.", "geometry.energy"
+        )
     if geometry.energy_ev and not is_voltage and geometry.radiation is None:
-        raise InputError("needed to turn the energy into a wavelength. Choose from: photon, electron.", "geometry.radiation")
+        raise InputError(
+            "needed to turn the energy into a wavelength. Choose from: photon, electron.",
+            "geometry.radiation",
+        )
     return geometry.radiation or ("electron" if is_voltage else "photon")
 
 
@@ -81,7 +88,7 @@ def derive_optics(geometry: Geometry, frame_shape: tuple[int, int]) -> Optics:
         angles_rad = [pixel_m / geometry.distance_m for pixel_m in geometry.detector_pixel_m]
     else:
         raise InputError(
-            "the pixel size is unknown. Give distance with detector_pixel, or angular_pixel, or object_pixel.",
+            "the pixel size is unknown. Give distance with detector_pixel, angular_pixel, or object_pixel.",
             "geometry",
         )
     if wavelength_m is None:
@@ -89,4 +96,6 @@ def derive_optics(geometry: Geometry, frame_shape: tuple[int, int]) -> Optics:
     spans_rad = [size * angle for size, angle in zip(frame_shape, angles_rad, strict=True)]
     if not 1e-12 < min(spans_rad) <= max(spans_rad) < math.pi:
         raise InputError(f"the detector would span {max(spans_rad):.3g} rad. Check the units.", "geometry")
-    return Optics(radiation, frame_shape, (wavelength_m / spans_rad[0], wavelength_m / spans_rad[1]), wavelength_m)
+    return Optics(
+        radiation, frame_shape, (wavelength_m / spans_rad[0], wavelength_m / spans_rad[1]), wavelength_m
+    )

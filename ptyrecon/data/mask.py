@@ -15,7 +15,9 @@ MAX_INFERRED_BAD_FRACTION = 0.3
 def read_good_pixels(stored: StoredArray, marks: str, frame_shape: tuple[int, int]) -> np.ndarray:
     """(y, x) bool, laid out like the frames. `marks` says whether non-zero means bad or good."""
     if tuple(size for size in stored.shape if size != 1) != frame_shape:
-        raise InputError(f"{stored.label} has shape {stored.shape}, but a frame is {frame_shape}.", "data.mask")
+        raise InputError(
+            f"{stored.label} has shape {stored.shape}, but a frame is {frame_shape}.", "data.mask"
+        )
     marked = read_whole(stored, "data.mask").reshape(frame_shape) != 0
     if marks == "auto":
         # Both conventions are common, but a detector is mostly good.

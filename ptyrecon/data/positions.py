@@ -31,12 +31,14 @@ def _raster_shape(data: Data, frames: StoredArray) -> tuple[int, int]:
     if data.scan_shape is None:
         if len(leading) != 2:
             raise InputError(
-                f"{frames.label} has shape {frames.shape}, which does not give the raster's rows and columns. "
+                f"{frames.label} has shape {frames.shape}, which does not give the raster's size. "
                 "Add data.scan_shape: [slow, fast], or data.positions.",
                 "data",
             )
         return leading[0], leading[1]
-    if math.prod(data.scan_shape) != frames.num_frames or (len(leading) == 2 and leading != [*data.scan_shape]):
+    if math.prod(data.scan_shape) != frames.num_frames or (
+        len(leading) == 2 and leading != [*data.scan_shape]
+    ):
         raise InputError(
             f"{list(data.scan_shape)} makes {math.prod(data.scan_shape)} positions, but {frames.label} has "
             f"{frames.num_frames} frames, in shape {frames.shape}. Correct it or remove it.",
@@ -69,7 +71,11 @@ def _read_table(stored: StoredArray, frames: StoredArray) -> np.ndarray:
 
 
 def scan_positions_m(
-    data: Data, geometry: Geometry, frames: StoredArray, stored: StoredArray | None, pixel_m: tuple[float, float]
+    data: Data,
+    geometry: Geometry,
+    frames: StoredArray,
+    stored: StoredArray | None,
+    pixel_m: tuple[float, float],
 ) -> np.ndarray:
     """(frames, 2) metres as (y, x), after the axes and then the rotation."""
     if stored is not None:
@@ -78,5 +84,7 @@ def scan_positions_m(
     elif geometry.scan_step_m:
         positions_m = oriented(raster(_raster_shape(data, frames), geometry.scan_step_m), data.position_axes)
     else:
-        raise InputError("there are no positions. Add data.positions, or geometry.scan_step for a raster.", "data")
+        raise InputError(
+            "there are no positions. Add data.positions, or geometry.scan_step for a raster.", "data"
+        )
     return rotated(positions_m, geometry.scan_rotation_rad)

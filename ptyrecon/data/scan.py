@@ -59,7 +59,9 @@ def _to_corner(frames: np.ndarray, source: ScanSource) -> np.ndarray:
     return np.fft.ifftshift(frames, (-2, -1)) if source.is_centred else frames
 
 
-def read_share(source: ScanSource, frames: np.ndarray, held_out: np.ndarray, stop: StopRequest) -> Share | None:
+def read_share(
+    source: ScanSource, frames: np.ndarray, held_out: np.ndarray, stop: StopRequest
+) -> Share | None:
     """None if a stop was requested before the last frame."""
     stored = source.frames
     counts = np.empty((len(frames), *stored.frame_shape), stored.dtype.newbyteorder("="))
@@ -79,7 +81,10 @@ def read_share(source: ScanSource, frames: np.ndarray, held_out: np.ndarray, sto
             tallies[0] += training.sum(0, dtype=np.float64)
             tallies[1] += np.einsum("fyx,fyx->yx", training, training, dtype=np.float64)
             tallies[2] += marked.sum(0)
-    checksum = sum(zlib.crc32(frame, zlib.crc32(b"%d" % index)) for index, frame in zip(frames.tolist(), counts, strict=True))
+    checksum = sum(
+        zlib.crc32(frame, zlib.crc32(b"%d" % index))
+        for index, frame in zip(frames.tolist(), counts, strict=True)
+    )
     return Share(frames, counts, tallies, checksum)
 
 
@@ -103,4 +108,12 @@ def combine_shares(source: ScanSource, share: Share, num_training: int, ranks: R
     variance = squares * good / num_training - mean_frame**2
     checksum = int(ranks.sum_(torch.tensor([share.checksum], device=ranks.device)))
     counts = torch.from_numpy(share.counts).to(ranks.device)
-    return Scan(share.frames, counts, good, mean_frame, float(variance.sum() / mean_frame.sum()), checksum, tuple(warnings))
+    return Scan(
+        share.frames,
+        counts,
+        good,
+        mean_frame,
+        float(variance.sum() / mean_frame.sum()),
+        checksum,
+        tuple(warnings),
+    )

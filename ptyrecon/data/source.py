@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.data.canvas import Canvas, canvas_for
-from ptyrecon.data.formats import StoredArray, find_array, open_container, read_whole
-from ptyrecon.data.geometry import Optics, derive_optics, with_file_attributes
+from ptyrecon.data.formats import StoredArray, find_array, open_container, read_whole, reading
+from ptyrecon.data.geometry import FILE_ATTRIBUTES, Optics, derive_optics, with_file_attributes
 from ptyrecon.data.mask import read_good_pixels
 from ptyrecon.data.positions import scan_positions_m
 from ptyrecon.data.truth import Truth, read_truth
@@ -77,7 +77,8 @@ def open_measured(design: Design) -> ScanSource:
             "data.frames",
         )
     check_frames(frames.label, frames.shape, "data.frames")
-    geometry = with_file_attributes(design.geometry, container.attributes())
+    with reading(data.file, "data.file"):
+        geometry = with_file_attributes(design.geometry, container.attributes(tuple(FILE_ATTRIBUTES)))
     optics = derive_optics(geometry, frames.frame_shape)
 
     table = _find(data.positions, design, "data.positions") if data.positions else None

@@ -29,9 +29,8 @@ def read_truth(path: Path, num_frames: int) -> Truth:
     container = open_container(path, key)
     phase, positions = (read_whole(find_array(container, name, key), key) for name in ("phase", "positions"))
     with reading(path, key):
-        pixel_m, origin_m = (
-            np.ravel(container.attributes().get(name, [])).astype(float) for name in ("pixel_m", "origin_m")
-        )
+        stated = container.attributes(("pixel_m", "origin_m"))
+        pixel_m, origin_m = (np.ravel(stated.get(name, [])).astype(float) for name in ("pixel_m", "origin_m"))
     if phase.ndim != 3 or not np.isfinite(phase).all() or (pixel_m.size, origin_m.size) != (1, 2):
         raise InputError(
             f"{path} is not a truth. That has a finite phase (slices, y, x), positions (frames, 2), and the "

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ptyrecon.design.schema import Design
 from ptyrecon.design.validation import idle_keys, refuse_unknown_keys, validate
 from ptyrecon.problems import InputError, RunWarning, suggest
 
-_DEFAULTS = {"train_conf": {"stages": [{}]}}
+_DEFAULTS: dict[str, Any] = {"train_conf": {"stages": [{}]}}
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Origins:
     def note(self, key: str, place: str) -> None:
         self.places = {old: at for old, at in self.places.items() if not old.startswith(key + ".")}
         self.places[key] = place
+        for parent in accumulate(key.split("."), "{}.{}".format):
+            self.places.setdefault(parent, place)
 
     @contextmanager
     def cited(self) -> Iterator[None]:

@@ -9,7 +9,14 @@ from typing import Any
 from ptyrecon.problems import InputError, suggest
 
 DESIGN_SUFFIX = ".hpar.yaml"
-_FILE_KEYS = ("data.file", "data.positions.file", "data.mask.file", "model.probe.file", "model.start_from", "truth.file")
+_FILE_KEYS = (
+    "data.file",
+    "data.positions.file",
+    "data.mask.file",
+    "model.probe.file",
+    "model.start_from",
+    "truth.file",
+)
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?::-([^}]*))?\})")
 
 

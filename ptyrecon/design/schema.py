@@ -83,14 +83,14 @@ class Geometry(Section):
     reserved_values: ClassVar = {"propagation": ("near",), "scan_rotation": ("auto",)}
 
     radiation: Annotated[Radiation, AnyCase] | None = None
-    energy_ev: Energy | None = Field(None, alias="energy")
-    wavelength_m: PositiveLength | None = Field(None, alias="wavelength")
-    distance_m: PositiveLength | None = Field(None, alias="distance")
-    detector_pixel_m: LengthPair | None = Field(None, alias="detector_pixel")
-    angular_pixel_rad: AnglePair | None = Field(None, alias="angular_pixel")
-    object_pixel_m: LengthPair | None = Field(None, alias="object_pixel")
-    scan_step_m: LengthPair | None = Field(None, alias="scan_step")
-    scan_rotation_rad: Angle = Field("0 deg", alias="scan_rotation")  # type: ignore[assignment]
+    energy_ev: Energy | None = Field(default=None, alias="energy")
+    wavelength_m: PositiveLength | None = Field(default=None, alias="wavelength")
+    distance_m: PositiveLength | None = Field(default=None, alias="distance")
+    detector_pixel_m: LengthPair | None = Field(default=None, alias="detector_pixel")
+    angular_pixel_rad: AnglePair | None = Field(default=None, alias="angular_pixel")
+    object_pixel_m: LengthPair | None = Field(default=None, alias="object_pixel")
+    scan_step_m: LengthPair | None = Field(default=None, alias="scan_step")
+    scan_rotation_rad: Angle = Field(default="0 deg", alias="scan_rotation")  # type: ignore[assignment]
     propagation: Annotated[Literal["far"], AnyCase] = "far"
 
     @model_validator(mode="after")
@@ -113,7 +113,7 @@ class Slab(Section):
     key: ClassVar[str]
 
     slices: Slices = 1
-    thickness_m: PositiveLength | None = Field(None, alias="thickness")
+    thickness_m: PositiveLength | None = Field(default=None, alias="thickness")
 
     @model_validator(mode="after")
     def _slices_have_depth(self) -> Self:
@@ -140,8 +140,8 @@ class ProbeModel(Section):
     reserved_values: ClassVar = {"defocus": ("auto",)}
 
     modes: Modes | None = None
-    defocus_m: Length | None = Field(None, alias="defocus")
-    semiangle_rad: PositiveAngle | None = Field(None, alias="semiangle")
+    defocus_m: Length | None = Field(default=None, alias="defocus")
+    semiangle_rad: PositiveAngle | None = Field(default=None, alias="semiangle")
     file: Text | None = None
     dataset: Text | None = None
 
@@ -215,14 +215,14 @@ class SimulatedObject(Slab):
     key = "simulate.object"
 
     pattern: Annotated[Literal["star", "grains"], AnyCase] = "star"
-    phase_rad: PositiveAngle = Field("1 rad", alias="phase")  # type: ignore[assignment]
+    phase_rad: PositiveAngle = Field(default="1 rad", alias="phase")  # type: ignore[assignment]
     absorption: Annotated[Number, Field(ge=0, lt=1)] = 0.2
 
 
 class SimulatedProbe(Section):
     modes: Modes = 1
     semiangle_rad: PositiveAngle = Field(alias="semiangle")
-    defocus_m: Length = Field("0 m", alias="defocus")  # type: ignore[assignment]
+    defocus_m: Length = Field(default="0 m", alias="defocus")  # type: ignore[assignment]
 
 
 class Simulate(Section):
@@ -243,7 +243,7 @@ class Design(Section):
     batch_size: Annotated[Count | None, AutoIsNone] = None
     const_local_batch: bool = False
     frames_per_epoch: Count | None = None
-    checkpoint_interval_s: Duration = Field("10 min", alias="checkpoint_interval")  # type: ignore[assignment]
+    checkpoint_interval_s: Duration = Field(default="10 min", alias="checkpoint_interval")  # type: ignore[assignment]
     data_path: Text | None = None
     base_path: Text = "runs"
     data: Data | None = None

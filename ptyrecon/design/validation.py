@@ -99,7 +99,9 @@ def validate_geometry(tree: dict[str, Any]) -> Geometry:
         error = failure.errors()[0]
         error["loc"] = ("geometry", error["loc"][0])
         cause = _describe(error)
-        raise InputError(f"the data file's value is unusable: {cause} Set the key.", ".".join(map(str, error["loc"]))) from None
+        raise InputError(
+            f"the data file's value is unusable: {cause} Set the key.", ".".join(map(str, error["loc"]))
+        ) from None
 
 
 def refuse_unknown_keys(tree: dict[str, Any], prefix: str) -> None:

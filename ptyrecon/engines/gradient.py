@@ -1,134 +1,130 @@
 """Stochastic gradient descent with momentum, preconditioned so that its steps need no tuning.
 
-A step is the gradient over the curvature that the loss would have if each unknown were alone. That makes
-it independent of dose, probe size and batch size. docs/gradient.md gives the reasons for the constants.
+docs/gradient.md explains the constants.
 """
 
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ptyrecon.design.schema import Stage
-from ptyrecon.engines.base import Engine
-from ptyrecon.engines.illumination import mean_illumination
+from ptyrecon.engines.base import Engine, Epoch
 from ptyrecon.engines.problem import Problem
 from ptyrecon.engines.replay import Replay
+from ptyrecon.engines.step_sizes import StepSizes
 from ptyrecon.model.objects import PotentialObject
 from ptyrecon.physics.kernel import Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
-from ptyrecon.physics.optics import power
 
 MOMENTUM = 0.8
-OBJECT_STEP = 0.5
-PROBE_STEP = 0.3
-LAST_EPOCH_STEP = 0.1
-ILLUMINATION_FLOOR = 0.05
-HALF_STEP_SIGNAL_TO_NOISE = 4.0
-MIN_NOISE_DAMPING = 0.03
-SLICE_MEAN_STEP = 0.3
-SLICE_DIFFERENCE_STEP = 0.5
+WARM_UP_EPOCHS = 3
+WARM_UP_SINK = 0.2
 LOG_AMPLITUDE_STEP = 0.1
-PHASE_SINK = 0.2
-AMPLITUDE_EPOCHS = 3
-PEXP = 0.5
-Q = 0
-CDIFF = 0.5
 
 
-class GradientEngine(Engine):
-    object_velocity: Tensor  # like the object's real-split unknown
-    probe_velocity: Tensor  # like the probe's
-    batch_light: Tensor  # (object y, object x): what a full batch deposits on average
-    object_step: Tensor  # scalars, which stay fixed for an epoch
-    probe_step: Tensor
+class SliceSteps(NamedTuple):
+    """Factors on the step of what the slices share (divided among them), and of how they differ."""
 
-    def __init__(self, stage: Stage, problem: Problem) -> None:
-        super().__init__(stage, problem)
-        model = problem.model
-        self.register_buffer("object_velocity", torch.zeros_like(model.object.split))
-        self.register_buffer("probe_velocity", torch.zeros_like(model.probe.split))
-        self.register_buffer("batch_light", model.probe.split.new_zeros(model.canvas.shape))
-        self.register_buffer("object_step", model.probe.split.new_zeros(()))
-        self.register_buffer("probe_step", model.probe.split.new_zeros(()))
+    shared: float
+    differing: float
 
-        shapes = {"object": model.object.split.shape, "probe": model.probe.split.shape, "light": model.canvas.shape}
-        self._sums = problem.ranks.buffer({**shapes, "tally": (4,)}, problem.dtype)
-        self._gradients = Gradients(*(torch.view_as_complex(self._sums[name]) for name in ("object", "probe")))
-        self._measurements: dict[tuple[str, int], tuple[Tensor, Replay]] = {}  # by noise model and batch size
-        self._replay_update = Replay(self._update, problem.device)
-        self._noise = "amplitude"
 
-    def noise_in(self, epoch: int) -> str:
-        if self.stage.noise != "auto":
-            return self.stage.noise
-        return "poisson" if self.problem.scan.is_counts and epoch >= AMPLITUDE_EPOCHS else "amplitude"
-
-    def begin_epoch(self, epoch_in_stage: int, step_scale: float) -> None:
-        stage, model, partition = self.stage, self.problem.model, self.problem.partition
-        self._noise = self.noise_in(epoch_in_stage)
-        frames = min(partition.global_batch_size, partition.frames_per_epoch)
-        intensity = power(model.probe.waves()).sum(0)
-        light = self.batch_light.copy_(frames * mean_illumination(self.problem, intensity))
-        transmitted = (power(model.object.transmission()).prod(0) * light).sum() / light.sum()
-        overlap = (light.square().sum() / light.sum()) / (intensity.square().sum() / intensity.sum())
-        damping = torch.ones_like(overlap)
-        if self.problem.scan.is_counts:
-            signal_to_noise = max(0, self.problem.scan.variance_over_mean - 1) * overlap.clamp(min=1)
-            damping = (signal_to_noise / (signal_to_noise + HALF_STEP_SIGNAL_TO_NOISE)).clamp(min=MIN_NOISE_DAMPING)
-        decay = max(0, epoch_in_stage + 1 - stage.full_step_epochs) / max(1, stage.epochs - stage.full_step_epochs)
-        scale = step_scale * LAST_EPOCH_STEP**decay / 2
-        slices = len(model.object.split)
-        others = 1 if isinstance(model.object, PotentialObject) else (slices - 1) / slices
-        self.object_step.copy_(scale * OBJECT_STEP * stage.lr.object * damping / transmitted**others)
-        self.probe_step.copy_(scale * PROBE_STEP * stage.lr.probe * damping**PEXP / (frames * transmitted))
-
-    def step(self, rows: Tensor) -> Tensor:
-        key = (self._noise, len(rows))
-        if key not in self._measurements:
-            held = torch.empty_like(rows)
-            self._measurements[key] = held, Replay(partial(self._measure, held, self._noise), self.problem.device)
-        held, measure = self._measurements[key]
-        held.copy_(rows)
-        measure()
-        self.problem.ranks.exchange(self._sums)
-        self._replay_update()
-        return self._sums["tally"]
-
-    def _measure(self, rows: Tensor, noise: str) -> None:
-        model, kernel, sums = self.problem.model, self.problem.kernel, self._sums
-        batch, transmission = self.problem.batch(rows), model.object.transmission()
-        sums["tally"][:3] = kernel.loss_and_gradients(
-            transmission, model.probe.value, batch, NOISE_MODELS[noise], self._gradients
-        )
-        sums["tally"][3].fill_(len(batch))
-        model.object.pull_back_(self._gradients.transmission, transmission)
-        intensity = power(model.probe.waves()).sum(0)
-        kernel.patches(batch.corners, transmission).scatter(intensity.expand(len(batch), -1, -1), sums["light"].zero_())
-
-    def _update(self) -> None:
-        model = self.problem.model
-        if "object" in self.stage.refine:
-            light = torch.maximum(self._sums["light"], self.batch_light)
-            weights = self.object_step / light.add_(light.max(), alpha=ILLUMINATION_FLOOR)
-            step = self._sums["object"].mul_(torch.stack([weights, weights], -1))
-            is_potential = isinstance(model.object, PotentialObject)
-            if len(step) > 1:
-                mean = step.mean(0)
-                step.sub_(mean).mul_(SLICE_DIFFERENCE_STEP if is_potential else CDIFF)
-                if is_potential:
-                    step[..., 0] = 0
-                step.add_(mean, alpha=SLICE_MEAN_STEP / len(step))
-            if is_potential:
-                step[..., 0] *= LOG_AMPLITUDE_STEP
-                if len(step) > 1:
-                    model.object.split[..., 1].sub_(PHASE_SINK * (1 if not Q else (1 - ((model.object.split[..., 1] == 0) * self.batch_light).sum((1, 2), keepdim=True) / self.batch_light.sum() / Q).clamp(min=0)) * ((step[..., 1].square() * self.batch_light).sum((1, 2), keepdim=True) / self.batch_light.sum()).sqrt())
-            _nesterov_(model.object.split, self.object_velocity, step)
-            model.object.constrain_()
-        if "probe" in self.stage.refine:
-            _nesterov_(model.probe.split, self.probe_velocity, self._sums["probe"].mul_(self.probe_step))
+COMPLEX_SLICES = SliceSteps(shared=0.8, differing=0.2)
+POTENTIAL_SLICES = SliceSteps(shared=0.8, differing=0.5)
+POTENTIAL_SLICES_WARMING_UP = SliceSteps(shared=0.1, differing=0.5)
 
 
 def _nesterov_(unknown: Tensor, velocity: Tensor, step: Tensor) -> None:
     torch.add(step, velocity, alpha=MOMENTUM, out=velocity)
     unknown.sub_(step).sub_(velocity, alpha=MOMENTUM)
+
+
+def _split(weights: Tensor, on_real: float, on_imaginary: float) -> Tensor:
+    """(y, x, 2) factors for a real-split array."""
+    return torch.stack([weights * on_real, weights * on_imaginary], -1)
+
+
+class GradientEngine(Engine):
+    object_velocity: Tensor  # like the object's real-split unknown
+    probe_velocity: Tensor  # like the probe's
+
+    def __init__(self, stage: Stage, problem: Problem) -> None:
+        super().__init__(stage, problem)
+        model = problem.model
+        self.step_sizes = StepSizes(problem)
+        self.register_buffer("object_velocity", torch.zeros_like(model.object.split))
+        self.register_buffer("probe_velocity", torch.zeros_like(model.probe.split))
+        shapes = {"object": model.object.split.shape, "probe": model.probe.split.shape}
+        self._sums = problem.ranks.buffer(
+            {**shapes, "light": model.canvas.shape, "tally": (4,)}, problem.dtype
+        )
+        self._gradients = Gradients(*(torch.view_as_complex(self._sums[name]) for name in shapes))
+        self._rows = torch.zeros(problem.partition.local_batch_size, dtype=torch.int64, device=problem.device)
+        self._measure_replayed = Replay(self._measure, problem.device)
+        self._update_replayed = Replay(self._update, problem.device)
+
+    def begin_epoch(self, epoch: Epoch) -> None:
+        self.step_sizes.set_for(self.stage, epoch)
+
+    def step(self, rows: Tensor, epoch: Epoch) -> Tensor:
+        model = self.problem.model
+        # Several slices can settle on a wrong, wrapped object unless they start gently.
+        is_warming_up = model.slices > 1 and model.began_empty and epoch.in_run < WARM_UP_EPOCHS
+        noise = self.stage.noise
+        if noise == "auto":
+            noise = "poisson" if self.problem.scan.is_counts and not is_warming_up else "amplitude"
+        self._rows[: len(rows)] = rows
+        self._measure_replayed(len(rows), noise)
+        self.problem.ranks.exchange(self._sums)
+        self._update_replayed(is_warming_up)
+        return self._sums["tally"]
+
+    def _measure(self, frames: int, noise: str) -> None:
+        """Fill the flat buffer from this rank's frames."""
+        model, kernel, sums = self.problem.model, self.problem.kernel, self._sums
+        batch, transmission = self.problem.batch(self._rows[:frames]), model.object.transmission()
+        sums["tally"][:3] = kernel.loss_and_gradients(
+            transmission, model.probe.value, batch, NOISE_MODELS[noise], self._gradients
+        )
+        sums["tally"][3].fill_(frames)
+        model.object.pull_back_(self._gradients.transmission, transmission)
+        patches = kernel.patches(batch.corners, transmission)
+        patches.scatter(model.probe.intensity().expand(frames, -1, -1), sums["light"].zero_())
+
+    def _update(self, is_warming_up: bool) -> None:
+        model = self.problem.model
+        if "object" in self.stage.refine:
+            step = self._object_step(is_warming_up)
+            if is_warming_up and isinstance(model.object, PotentialObject):
+                self._sink(step)
+            _nesterov_(model.object.split, self.object_velocity, step)
+            model.object.constrain_()
+        if "probe" in self.stage.refine:
+            _nesterov_(
+                model.probe.split, self.probe_velocity, self._sums["probe"].mul_(self.step_sizes.probe)
+            )
+
+    def _object_step(self, is_warming_up: bool) -> Tensor:
+        """(slices, y, x, 2), made in the place of the summed gradient."""
+        model, gradient = self.problem.model, self._sums["object"]
+        weights = self.step_sizes.for_pixels(self._sums["light"])
+        if isinstance(model.object, PotentialObject):
+            factors = POTENTIAL_SLICES_WARMING_UP if is_warming_up else POTENTIAL_SLICES
+            # Absorption is weak, and runs away if the slices may trade it among themselves.
+            real_shared, real_differing = LOG_AMPLITUDE_STEP, 0.0
+        else:
+            factors, real_shared, real_differing = COMPLEX_SLICES, 1.0, 1.0
+        if model.slices == 1:
+            return gradient.mul_(_split(weights, real_shared, 1))
+        shared = _split(weights * (factors.shared / model.slices), real_shared, 1)
+        differing = _split(weights * factors.differing, real_differing, 1)
+        return torch.addcmul(gradient.mean(0).mul_(shared - differing), gradient, differing, out=gradient)
+
+    def _sink(self, step: Tensor) -> None:
+        """Lower each slice's phase by a share of its RMS step. The frames do not see that offset, but it
+        keeps the space between atoms at zero, where the bound stops them from turning into holes.
+        """
+        light = self.step_sizes.usual_light
+        rms_rad = ((step[..., 1].square() * light).sum((1, 2), keepdim=True) / light.sum()).sqrt()
+        self.problem.model.object.split[..., 1].sub_(rms_rad, alpha=WARM_UP_SINK)

@@ -21,7 +21,9 @@ def slice_propagator(optics: Optics, slices: int, spacing_m: float) -> Tensor:
 class Problem:
     """A model, this rank's frames, and the kernel that connects them."""
 
-    def __init__(self, model: Model, scan: Scan, partition: Partition, propagator: Tensor, ranks: Ranks) -> None:
+    def __init__(
+        self, model: Model, scan: Scan, partition: Partition, propagator: Tensor, ranks: Ranks
+    ) -> None:
         self.model, self.scan, self.partition, self.ranks = model, scan, partition, ranks
         self.dtype, self.device = model.probe.split.dtype, ranks.device
         good = None if scan.good.all() else scan.good.to(self.device, self.dtype)

@@ -1,30 +1,34 @@
 """Repeats a fixed sequence of GPU work with one launch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import torch
 
 
 class Replay:
-    """Calls `work`, which must read and write the same tensors every time and never wait for the device.
+    """Calls `work`, which for the same arguments must read and write the same tensors, keep none that it
+    makes, and never wait for the device.
 
     A small batch keeps a GPU busy for less time than it takes Python to launch its hundreds of kernels. So
-    on a GPU the second call is recorded as a CUDA graph, and all later ones replay it.
+    on a GPU the second call with the same arguments is recorded as a CUDA graph, and later ones replay it.
     """
 
-    def __init__(self, work: Callable[[], None], device: torch.device) -> None:
+    def __init__(self, work: Callable[..., None], device: torch.device) -> None:
         self._work, self._is_cuda = work, device.type == "cuda"
-        self._is_warm = False
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._seen: set[tuple[Hashable, ...]] = set()
+        self._graphs: dict[tuple[Hashable, ...], torch.cuda.CUDAGraph] = {}
 
-    def __call__(self) -> None:
-        if not (self._is_cuda and self._is_warm):
-            self._work()  # FFT plans cannot be made while recording
-            self._is_warm = True
+    def __call__(self, *arguments: Hashable) -> None:
+        if not (self._is_cuda and arguments in self._seen):
+            self._work(*arguments)  # FFT plans cannot be made while recording
+            self._seen.add(arguments)
             return
-        if self._graph is None:
-            self._graph = torch.cuda.CUDAGraph()
-            # NCCL's own thread goes on making CUDA calls meanwhile.
-            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-                self._work()
-        self._graph.replay()
+        if arguments not in self._graphs:
+            pool = next((graph.pool() for graph in self._graphs.values()), None)  # one scratch space for all
+            # The mode lets NCCL's own thread go on making CUDA calls meanwhile.
+            with torch.cuda.graph(
+                graph := torch.cuda.CUDAGraph(), pool=pool, capture_error_mode="thread_local"
+            ):
+                self._work(*arguments)
+            self._graphs[arguments] = graph
+        self._graphs[arguments].replay()

@@ -25,8 +25,9 @@ def check_probe(settings: ProbeModel, optics: Optics) -> None:
         edge_rad = optics.wavelength_m("model.probe.semiangle") / (2 * min(optics.pixel_m))
         if not edge_rad / max(optics.frame_shape) < settings.semiangle_rad < 2 * edge_rad:
             raise InputError(
-                f"{settings.semiangle_rad.text} does not suit a detector that reaches {1e3 * edge_rad:.3g} mrad "
-                f"in {max(optics.frame_shape) // 2} pixels. Check its unit and those of the geometry.",
+                f"{settings.semiangle_rad.text} does not suit a detector that reaches "
+                f"{1e3 * edge_rad:.3g} mrad in {max(optics.frame_shape) // 2} pixels. "
+                "Check its unit and those of the geometry.",
                 "model.probe.semiangle",
             )
 
@@ -59,7 +60,9 @@ def _pupil(settings: ProbeModel, optics: Optics, mean_frame: Tensor) -> Tensor:
         amplitude = (0.5 + (radius_per_m - torch.hypot(k_y, k_x)) / k_step).clamp(0, 1).sqrt()
     spectrum = amplitude.to(torch.complex128)
     if settings.defocus_m:
-        spectrum *= fresnel_propagator(k_y, k_x, optics.wavelength_m("model.probe.defocus"), -settings.defocus_m)
+        spectrum *= fresnel_propagator(
+            k_y, k_x, optics.wavelength_m("model.probe.defocus"), -settings.defocus_m
+        )
     return torch.fft.fft2(torch.fft.fftshift(torch.fft.ifft2(spectrum)))
 
 

@@ -78,14 +78,16 @@ class Kernel:
             return
         size = frames_per_chunk(probe_spectrum.nbytes, len(transmission), self.device.type)
         ramps = self.shift.ramps(batch.shifts_px, size)
-        for corners, ramp, counts in zip(batch.corners.split(size), ramps, batch.counts.split(size), strict=True):
+        for corners, ramp, counts in zip(
+            batch.corners.split(size), ramps, batch.counts.split(size), strict=True
+        ):
             yield self.patches(corners, transmission), ramp, counts
 
     def _through_object(
         self, layers: Sequence[Tensor], wave: Tensor, patches: Patches
     ) -> tuple[list[tuple[Tensor, Tensor]], Tensor]:
         """For each slice its patches and the wave that falls on it; and the exit wave."""
-        passed = []
+        passed: list[tuple[Tensor, Tensor]] = []
         for layer in layers:
             if passed:
                 wave = self.between_slices.forward(wave)
@@ -111,7 +113,9 @@ class Kernel:
             _, leaving = self._through_object(layers, self.shift.forward(probe_spectrum, ramps), patches)
             model = self.detector.intensity(self.to_detector.forward(leaving))
             counts = self.detector.counts(counts, self.dtype)
-            sums += torch.stack([poisson_deviance(model, counts), amplitude_error(model, counts), counts.sum()])
+            sums += torch.stack(
+                [poisson_deviance(model, counts), amplitude_error(model, counts), counts.sum()]
+            )
         return sums
 
     @torch.inference_mode()

@@ -33,7 +33,9 @@ def amplitude(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
 
 def poisson(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """A quarter of the Poisson deviance, continued as a straight line where the model is far too dim."""
-    ratio = (counts.add_(POISSON_FLOOR_COUNTS) / model.add_(POISSON_FLOOR_COUNTS)).clamp_(max=POISSON_MAX_RATIO)
+    ratio = (counts.add_(POISSON_FLOOR_COUNTS) / model.add_(POISSON_FLOOR_COUNTS)).clamp_(
+        max=POISSON_MAX_RATIO
+    )
     slope = torch.rsub(ratio, 0.5, alpha=0.5)
     return _dot(model, slope).add_(_dot(counts, ratio.log_()), alpha=0.5), slope
 

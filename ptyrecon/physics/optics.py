@@ -21,7 +21,8 @@ def electron_wavelength_m(kinetic_energy_ev: float) -> float:
 def frequencies_per_m(shape: tuple[int, int], pixel_m: tuple[float, float]) -> tuple[Tensor, Tensor]:
     """Spatial frequencies along y, as (y, 1), and along x, as (1, x), in float64."""
     along_y, along_x = (
-        torch.fft.fftfreq(size, pixel, dtype=torch.float64) for size, pixel in zip(shape, pixel_m, strict=True)
+        torch.fft.fftfreq(size, pixel, dtype=torch.float64)
+        for size, pixel in zip(shape, pixel_m, strict=True)
     )
     return along_y[:, None], along_x[None, :]
 

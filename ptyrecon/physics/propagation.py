@@ -22,7 +22,9 @@ def _ifft(spectrum: Tensor) -> Tensor:
 class ProbeShift:
     """Turns the probe's spectrum into the wave that enters the object, moved by a fraction of a pixel."""
 
-    def __init__(self, window: tuple[int, int], gain: float, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, window: tuple[int, int], gain: float, dtype: torch.dtype, device: torch.device
+    ) -> None:
         self._height = window[0]
         cycles_per_px = torch.cat([torch.fft.fftfreq(size, dtype=torch.float64) for size in window])
         # (2, y + x): a shift along y acts on the first y columns, one along x on the rest.

@@ -44,7 +44,10 @@ def _show(axes: Axes, image: np.ndarray, pixel_m: tuple[float, float], title: st
 
 def _probe_radius_px(probe: np.ndarray) -> float:
     intensity = (abs(probe) ** 2).sum(0)
-    squared_radius = sum((axis - len_ // 2) ** 2 for axis, len_ in zip(np.indices(intensity.shape), intensity.shape, strict=True))
+    squared_radius = sum(
+        (axis - len_ // 2) ** 2
+        for axis, len_ in zip(np.indices(intensity.shape), intensity.shape, strict=True)
+    )
     return float(np.sqrt(np.average(squared_radius, weights=intensity + 1e-30)))
 
 
@@ -71,7 +74,9 @@ def _draw_modes(panels: list[Axes], result: Result) -> None:
     powers = (abs(result.probe.astype(complex)) ** 2).sum((1, 2)) + 1e-30
     for index, (axes, mode) in enumerate(zip(panels, result.probe, strict=False)):
         brightness = abs(mode) / (abs(mode).max() + 1e-30)
-        colours = hsv_to_rgb(np.stack([np.angle(mode) / (2 * np.pi) % 1, np.full(mode.shape, 0.7), brightness], -1))
+        colours = hsv_to_rgb(
+            np.stack([np.angle(mode) / (2 * np.pi) % 1, np.full(mode.shape, 0.7), brightness], -1)
+        )
         _show(axes, colours, result.pixel_m, f"Probe mode {index + 1}: {powers[index] / powers.sum():.1%}")
     panels[0].set_xlabel("hue: phase, brightness: amplitude", fontsize="small")
 
@@ -89,13 +94,18 @@ def _draw_history(axes: Axes, summary: Summary) -> None:
 
 def write_figure(result: Result, summary: Summary, status: str, folder: Path) -> None:
     figure = Figure(figsize=(13, 9.4), layout="constrained")
-    top, bottom = figure.add_gridspec(2, 1, height_ratios=(2.1, 1))
+    rows = figure.add_gridspec(2, 1, height_ratios=(2.1, 1))
     modes = min(len(result.probe), MAX_MODES_SHOWN)
-    *mode_cells, history_cell = bottom.subgridspec(1, modes + 1, width_ratios=[1] * modes + [1.7])
-    _draw_object(figure, [figure.add_subplot(cell) for cell in top.subgridspec(1, 2)], result)
-    _draw_modes([figure.add_subplot(cell) for cell in mode_cells], result)
-    _draw_history(figure.add_subplot(history_cell), summary)
+    top, bottom = (
+        rows[0].subgridspec(1, 2),
+        rows[1].subgridspec(1, modes + 1, width_ratios=[1] * modes + [1.7]),
+    )
+    _draw_object(figure, [figure.add_subplot(top[column]) for column in range(2)], result)
+    _draw_modes([figure.add_subplot(bottom[column]) for column in range(modes)], result)
+    _draw_history(figure.add_subplot(bottom[modes]), summary)
     scores = ", ".join(f"{key} {value:.3g}" for key, value in summary.final.items())
-    figure.suptitle(f"{summary.exp_name:.60}: {status} after {summary.epochs_done} epochs; {scores}", parse_math=False)
+    figure.suptitle(
+        f"{summary.exp_name:.60}: {status} after {summary.epochs_done} epochs; {scores}", parse_math=False
+    )
     with replacing(folder / FIGURE_NAME) as partial:
         figure.savefig(partial, format="png", dpi=100)

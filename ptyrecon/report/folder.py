@@ -58,7 +58,9 @@ class RunFolder:
             self.path.mkdir(exist_ok=True)
             self._lock = FolderLock(self.path)
         except OSError as error:
-            raise InputError(f"cannot write to {preferred}: {error.strerror}. Choose another --base-path.") from None
+            raise InputError(
+                f"cannot write to {preferred}: {error.strerror}. Choose another --base-path."
+            ) from None
         if refusal := self._refusal(choice):
             self.release()
             raise InputError(refusal)

@@ -43,7 +43,9 @@ class FolderLock:
         self._sign()
 
     def _read(self) -> str:
-        return self.path.read_text(errors="replace")  # opened anew, which defeats a network file system's cache
+        return self.path.read_text(
+            errors="replace"
+        )  # opened anew, which defeats a network file system's cache
 
     def _sign(self) -> None:
         self._file.truncate(0)

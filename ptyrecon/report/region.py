@@ -3,7 +3,9 @@
 import numpy as np
 
 
-def scanned_region(positions_px: np.ndarray, shape: tuple[int, ...], scale: float, margin_px: float) -> np.ndarray:
+def scanned_region(
+    positions_px: np.ndarray, shape: tuple[int, ...], scale: float, margin_px: float
+) -> np.ndarray:
     """(y, x) bool: inside the scan's convex outline, scaled about its centre and then widened."""
     centre = positions_px.mean(0)
     offsets = scale * (positions_px - centre)
@@ -11,5 +13,8 @@ def scanned_region(positions_px: np.ndarray, shape: tuple[int, ...], scale: floa
     inside = np.ones(shape, bool)
     # Bounds in many directions, unlike a convex hull, also serve a scan that is a line or a point.
     for angle in np.linspace(0, 2 * np.pi, 48, endpoint=False):
-        inside &= y * np.cos(angle) + x * np.sin(angle) <= (offsets @ [np.cos(angle), np.sin(angle)]).max() + margin_px
+        inside &= (
+            y * np.cos(angle) + x * np.sin(angle)
+            <= (offsets @ [np.cos(angle), np.sin(angle)]).max() + margin_px
+        )
     return inside

@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 
 from ptyrecon.data.formats import find_array, open_container, read_whole, reading
-from ptyrecon.problems import InputError
 from ptyrecon.files import replacing
+from ptyrecon.problems import InputError
 from ptyrecon.report.folder import RESULT_NAME
 
 FORMAT_VERSION = 1
@@ -43,19 +43,29 @@ def write_result(result: Result, folder: Path) -> None:
 def read_result(path: Path, key: str) -> Result:
     """`key` is the design key that named the file."""
     container = open_container(path, key)
-    version = container.attributes().get("format_version")
+    with reading(path, key):
+        version = container.attributes(("format_version",)).get("format_version")
     if not isinstance(version, int | np.integer):
-        raise InputError(f"{path} is not a result of ptyrecon: it has no format_version. Name a recon.h5.", key)
+        raise InputError(
+            f"{path} is not a result of ptyrecon: it has no format_version. Name a recon.h5.", key
+        )
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, from a newer ptyrecon. Upgrade to read it.", key)
     names = ("object", "phase", "probe", "positions")
-    transmission, phase, probe, positions = (read_whole(find_array(container, name, key), key) for name in names)
-    with reading(path, key), h5py.File(path, "r", locking=False) as file:
-        pixel_m, origin_m = (np.array(file["object"].attrs.get(name, []), float) for name in ("pixel_m", "origin_m"))
-        is_unwrapped = bool(file["phase"].attrs.get("unwrapped"))
+    transmission, phase, probe, positions = (
+        read_whole(find_array(container, name, key), key) for name in names
+    )
+    with reading(path, key):
+        grid = container.attributes(("pixel_m", "origin_m"), of="object")
+        pixel_m, origin_m = (np.array(grid.get(name, []), float) for name in ("pixel_m", "origin_m"))
+        is_unwrapped = bool(container.attributes(("unwrapped",), of="phase").get("unwrapped"))
     shapes = (transmission.ndim, probe.ndim, phase.shape, positions.shape[1:], pixel_m.shape, origin_m.shape)
-    is_finite = all(np.isfinite(array).all() for array in (transmission, phase, probe, positions, pixel_m, origin_m))
-    if shapes != (3, 3, transmission.shape, (2,), (2,), (2,)) or not (is_finite and probe.any() and transmission.any()):
+    is_finite = all(
+        np.isfinite(array).all() for array in (transmission, phase, probe, positions, pixel_m, origin_m)
+    )
+    if shapes != (3, 3, transmission.shape, (2,), (2,), (2,)) or not (
+        is_finite and probe.any() and transmission.any()
+    ):
         raise InputError(f"{path} is damaged: its arrays are empty, not finite, or do not fit together.", key)
-    pixel_m, origin_m = tuple(pixel_m.tolist()), tuple(origin_m.tolist())
-    return Result(transmission, phase, is_unwrapped, probe.astype(complex), positions, pixel_m, origin_m)
+    pixel, origin = (tuple(pair.tolist()) for pair in (pixel_m, origin_m))
+    return Result(transmission, phase, is_unwrapped, probe.astype(complex), positions, pixel, origin)

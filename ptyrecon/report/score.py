@@ -32,10 +32,14 @@ class Scorer:
         phase_rad, shape = truth.phase_rad.sum(0, dtype=float), grid.phase_rad.shape[1:]
         if truth.pixel_m < 0.99 * max(grid.pixel_m):  # the result cannot hold finer detail than its pixels
             k_y, k_x = (fft.fftfreq(size, truth.pixel_m) for size in phase_rad.shape)
-            phase_rad = fft.ifft2(fft.fft2(phase_rad) * (np.hypot(k_y[:, None], k_x) < 0.5 / max(grid.pixel_m))).real
+            phase_rad = fft.ifft2(
+                fft.fft2(phase_rad) * (np.hypot(k_y[:, None], k_x) < 0.5 / max(grid.pixel_m))
+            ).real
         origin_m = grid.origin_m + (truth.positions_m - grid.positions_m).mean(0) - truth.origin_m
         scale = np.array(grid.pixel_m) / truth.pixel_m
-        expected = ndimage.affine_transform(phase_rad, scale, origin_m / truth.pixel_m, shape, order=5, mode="nearest")
+        expected = ndimage.affine_transform(
+            phase_rad, scale, origin_m / truth.pixel_m, shape, order=5, mode="nearest"
+        )
         self._spline = ndimage.spline_filter(expected, 5, mode="mirror")
         self._slope_spectra = fft.rfft2(_slopes(expected))
         self._inside = scanned_region(grid.positions_px, shape, INNER_SCALE, margin_px=1)
@@ -70,7 +74,9 @@ class Scorer:
         plane = np.column_stack([*self._samples, np.ones(len(found))])
         for _ in range(3):  # Gauss-Newton on the rest of the shift
             slopes = [(self._expected(shift_px + 0.01 * axis) - expected) / 0.01 for axis in np.eye(2)]
-            shift_px += np.linalg.lstsq(np.column_stack([*slopes, plane]), found - expected)[0][:2].clip(-1, 1)
+            shift_px += np.linalg.lstsq(np.column_stack([*slopes, plane]), found - expected)[0][:2].clip(
+                -1, 1
+            )
             expected = self._expected(shift_px)
         error = found - expected if result.is_unwrapped else self._flattened(found - expected)
         error -= plane @ np.linalg.lstsq(plane, error)[0]

@@ -47,13 +47,15 @@ class SummaryFile:
         self._entries: list[str] = []
 
     def write(self, summary: Summary) -> None:
-        head = {"format_version": FORMAT_VERSION, "status": summary.status}
+        head: dict[str, Any] = {"format_version": FORMAT_VERSION, "status": summary.status}
         head |= {key.name: getattr(summary, key.name) for key in fields(summary) if key.name != "history"}
         head["warnings"] = [asdict(warning) for warning in summary.warnings]
         if summary.error is None:
             del head["error"]
         for entry in summary.history[len(self._entries) :]:
-            self._entries.append(yaml.safe_dump([entry], sort_keys=False, default_flow_style=None, width=1000))
+            self._entries.append(
+                yaml.safe_dump([entry], sort_keys=False, default_flow_style=None, width=1000)
+            )
         history = "history:\n" + "".join(self._entries) if self._entries else "history: []\n"
         replace_text(self._path, yaml.safe_dump(head, sort_keys=False, allow_unicode=True) + history)
 
@@ -67,12 +69,18 @@ def read_summary(run: Path) -> dict[str, Any]:
         summary = yaml.safe_load(path.read_bytes())
     except FileNotFoundError:
         inside = sorted(str(found.parent) for found in run.glob(f"*/{SUMMARY_NAME}"))
-        hint = f"It holds the runs: {', '.join(inside[:10])}." if inside else "Give the folder that train printed."
+        hint = (
+            f"It holds the runs: {', '.join(inside[:10])}."
+            if inside
+            else "Give the folder that train printed."
+        )
         raise InputError(f"{run} is not a run: it has no {SUMMARY_NAME}. {hint}") from None
     except (OSError, yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"cannot read {path}: {' '.join(str(error).split())}") from None
     if not isinstance(summary, dict) or not isinstance(summary.get("format_version"), int):
         raise InputError(f"{path} is not a run's summary: it has no format_version. Give a run folder.")
     if summary["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{path} has format {summary['format_version']}, from a newer ptyrecon. Upgrade to read it.")
+        raise InputError(
+            f"{path} has format {summary['format_version']}, from a newer ptyrecon. Upgrade to read it."
+        )
     return summary

@@ -23,19 +23,26 @@ MODE_POWER_RATIO = 0.2
 
 def _angles_rad(optics: Optics) -> list[np.ndarray]:
     wavelength_m = optics.wavelength_m("simulate.probe.semiangle")
-    axes = [wavelength_m * np.fft.fftfreq(*axis) for axis in zip(optics.frame_shape, optics.pixel_m, strict=True)]
+    axes = [
+        wavelength_m * np.fft.fftfreq(*axis) for axis in zip(optics.frame_shape, optics.pixel_m, strict=True)
+    ]
     return list(np.meshgrid(*axes, indexing="ij"))
 
 
 def _propagator(optics: Optics, distance_m: float) -> np.ndarray:
-    return np.exp(-1j * np.pi * distance_m * np.hypot(*_angles_rad(optics)) ** 2 / optics.wavelength_m("simulate"))
+    return np.exp(
+        -1j * np.pi * distance_m * np.hypot(*_angles_rad(optics)) ** 2 / optics.wavelength_m("simulate")
+    )
 
 
 def _probe(settings: Simulate, optics: Optics) -> np.ndarray:
     """(modes, y, x), centred. The modes are optical vortices of charge 0, 1, -1, 2 and so on."""
     along_y, along_x = _angles_rad(optics)
     pupil_point = (along_x + 1j * along_y) / settings.probe.semiangle_rad
-    if np.count_nonzero(abs(pupil_point) <= 1) < 5 or min(abs(pupil_point[0]).max(), abs(pupil_point[:, 0]).max()) < 1:
+    if (
+        np.count_nonzero(abs(pupil_point) <= 1) < 5
+        or min(abs(pupil_point[0]).max(), abs(pupil_point[:, 0]).max()) < 1
+    ):
         raise InputError(
             f"the beam must span several pixels and fit the detector, which reaches "
             f"{1e3 * min(along_y.max(), along_x.max()):.3g} mrad.",
@@ -50,9 +57,13 @@ def _probe(settings: Simulate, optics: Optics) -> np.ndarray:
     return probe * math.sqrt(settings.counts_per_frame) / np.linalg.norm(probe)
 
 
-def _truth(design: Design, settings: Simulate, optics: Optics, canvas: Canvas, positions_m: np.ndarray) -> Truth:
+def _truth(
+    design: Design, settings: Simulate, optics: Optics, canvas: Canvas, positions_m: np.ndarray
+) -> Truth:
     pixel_m = min(canvas.pixel_m)  # a truth has square pixels
-    height, width = (round(size * side_m / pixel_m) for size, side_m in zip(canvas.shape, canvas.pixel_m, strict=True))
+    height, width = (
+        round(size * side_m / pixel_m) for size, side_m in zip(canvas.shape, canvas.pixel_m, strict=True)
+    )
     random = generator(design.seed, Stream.SPECIMEN)
     matter = np.stack([grains((height, width), random) for _ in range(settings.object.slices)])
     if settings.object.pattern == "star":
@@ -72,7 +83,10 @@ class SimulatedFrames(StoredArray):
 
         scale = np.array(canvas.pixel_m) / truth.pixel_m
         phase = np.stack(
-            [ndimage.affine_transform(layer, scale, 0, canvas.shape, mode="nearest") for layer in truth.phase_rad]
+            [
+                ndimage.affine_transform(layer, scale, 0, canvas.shape, mode="nearest")
+                for layer in truth.phase_rad
+            ]
         )
         amplitude = 1 - settings.object.absorption * abs(phase) / settings.object.phase_rad
         self._transmission = amplitude * np.exp(1j * phase)  # (slices, object y, object x)

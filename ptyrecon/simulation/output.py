@@ -51,7 +51,9 @@ def write_simulation(loaded: LoadedDesign, stem: str, overwrite: bool) -> list[P
     try:
         scan.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"cannot make the folder {scan.parent}: {error.strerror}. Choose another --out.") from None
+        raise InputError(
+            f"cannot make the folder {scan.parent}: {error.strerror}. Choose another --out."
+        ) from None
     with replacing(scan) as partial:
         _write_scan(source, partial)
     with replacing(truth) as partial:

@@ -56,7 +56,9 @@ def read_manifest(run: Path) -> Manifest:
     with _opened(run) as arrays:
         tree = json.loads(arrays["manifest"].tobytes())
         if tree["format_version"] > FORMAT_VERSION:
-            raise InputError(f"the checkpoint in {run} has format {tree['format_version']}. Upgrade ptyrecon to resume it.")
+            raise InputError(
+                f"the checkpoint in {run} has format {tree['format_version']}. Upgrade ptyrecon to resume it."
+            )
         return TypeAdapter(Manifest).validate_python(tree)
 
 
@@ -68,7 +70,9 @@ def save_checkpoint(trainer: Trainer, run: Path, identity: dict[str, Any]) -> No
     """On all ranks together."""
     ranks, frame_state = trainer.ranks, trainer.problem.frame_state() | trainer.state.engine.frame_state()
     # A name of its own, so that a straggler from an earlier job cannot write into it.
-    store = _frame_store(trainer, run, ranks.text_from(0, FRAME_STATE_PATTERN.replace("*", uuid.uuid4().hex[:12])))
+    store = _frame_store(
+        trainer, run, ranks.text_from(0, FRAME_STATE_PATTERN.replace("*", uuid.uuid4().hex[:12]))
+    )
     if ranks.is_first:
         store.create(frame_state)
     ranks.barrier()
@@ -79,7 +83,9 @@ def save_checkpoint(trainer: Trainer, run: Path, identity: dict[str, Any]) -> No
     stages = [stage.model_dump(mode="json") for stage in trainer.stages]
     batch_size = trainer.problem.partition.global_batch_size
     manifest = Manifest(FORMAT_VERSION, batch_size, identity, stages, trainer.progress, store.folder.name)
-    arrays: dict[str, Any] = {name: tensor.cpu().numpy() for name, tensor in trainer.state.state_dict().items()}
+    arrays: dict[str, Any] = {
+        name: tensor.cpu().numpy() for name, tensor in trainer.state.state_dict().items()
+    }
     with replacing(run / CHECKPOINT_NAME) as partial, partial.open("wb") as file:
         np.savez(file, manifest=np.frombuffer(json.dumps(asdict(manifest)).encode(), np.uint8), **arrays)
     for outdated in set(store.folder.parent.glob(FRAME_STATE_PATTERN)) - {store.folder}:
@@ -88,6 +94,8 @@ def save_checkpoint(trainer: Trainer, run: Path, identity: dict[str, Any]) -> No
 
 def load_checkpoint(trainer: Trainer, run: Path, manifest: Manifest) -> None:
     with _opened(run) as arrays:
-        trainer.state.load_state_dict({name: torch.from_numpy(arrays[name]) for name in arrays if name != "manifest"})
+        trainer.state.load_state_dict(
+            {name: torch.from_numpy(arrays[name]) for name in arrays if name != "manifest"}
+        )
         store = _frame_store(trainer, run, manifest.frame_folder)
         store.read_into(trainer.problem.frame_state() | trainer.state.engine.frame_state())

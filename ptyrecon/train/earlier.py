@@ -23,7 +23,12 @@ def read_start(path: Path, source: ScanSource) -> Result:
     for what, theirs, ours, is_same in (
         ("frames", len(start.positions_m), source.frames.num_frames, None),
         ("frame shape", start.probe.shape[1:], source.optics.frame_shape, None),
-        ("pixel", " x ".join(map(format_length, start.pixel_m)), source.optics.describe_pixel(), is_same_pixel),
+        (
+            "pixel",
+            " x ".join(map(format_length, start.pixel_m)),
+            source.optics.describe_pixel(),
+            is_same_pixel,
+        ),
     ):
         if not (theirs == ours if is_same is None else is_same):
             raise InputError(
@@ -42,6 +47,8 @@ def with_earlier_positions(source: ScanSource, start: Result) -> tuple[ScanSourc
     if corners.min() < 0 or (corners + canvas.window > canvas.shape).any():
         raise InputError("its positions reach beyond its object. Was the file edited?", KEY)
     moved_px = abs((start.positions_m - source.positions_m) / start.pixel_m).max()
-    message = f"The positions come from {KEY}. They lie up to {moved_px:.0f} pixels from those of this design."
+    message = (
+        f"The positions come from {KEY}. They lie up to {moved_px:.0f} pixels from those of this design."
+    )
     warnings = [RunWarning("positions_replaced", message)] if moved_px > MAX_QUIET_MOVE_PX else []
     return replace(source, positions_m=start.positions_m, canvas=canvas), warnings

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ptyrecon.engines.problem import Problem
+from ptyrecon.physics.noise import poisson_deviance
 
 ROUNDS_PER_EXCHANGE = 8
 
@@ -31,5 +32,17 @@ def evaluate(problem: Problem, rounds: np.ndarray, between: Callable[[], None] =
         totals += buffer["sums"]
         between()
     deviance, amplitude_error, counts = totals.tolist()
-    pixels = int(np.count_nonzero(rounds >= 0)) * int(problem.scan.good.sum())
-    return Fit(deviance / pixels, amplitude_error / (counts or 1))
+    return Fit(deviance / _good_pixels(problem, rounds), amplitude_error / (counts or 1))
+
+
+def blank_deviance_per_pixel(problem: Problem, rounds: np.ndarray) -> float:
+    """The deviance of a few rounds of frames from the mean frame, which knows nothing of the object."""
+    scan, ranks = problem.scan, problem.ranks
+    rows = torch.cat(scan.rows_by_round(problem.partition.own(rounds, ranks.rank)))
+    counts = problem.kernel.detector.counts(scan.select(rows), problem.dtype)
+    deviance = poisson_deviance(scan.mean_frame.to(counts), counts).double()
+    return float(ranks.sum_(deviance)) / _good_pixels(problem, rounds)
+
+
+def _good_pixels(problem: Problem, rounds: np.ndarray) -> int:
+    return int(np.count_nonzero(rounds >= 0)) * int(problem.scan.good.sum())

@@ -8,7 +8,7 @@ import torch
 from ptyrecon.data.scan import Scan
 from ptyrecon.model.first_probe import first_probe
 from ptyrecon.model.model import Model
-from ptyrecon.model.objects import PotentialObject, resliced
+from ptyrecon.model.objects import PotentialObject
 from ptyrecon.physics.optics import orthogonal_modes, power
 from ptyrecon.report.region import scanned_region
 from ptyrecon.report.result import Result
@@ -26,16 +26,20 @@ def _transmitted_share(start: Result) -> float:
 def first_model(plan: Plan, scan: Scan, device: torch.device) -> tuple[Model, float | None]:
     """The model, and the factor by which a given probe was scaled to the counts."""
     design, source, start = plan.design, plan.source, plan.start
-    spectrum, scale = first_probe(design.model.probe, plan.given_probe, source.optics, scan.mean_frame, scan.good)
+    spectrum, scale = first_probe(
+        design.model.probe, plan.given_probe, source.optics, scan.mean_frame, scan.good
+    )
     if start is not None:
         scale /= math.sqrt(_transmitted_share(start))
         scale = 1.0 if 1 / MAX_SAME_DOSE_RATIO < scale**2 < MAX_SAME_DOSE_RATIO else scale
     dtype = torch.complex64 if design.precision == "float32" else torch.complex128
     slices = design.model.object.slices
-    model = Model(plan.object_kind, slices, source.canvas, (spectrum * scale).to(device, dtype), source.positions_m)
+    model = Model(
+        plan.object_kind, slices, source.canvas, (spectrum * scale).to(device, dtype), source.positions_m
+    )
     if start is not None:
         log_amplitude = np.log(abs(start.transmission.astype(complex)).clip(min=1e-12))
-        model.object.assign_(resliced(torch.from_numpy(log_amplitude + 1j * start.phase_rad), slices))
+        model.start_from(torch.from_numpy(log_amplitude + 1j * start.phase_rad))
     return model, None if plan.given_probe is None else scale
 
 

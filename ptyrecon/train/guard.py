@@ -1,4 +1,8 @@
-"""Keeps the last good state, and returns to it with shorter steps when an epoch blows up."""
+"""Keeps the last good state, and returns to it with shorter steps when an epoch blows up.
+
+After each epoch the same few witness frames are modelled. Their Poisson deviance is compared with its value
+at the start of the stage, with its best value, and with that of a blank guess, the mean frame.
+"""
 
 import math
 
@@ -6,14 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from ptyrecon.engines.problem import Problem
-from ptyrecon.train.evaluation import evaluate
+from ptyrecon.train.evaluation import blank_deviance_per_pixel, evaluate
 
 MIN_WITNESS_FRAMES = 24
-# An epoch has failed if it leaves the witness frames' deviance this many times its best, or its first, value.
-MAX_OVER_BEST = 5.0
-MAX_OVER_FIRST = 1.5
-# A deviance per pixel that noise alone explains is never a failure.
-HARMLESS_DEVIANCE = 0.05
+MAX_OVER_START = 1.5
+MAX_OVER_BEST = 10.0
+# A model that explains the frames this much better than the blank guess has not blown up.
+HARMLESS_SHARE_OF_BLANK = 0.25
 BACK_OFF = 0.3
 MAX_SETBACKS = 8
 
@@ -25,14 +28,15 @@ class Diverged(Exception):
 class Guard(nn.Module):
     """Watches one stage. It decides from all-reduced numbers only, so all ranks decide alike."""
 
-    deviances: Tensor  # [first, best], on the host
+    deviances: Tensor  # [at the start, best], on the host
     setbacks: Tensor
 
     def __init__(self, problem: Problem, watched: list[Tensor]) -> None:
         super().__init__()
         self._problem, self._watched = problem, watched
-        partition = problem.partition
-        self._witnesses = partition.epoch_rounds(0)[: math.ceil(MIN_WITNESS_FRAMES / partition.global_batch_size)]
+        rounds = math.ceil(MIN_WITNESS_FRAMES / problem.partition.global_batch_size)
+        self._witnesses = problem.partition.epoch_rounds(0)[:rounds]
+        self._blank = blank_deviance_per_pixel(problem, self._witnesses)
         for index, tensor in enumerate(watched):
             self.register_buffer(f"good_{index}", tensor.detach().clone())
         self.register_buffer("deviances", torch.full((2,), self._deviance(), dtype=torch.float64))
@@ -43,25 +47,25 @@ class Guard(nn.Module):
         return BACK_OFF ** int(self.setbacks)
 
     def _deviance(self) -> float:
-        broken = sum(tensor.isfinite().logical_not().sum() for tensor in self._watched)
-        if self._problem.ranks.those_where(bool(broken)):
+        if self._problem.ranks.those_where(not all(tensor.isfinite().all() for tensor in self._watched)):
             return math.inf
         return evaluate(self._problem, self._witnesses).deviance_per_pixel
 
     def accepts_epoch(self, loss: float) -> bool:
         """Keep the present state as good, or else go back to the last one that was."""
-        (first, best), deviance = self.deviances.tolist(), self._deviance()
-        limit = min(MAX_OVER_FIRST * first, MAX_OVER_BEST * max(best, HARMLESS_DEVIANCE))
+        (start, best), deviance = self.deviances.tolist(), self._deviance()
+        limit = min(
+            MAX_OVER_START * max(start, self._blank),
+            max(MAX_OVER_BEST * best, HARMLESS_SHARE_OF_BLANK * self._blank),
+        )
         is_good = math.isfinite(loss) and math.isfinite(deviance) and deviance <= limit
         for index, tensor in enumerate(self._watched):
             kept = self.get_buffer(f"good_{index}")
             (kept if is_good else tensor).copy_(tensor if is_good else kept)
         if is_good:
             self.deviances[1] = min(best, deviance)
-        else:
+        elif self.setbacks < MAX_SETBACKS:
             self.setbacks += 1
+        else:
+            raise Diverged(f"the fit still blew up with steps {1 / self.step_scale:.0f} times shorter.")
         return is_good
-
-    def check_patience(self) -> None:
-        if self.setbacks > MAX_SETBACKS:
-            raise Diverged(f"the fit still blew up with steps {1 / self.step_scale * BACK_OFF:.0f} times shorter.")

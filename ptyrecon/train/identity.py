@@ -18,14 +18,16 @@ _CURE = "Restore that, or start a new run; model.start_from can take over this o
 
 
 def _checksum(values: np.ndarray) -> str:
-    return f"checksum {zlib.crc32(np.ascontiguousarray(values)):08x}"
+    return f"checksum {zlib.crc32(values.tobytes()):08x}"
 
 
 def design_identity(plan: Plan) -> dict[str, Any]:
     """The facts known before any frame is read. Paths are not among them, so files may move."""
     design, source, probe = plan.design, plan.source, plan.design.model.probe
     # Rounded, since another machine's sine and cosine may differ in their last digit.
-    positions = np.rint((source.positions_m - source.positions_m[0]) / source.optics.pixel_m * 997).astype("<i8")
+    positions = np.rint((source.positions_m - source.positions_m[0]) / source.optics.pixel_m * 997).astype(
+        "<i8"
+    )
     return {
         "the number of frames": source.frames.num_frames,
         "the frame shape": list(source.optics.frame_shape),
@@ -66,7 +68,9 @@ def compare_stages(run: Path, manifest: Manifest, stages: Sequence[Stage]) -> li
     """Finished stages must stand. The one under way may change its settings, and later ones anything."""
     progress, warnings = manifest.progress, []
     if len(stages) <= progress.stage:
-        raise InputError(f"cannot resume {run}: it is in stage {progress.stage + 1}, of now only {len(stages)}. {_CURE}")
+        raise InputError(
+            f"cannot resume {run}: it is in stage {progress.stage + 1}, of now only {len(stages)}. {_CURE}"
+        )
     for index, (before, stage) in enumerate(zip(manifest.stages[: progress.stage + 1], stages, strict=False)):
         for key, now in stage.model_dump(mode="json").items():
             if before.get(key, now) == now:
@@ -75,7 +79,9 @@ def compare_stages(run: Path, manifest: Manifest, stages: Sequence[Stage]) -> li
             if index < progress.stage or key == "engine":
                 raise InputError(f"cannot resume {run}: {change}, but that stage has begun. {_CURE}")
             if key not in ("epochs", "decay_epochs"):
-                warnings.append(RunWarning("settings_changed", f"After epoch {progress.epochs_done}, {change}."))
+                warnings.append(
+                    RunWarning("settings_changed", f"After epoch {progress.epochs_done}, {change}.")
+                )
     if stages[progress.stage].epochs < (begun := progress.epoch_in_stage + (progress.step > 0)):
         raise InputError(
             f"cannot resume {run} with {stages[progress.stage].epochs} epochs: its stage has already come to "

@@ -36,7 +36,9 @@ class Plan:
 
     @property
     def object_kind(self) -> ObjectKind:
-        return self.design.model.object.kind or ("potential" if self.source.optics.radiation == "electron" else "complex")
+        return self.design.model.object.kind or (
+            "potential" if self.source.optics.radiation == "electron" else "complex"
+        )
 
     @property
     def given_probe(self) -> np.ndarray | None:
@@ -56,7 +58,10 @@ class Plan:
         tree["model"]["object"]["kind"], tree["model"]["probe"]["modes"] = self.object_kind, self.modes
         for written, stage in zip(tree["train_conf"]["stages"], self.design.train_conf.stages, strict=True):
             written["decay_epochs"] = stage.full_step_epochs
-        return {"batch_size": 0, **tree} | {"batch_size": self.partition.global_batch_size, "const_local_batch": False}
+        return {"batch_size": 0, **tree} | {
+            "batch_size": self.partition.global_batch_size,
+            "const_local_batch": False,
+        }
 
     def memory_bytes(self, device_type: str) -> dict[str, int]:
         """An estimate for the fullest rank, beyond what the program itself takes."""
@@ -67,7 +72,8 @@ class Plan:
         frames = max(len(partition.frames_of(rank)) for rank in range(partition.world_size))
         return {
             "frames": frames * self.source.frames.frame_bytes,
-            "model": OBJECT_COPIES * (slices * math.prod(self.source.canvas.shape) * complex_bytes + wave_bytes),
+            "model": OBJECT_COPIES
+            * (slices * math.prod(self.source.canvas.shape) * complex_bytes + wave_bytes),
             "kernel": chunk * (slices * (wave_bytes + wave_bytes // self.modes) + 5 * wave_bytes),
         }
 
@@ -88,7 +94,8 @@ class Plan:
             "local_batch_size": partition.local_batch_size,
             "steps_per_epoch": partition.steps_per_epoch,
             "memory_per_rank_mb": {
-                name: round(size / 1e6, 1) for name, size in (memory | {"total": sum(memory.values())}).items()
+                name: round(size / 1e6, 1)
+                for name, size in (memory | {"total": sum(memory.values())}).items()
             },
         }
 
@@ -97,8 +104,8 @@ def _idle_ranks(partition: Partition) -> list[RunWarning]:
     if (idle := partition.world_size - partition.global_batch_size) <= 0:
         return []
     message = (
-        f"{idle} of {partition.world_size} ranks are idle, because the global batch is {partition.global_batch_size}. "
-        f"batch_size: {partition.world_size} would use them all."
+        f"{idle} of {partition.world_size} ranks are idle, because the global batch is "
+        f"{partition.global_batch_size}. batch_size: {partition.world_size} would use them all."
     )
     return [RunWarning("idle_ranks", message)]
 

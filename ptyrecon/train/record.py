@@ -30,13 +30,20 @@ class Silence:
 
 class Record:
     def __init__(
-        self, folder: RunFolder, summary: Summary, display: Display, result: Callable[[], Result], truth: Truth | None
+        self,
+        folder: RunFolder,
+        summary: Summary,
+        display: Display,
+        result: Callable[[], Result],
+        truth: Truth | None,
     ) -> None:
         self.summary, self._folder, self._display, self._result = summary, folder, display, result
         self._file = SummaryFile(folder.path)
         self._writing = threading.Lock()  # a failure is reported from another thread
         self._score: Callable[[Result], float] | None = None
-        self._rates: list[tuple[int, float]] = []  # frames and seconds of each epoch that this process ran whole
+        self._rates: list[
+            tuple[int, float]
+        ] = []  # frames and seconds of each epoch that this process ran whole
         self._epoch_began_s: float | None = None
         if truth is not None:
             from ptyrecon.report.score import Scorer  # SciPy takes long to import
@@ -67,7 +74,9 @@ class Record:
 
     def step_done(self, progress: Progress, steps_per_epoch: int) -> None:
         log.log(EVERY_STEP, "step %d of %d", progress.step, steps_per_epoch)
-        self._display.show_progress(progress.epochs_done + progress.step / steps_per_epoch, self.summary.epochs_planned)
+        self._display.show_progress(
+            progress.epochs_done + progress.step / steps_per_epoch, self.summary.epochs_planned
+        )
 
     def epoch_done(self, progress: Progress) -> None:
         entry, planned = progress.history[-1], self.summary.epochs_planned
@@ -80,7 +89,9 @@ class Record:
         self._write()
         epoch_s = self._rates[-1][1] if self._rates else progress.train_s / progress.epochs_done
         left = timedelta(seconds=round(epoch_s * (planned - progress.epochs_done)))
-        scores = {key: entry[key] for key in ("loss", "misfit", "val_loss", "nrmse") if key in entry}
+        scores: dict[str, float] = {
+            key: entry[key] for key in ("loss", "misfit", "val_loss", "nrmse") if key in entry
+        }
         log.info("epoch %d/%d  %s  %s left", entry["epoch"], planned, pairs(scores), left)
 
     def finish(self, progress: Progress, status: Status, final: dict[str, float]) -> None:

@@ -33,7 +33,11 @@ from ptyrecon.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-_EXIT_STATUS = {"completed": ExitStatus.DONE, "interrupted": ExitStatus.INTERRUPTED, "diverged": ExitStatus.DIVERGED}
+_EXIT_STATUS = {
+    "completed": ExitStatus.DONE,
+    "interrupted": ExitStatus.INTERRUPTED,
+    "diverged": ExitStatus.DIVERGED,
+}
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,9 @@ class Run:
     def execute(self) -> ExitStatus:
         request = self._request
         try:
-            return run_together(self._work, self._report_failure, self._placement, request.device, request.timeouts)
+            return run_together(
+                self._work, self._report_failure, self._placement, request.device, request.timeouts
+            )
         finally:
             self._display.close()
             if self._folder:
@@ -122,7 +128,9 @@ class Run:
             summary = self._first_summary(loaded, plan, ranks, path)
             summary.timing["load_s"] = load_s
             summary.calibration |= {} if probe_scale is None else {"probe_scale": probe_scale}
-            self._record = Record(self._folder, summary, self._display, lambda: result_of(model, plan, scan), plan.source.truth)
+            self._record = Record(
+                self._folder, summary, self._display, lambda: result_of(model, plan, scan), plan.source.truth
+            )
             self._begin_record(self._record, plan, trainer, path)
         return self._train(trainer)
 
@@ -131,11 +139,17 @@ class Run:
         with ranks.refusing_together():
             if ranks.is_first:
                 self._folder = RunFolder(choice.preferred(loaded.design.base_path, loaded.name), choice)
-        self._path = path = Path(ranks.text_from(0, str(self._folder.path.absolute()) if self._folder else ""))
-        resumes = ranks.those_where(choice.resume and self._folder is not None and self._folder.holds(CHECKPOINT_NAME))
+        self._path = path = Path(
+            ranks.text_from(0, str(self._folder.path.absolute()) if self._folder else "")
+        )
+        resumes = ranks.those_where(
+            choice.resume and self._folder is not None and self._folder.holds(CHECKPOINT_NAME)
+        )
         with ranks.refusing_together():
             if not path.is_dir():
-                raise InputError(f"the run folder {path} cannot be seen. Choose a --base-path that all nodes share.")
+                raise InputError(
+                    f"the run folder {path} cannot be seen. Choose a --base-path that all nodes share."
+                )
             manifest = read_manifest(path) if resumes else None
         return path, manifest
 
@@ -170,14 +184,23 @@ class Run:
         replace_text(path / DESIGN_NAME, design_text(plan.resolved()))
         summary, device = record.summary, trainer.ranks.device
         derived: dict[str, Any] = plan.derived(device.type)
-        hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"
+        hardware = (
+            torch.cuda.get_device_name(device)
+            if device.type == "cuda"
+            else f"{torch.get_num_threads()} threads"
+        )
         log.info("Run %s: %d x %s (%s)", path, summary.world_size, device.type, hardware)
         log.info(
             "%d frames of %d x %d, pixel %s, global batch %d",
             summary.num_frames, *derived["frame_shape"], derived["object_pixel"], summary.global_batch_size,
         )  # fmt: skip
         log.debug("%s", pairs(derived))
-        for warning in (*self._placement.warnings, *plan.warnings, *trainer.problem.scan.warnings, *trainer.progress.warnings):
+        for warning in (
+            *self._placement.warnings,
+            *plan.warnings,
+            *trainer.problem.scan.warnings,
+            *trainer.progress.warnings,
+        ):
             record.warn(warning)
         record.begin(trainer.progress)
 
@@ -190,7 +213,9 @@ class Run:
             except Diverged as cause:
                 status = "diverged"
                 if self._record:
-                    log.error("Diverged: %s Check lr and the geometry. The result is the last good state.", cause)
+                    log.error(
+                        "Diverged: %s Check lr and the geometry. The result is the last good state.", cause
+                    )
             final = trainer.final_fit()
         except Stopped:
             status = "interrupted"
@@ -198,5 +223,7 @@ class Run:
         if self._record:
             self._record.finish(trainer.progress, status, final)
             if status == "interrupted":
-                log.warning("Stopped by %s. Add --resume to go on.", self._stop.cause or "a signal to another rank")
+                log.warning(
+                    "Stopped by %s. Add --resume to go on.", self._stop.cause or "a signal to another rank"
+                )
         return _EXIT_STATUS[status]

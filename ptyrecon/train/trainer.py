@@ -12,6 +12,7 @@ from ptyrecon.cluster.ranks import Vote
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.design.schema import Stage
 from ptyrecon.engines import ENGINES
+from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.problem import Problem
 from ptyrecon.problems import RunWarning
 from ptyrecon.train.evaluation import evaluate
@@ -84,17 +85,18 @@ class Trainer:
 
     def _run_epoch(self, observer: Observer) -> None:
         progress, state, partition = self.progress, self.state, self.problem.partition
+        epoch = Epoch(progress.epochs_done, progress.epoch_in_stage, state.guard.step_scale)
         with self._timed():
             rounds = partition.own(partition.epoch_rounds(progress.epochs_done + 1), self.ranks.rank)
             rows = self.problem.scan.rows_by_round(rounds)
             if progress.step == 0:
                 state.tally.zero_()
-                state.engine.begin_epoch(progress.epoch_in_stage, state.guard.step_scale)
+                state.engine.begin_epoch(epoch)
         while progress.step < len(rows):
             with self._timed():
                 for step_rows in rows[progress.step : progress.step + self._steps_per_poll]:
                     self._cast_votes()
-                    state.tally.add_(state.engine.step(step_rows))
+                    state.tally.add_(state.engine.step(step_rows, epoch))
                     progress.step += 1
                 votes = self.ranks.take_votes()
             observer.step_done(progress, len(rows))
@@ -108,16 +110,19 @@ class Trainer:
         progress, guard = self.progress, self.state.guard
         loss, amplitude_error, counts, frames = self.state.tally.tolist()
         validation = self._validate()  # first, because a stop may cut it short
+        progress.step = 0
         with self._timed():
             is_good = guard.accepts_epoch(loss)
-        progress.step = 0
         if not is_good:
-            guard.check_patience()
-            message = f"Epoch {progress.epochs_done + 1} blew up; repeating it at {guard.step_scale:.2g} of the step."
+            scale = guard.step_scale
+            message = f"Epoch {progress.epochs_done + 1} blew up; repeating it at {scale:.2g} of the step."
             progress.warnings.append(warning := RunWarning("step_shortened", message))
             observer.warn(warning)
             return
-        entry: dict[str, Any] = {"epoch": progress.epochs_done + 1, "engine": self.stages[progress.stage].engine}
+        entry: dict[str, Any] = {
+            "epoch": progress.epochs_done + 1,
+            "engine": self.stages[progress.stage].engine,
+        }
         entry["frames"] = round(frames)
         entry["loss"] = loss / (frames * int(self.problem.scan.good.sum()))
         entry["misfit"] = amplitude_error / (counts or 1)

@@ -24,7 +24,9 @@ def reading(what: object, key: str) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read {what}: {error}. Is the file whole, and may you read it?", key) from None
+        raise InputError(
+            f"cannot read {what}: {error}. Is the file whole, and may you read it?", key
+        ) from None
 
 
 def open_container(path: Path, key: str) -> Container:
@@ -57,7 +59,9 @@ def find_array(container: Container, name: str | None, key: str, min_axes: int =
         elif array := container.array(name):
             found = array
         else:
-            raise InputError(f"{container.path} has no array '{name}'. {suggest(name, container.names())}", key)
+            raise InputError(
+                f"{container.path} has no array '{name}'. {suggest(name, container.names())}", key
+            )
     if found.dtype.kind not in "biufc" or math.prod(found.shape) == 0:
         raise InputError(f"{found.label} holds no numbers: it is {found.dtype} of shape {found.shape}.", key)
     return found

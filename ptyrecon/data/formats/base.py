@@ -50,5 +50,6 @@ class Container(ABC):
     @abstractmethod
     def array(self, name: str) -> StoredArray | None: ...
 
-    def attributes(self) -> Mapping[str, Any]:
+    def attributes(self, names: tuple[str, ...], of: str = "/") -> Mapping[str, Any]:
+        """Those of the named attributes that the file, or an array in it, has."""
         return {}

@@ -1,4 +1,4 @@
-"""HDF5 files."""
+"""HDF5 files. None stays open between reads, so that others may write to it."""
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -12,41 +12,47 @@ import numpy as np
 from ptyrecon.data.formats.base import BLOCK_BYTES, Container, StoredArray
 
 
+def open_hdf5(path: Path) -> h5py.File:
+    # Some parallel file systems have no locks, and a reader needs none.
+    return h5py.File(path, "r", locking=False)
+
+
 class Hdf5Array(StoredArray):
-    def __init__(self, label: str, dataset: h5py.Dataset) -> None:
-        super().__init__(label, dataset.shape or (), dataset.dtype)
-        self._dataset = dataset
+    def __init__(self, path: Path, name: str, dataset: h5py.Dataset) -> None:
+        super().__init__(f"'{name}' in {path}", dataset.shape or (), dataset.dtype)
+        self._path, self._name, self._chunks = path, name, dataset.chunks
 
     def read(self) -> np.ndarray:
-        return self._dataset[()]
+        with open_hdf5(self._path) as file:
+            return file[self._name][()]
 
     def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         # Read runs along the last scan axis. A run may skip frames only inside a chunk, which is
         # decompressed whole in any case.
-        chunk = self._dataset.chunks[-3] if self._dataset.chunks else 1
+        chunk = self._chunks[-3] if self._chunks else 1
         block = chunk * max(1, BLOCK_BYTES // (chunk * self.frame_bytes))
         rows, columns = np.divmod(indices, self.shape[-3])
         starts_run = (np.diff(rows) > 0) | (np.diff(columns // chunk) > 1) | (np.diff(columns // block) > 0)
-        for start, stop in pairwise([0, *(np.flatnonzero(starts_run) + 1), len(indices)]):
-            if len(wanted := columns[start:stop]):
-                row = np.unravel_index(rows[start], self.shape[:-3])
-                yield self._dataset[(*row, slice(wanted[0], wanted[-1] + 1))][wanted - wanted[0]]
+        with open_hdf5(self._path) as file:
+            dataset = file[self._name]
+            for start, stop in pairwise([0, *(np.flatnonzero(starts_run) + 1), len(indices)]):
+                if len(wanted := columns[start:stop]):
+                    row = np.unravel_index(rows[start], self.shape[:-3])
+                    yield dataset[(*row, slice(wanted[0], wanted[-1] + 1))][wanted - wanted[0]]
 
 
 class Hdf5File(Container):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        # Some parallel file systems have no locks, and a reader needs none.
-        self._file = h5py.File(path, "r", locking=False)
-
     def names(self) -> list[str]:
         found: list[str] = []
-        self._file.visititems(lambda name, item: found.append(name) if isinstance(item, h5py.Dataset) else None)
-        return found
+        with open_hdf5(self.path) as file:
+            file.visit_links(found.append)
+            return [name for name in found if isinstance(file.get(name), h5py.Dataset)]
 
     def array(self, name: str) -> StoredArray | None:
-        item = self._file.get(name)
-        return Hdf5Array(f"'{name}' in {self.path}", item) if isinstance(item, h5py.Dataset) else None
+        with open_hdf5(self.path) as file:
+            item = file.get(name)
+            return Hdf5Array(self.path, name, item) if isinstance(item, h5py.Dataset) else None
 
-    def attributes(self) -> Mapping[str, Any]:
-        return self._file.attrs
+    def attributes(self, names: tuple[str, ...], of: str = "/") -> Mapping[str, Any]:
+        with open_hdf5(self.path) as file:
+            return {name: file[of].attrs[name] for name in names if name in file[of].attrs}
