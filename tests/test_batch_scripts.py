@@ -37,7 +37,9 @@ def slurm(shared):
             ).strip()
 
         yield run
-        subprocess.run([shared / "tools/mini-slurm", "stop", folder], check=True)
+        stop = [shared / "tools/mini-slurm", "stop", folder]
+        # Stopping gives up half-way if a daemon removes its pid file at the wrong moment.
+        assert any(subprocess.run(stop).returncode == 0 for _ in range(5))
 
 
 def submit(slurm, *arguments):
@@ -53,7 +55,7 @@ def final_states(slurm, job):
 def test_perlmutter_job_requeues_itself_and_equals_one_unbroken_rank(slurm):
     flags = (*EXACT, "--epochs=30")
     job = submit(slurm, "--nodes=2", "--ntasks-per-node=2", BATCH / "perlmutter.sh", "scan", *flags)
-    folder = f"ptyrecon/scan-{job}"
+    folder = f"runs/ptyrecon/scan-{job}"
     wait_for_epoch(3, folder)
     slurm("scancel", "--signal=USR1", job)
     wait_until(lambda: slurm("squeue", "--noheader", f"--jobs={job}", "--format=%T") == "PENDING")

@@ -104,7 +104,7 @@ facility_conf:
 
 
 def test_paths(tmp_path, monkeypatch):
-    assert load(facility="perlmutter").design.base_path == str(tmp_path / "ptyrecon")
+    assert load(facility="perlmutter").design.base_path == str(tmp_path / "runs/ptyrecon")
     monkeypatch.setenv("SCRATCH", "/fast")
     assert load(facility="perlmutter").design.base_path == "/fast/ptyrecon"
     text = MINIMAL + "facility_conf: {mine: {data_path: $SCRATCH/raw$$}}"
@@ -120,7 +120,7 @@ def test_paths(tmp_path, monkeypatch):
 def test_every_shipped_facility_works_away_from_its_site(tmp_path):
     names = {"local", "perlmutter", "frontier", "polaris", "summit", "summitlogin", "crusher", "corigpu"}
     assert set(shipped_facilities()) == names
-    assert all(Path(load(facility=name).design.base_path).parent == tmp_path for name in names)
+    assert all(Path(load(facility=name).design.base_path).is_relative_to(tmp_path / "runs") for name in names)
 
 
 LAUGHS = "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9 if n else ''}x]\n" for n in range(12))

@@ -159,4 +159,4 @@ def test_a_wheel_built_from_the_source_archive_runs_the_demo(tmp_path):
     assert Path("site/ptyrecon/batch/perlmutter.sh").exists()
     command = [*COMMAND, "train", "--design=demo", "--facility=perlmutter", "--epochs=4"]
     subprocess.run(command, cwd="site", check=True)  # the working folder comes first on Python's path
-    assert summary_of("site/ptyrecon/demo")["final"]["nrmse"] < 0.1
+    assert summary_of("site/runs/ptyrecon/demo")["final"]["nrmse"] < 0.1

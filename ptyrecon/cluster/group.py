@@ -1,6 +1,7 @@
 """The life of the process group: it starts, does its work, and ends on all ranks together."""
 
 import logging
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,7 +12,7 @@ import torch.distributed as dist
 from ptyrecon.cluster.devices import choose_device, share_cores
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.meeting import Member, RankFailure, meet, name_ranks
-from ptyrecon.cluster.ranks import CollectiveError, Ranks, shared_refusal
+from ptyrecon.cluster.ranks import Ranks, shared_refusal
 from ptyrecon.cluster.watch import Watch
 from ptyrecon.problems import ExitStatus, InputError
 
@@ -33,31 +34,55 @@ def choose_backend(members: list[Member], has_nccl: bool) -> str:
     return "nccl" if has_nccl and None not in gpus and len(set(gpus)) == len(gpus) else "gloo"
 
 
-def _refusal_among(members: list[Member]) -> InputError | None:
+def _refuse_unfit(members: list[Member]) -> None:
     for rank, member in enumerate(members):
         if member.refusal:
-            return shared_refusal(rank, member.refusal)
+            raise shared_refusal(rank, member.refusal)
     without = [rank for rank, member in enumerate(members) if member.gpu is None]
     if 0 < len(without) < len(members):
-        return InputError(
+        raise InputError(
             f"only some ranks see a GPU: not {name_ranks(without)}. Give each one, or use --device cpu."
         )
-    return None
 
 
-def _own_device(requested: str, placement: Placement) -> tuple[torch.device, str | None]:
-    """The device, made current, and the GPU's unique id."""
-    device = choose_device(requested, placement, torch.cuda.device_count() if requested != "cpu" else 0)
+def _own_device(requested: str, placement: Placement) -> tuple[torch.device, Member]:
+    """The device, made current, and what the other ranks are told of it."""
+    host = socket.gethostname()
+    try:
+        device = choose_device(requested, placement, 0 if requested == "cpu" else torch.cuda.device_count())
+    except InputError as error:
+        return torch.device("cpu"), Member(host, None, str(error))
     if device.type != "cuda":
-        return device, None
+        return device, Member(host, None, None)
     torch.cuda.set_device(device)
-    return device, str(torch.cuda.get_device_properties(device).uuid)
+    return device, Member(host, str(torch.cuda.get_device_properties(device).uuid), None)
 
 
-def _refuse(error: InputError, rank: int) -> ExitStatus:
-    if rank == 0:
-        log.error("%s", error)
-    return ExitStatus.BAD_INPUT
+def _start_group(
+    placement: Placement, own: Member, timeouts: Timeouts, report_failure: Callable[[str], None]
+) -> tuple[list[Member], str, Watch]:
+    store, members = meet(placement, own, timeouts.startup_s)
+    backend = choose_backend(members, dist.is_nccl_available())
+    patience = timedelta(seconds=timeouts.step_s + BACKEND_GRACE_S)
+    try:
+        dist.init_process_group(
+            backend, store=store, rank=placement.rank, world_size=len(members), timeout=patience
+        )
+    except RuntimeError as error:
+        raise RankFailure(f"rank {placement.rank} could not start {backend}: {error}") from None
+    return members, backend, Watch(store, placement.rank, members, timeouts.step_s, report_failure)
+
+
+def _work_or_refuse(work: Callable[[Ranks], ExitStatus], ranks: Ranks, members: list[Member]) -> ExitStatus:
+    try:
+        _refuse_unfit(members)
+        status = work(ranks)
+    except InputError as error:
+        status = ExitStatus.BAD_INPUT
+        if ranks.is_first:
+            log.error("%s", error)
+    ranks.barrier()  # a launcher may kill rank 0 in mid-write if another rank exits first
+    return status
 
 
 def run_together(
@@ -72,44 +97,20 @@ def run_together(
     Any other error ends them all, after one rank has passed the cause to `report_failure`.
     """
     share_cores(placement)
-    device, gpu, refusal, watch = torch.device("cpu"), None, None, None
+    device, own = _own_device(requested_device, placement)
+    members, backend, watch = [own], "none", None
     try:
-        device, gpu = _own_device(requested_device, placement)
-    except InputError as error:
-        refusal = str(error)
-    members, backend = [Member("", gpu, refusal)], "none"
-    if not placement.is_alone:
-        try:
-            store, members = meet(placement, gpu, refusal, timeouts.startup_s)
-        except RankFailure as failure:
-            report_failure(str(failure))
-            return ExitStatus.FAILED
-        watch = Watch(store, placement.rank, members, timeouts.step_s)
-        watch.report = report_failure
-        backend = choose_backend(members, dist.is_nccl_available())
-        patience = timedelta(seconds=timeouts.step_s + BACKEND_GRACE_S)
-        dist.init_process_group(
-            backend, store=store, rank=placement.rank, world_size=len(members), timeout=patience
-        )
-        watch.start()
-
-    ranks = Ranks(device, placement.rank, placement.world_size, backend, watch)
-    try:
-        try:
-            shared = _refusal_among(members)
-            status = _refuse(shared, ranks.rank) if shared else work(ranks)
-        except InputError as error:
-            status = _refuse(error, ranks.rank)
-        ranks.barrier()  # a launcher may kill rank 0 in mid-write if another rank exits first
+        if not placement.is_alone:
+            members, backend, watch = _start_group(placement, own, timeouts, report_failure)
+        status = _work_or_refuse(work, Ranks(device, placement.rank, len(members), backend, watch), members)
+    except RankFailure as failure:
+        if watch:
+            watch.broke(failure)
+        report_failure(str(failure))
+        return ExitStatus.FAILED
     except Exception as error:
-        if watch and isinstance(error, CollectiveError):
-            watch.broke(error)
-        log.log(
-            logging.INFO if isinstance(error, OSError) else logging.ERROR,
-            "rank %d:",
-            ranks.rank,
-            exc_info=True,
-        )
+        if not isinstance(error, OSError | MemoryError | torch.OutOfMemoryError):  # a fault of ours
+            log.exception("on rank %d", placement.rank)
         if watch:
             watch.raised(error)
         report_failure(f"{type(error).__name__}: {error}")

@@ -1,7 +1,6 @@
 """How the ranks first find each other, over a key-value store, and learn what each of them has."""
 
 import json
-import socket
 import time
 from dataclasses import asdict, dataclass
 from datetime import timedelta
@@ -45,9 +44,7 @@ def _await_all(store: dist.Store, world_size: int, timeout_s: float) -> str:
     return "[" + ",".join(value.decode() for value in store.multi_get(keys)) + "]"
 
 
-def meet(
-    placement: Placement, gpu: str | None, refusal: str | None, timeout_s: float
-) -> tuple[dist.Store, list[Member]]:
+def meet(placement: Placement, own: Member, timeout_s: float) -> tuple[dist.Store, list[Member]]:
     where = f"{placement.master_address}:{placement.master_port}"
     try:
         server = dist.TCPStore(
@@ -58,7 +55,8 @@ def meet(
             wait_for_workers=False,
         )
         store = dist.PrefixStore(f"ptyrecon/{placement.attempt}", server)
-        store.set(f"member/{placement.rank}", json.dumps(asdict(Member(socket.gethostname(), gpu, refusal))))
+        store.set(f"pulse/{placement.rank}", "0 0")  # so that the watch never waits for a first one
+        store.set(f"member/{placement.rank}", json.dumps(asdict(own)))
         if placement.rank == 0:
             store.set("members", _await_all(store, placement.world_size, timeout_s))
         # Outwait rank 0, which can tell who is missing.

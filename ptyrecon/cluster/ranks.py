@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ptyrecon.cluster.buffer import FlatBuffer
+from ptyrecon.cluster.meeting import RankFailure
 from ptyrecon.cluster.stopwatch import Stopwatch
 from ptyrecon.cluster.watch import Watch
 from ptyrecon.problems import InputError
@@ -19,10 +20,6 @@ class Vote(IntEnum):
 
     STOP = 0
     SAVE = 1
-
-
-class CollectiveError(Exception):
-    """A collective failed, as it does when another rank has gone."""
 
 
 class Ranks:
@@ -53,7 +50,7 @@ class Ranks:
             try:
                 dist.all_reduce(tensor)
             except RuntimeError as error:
-                raise CollectiveError(str(error).splitlines()[0]) from error
+                raise RankFailure(str(error).splitlines()[0]) from error
         return tensor
 
     def buffer(self, shapes: dict[str, tuple[int, ...]], dtype: torch.dtype) -> FlatBuffer:

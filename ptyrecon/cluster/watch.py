@@ -21,11 +21,17 @@ SILENCE_AFTER_BREAK_S = 3.0
 VERDICT_WAIT_S = 12.0
 
 
-class Watch(threading.Thread):
-    def __init__(self, store: dist.Store, rank: int, members: list[Member], step_timeout_s: float) -> None:
-        super().__init__(daemon=True)
+class Watch:
+    def __init__(
+        self,
+        store: dist.Store,
+        rank: int,
+        members: list[Member],
+        step_timeout_s: float,
+        report: Callable[[str], None],
+    ) -> None:
         self.collectives = 0  # how many this rank has entered
-        self.report: Callable[[str], None] = lambda verdict: None
+        self._report = report
         self._store, self._rank, self._members, self._step_timeout_s = store, rank, members, step_timeout_s
         self._own_error: str | None = None
         self._own_break: str | None = None
@@ -36,23 +42,24 @@ class Watch(threading.Thread):
         self._silent_s = [0.0] * len(members)
         self._behind_s = [0.0] * len(members)
         self._broken_s = 0.0
-        store.set(f"pulse/{rank}", "0 0")
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
-    def _name(self, ranks: list[int]) -> str:
+    def _describe(self, ranks: list[int]) -> str:
         return f"{name_ranks(ranks)} (on {self._members[ranks[0]].host})"
 
     def finish(self) -> None:
         self._finished.set()
-        self.join(VERDICT_WAIT_S)
+        self._thread.join(VERDICT_WAIT_S)
 
     def raised(self, error: BaseException) -> NoReturn:
-        self._own_error = f"{self._name([self._rank])} raised {type(error).__name__}: {error}"
+        self._own_error = f"{self._describe([self._rank])} raised {type(error).__name__}: {error}"
         self._await_verdict(self._own_error, is_reporter=True)
 
     def broke(self, error: BaseException) -> NoReturn:
         """A collective failed here, most likely because of another rank."""
-        self._own_break = f"{self._name([self._rank])} failed to communicate: {error}"
-        self._await_verdict(f"{self._name([0])} died or stalled, and no longer answers.", self._rank == 1)
+        self._own_break = f"{self._describe([self._rank])} failed to communicate: {error}"
+        self._await_verdict(f"{self._describe([0])} died or stalled, and no longer answers.", self._rank == 1)
 
     def _await_verdict(self, fallback: str, is_reporter: bool) -> NoReturn:
         time.sleep(VERDICT_WAIT_S)  # as a rule the thread ends the process well before
@@ -62,7 +69,7 @@ class Watch(threading.Thread):
         self._ending.acquire()
         try:
             if is_reporter:
-                self.report(verdict)
+                self._report(verdict)
             if self._rank == 0:
                 # Only now, because a launcher may kill every rank as soon as one of them exits.
                 self._store.set("verdict", verdict)
@@ -89,15 +96,15 @@ class Watch(threading.Thread):
         self._seen = pulses
         if late := [n for n in ranks if max(self._silent_s[n], self._behind_s[n]) > self._step_timeout_s]:
             return (
-                f"{self._name(late)} stalled or died: no progress for {self._step_timeout_s:g} s. "
+                f"{self._describe(late)} stalled or died: no progress for {self._step_timeout_s:g} s. "
                 "If a step, or reading the frames, really takes that long, raise --step-timeout."
             )
         self._broken_s += PULSE_S * self._store.check(["break"])
         if self._broken_s and (dead := [n for n in ranks if self._silent_s[n] >= SILENCE_AFTER_BREAK_S]):
-            return f"{self._name(dead)} died. It crashed or was killed, perhaps for lack of memory."
+            return f"{self._describe(dead)} died. It crashed or was killed, perhaps for lack of memory."
         return self._store.get("break").decode() if self._broken_s > 2 * SILENCE_AFTER_BREAK_S else None
 
-    def run(self) -> None:
+    def _run(self) -> None:
         beat = 0
         try:
             while not self._finished.wait(PULSE_S):
@@ -111,4 +118,4 @@ class Watch(threading.Thread):
                     self._end("", is_reporter=False)
         except RuntimeError:
             if not self._finished.wait(2 * PULSE_S):  # after the last collective, rank 0 is free to leave
-                self._end(f"{self._name([0])} died: it no longer answers.", is_reporter=self._rank == 1)
+                self._end(f"{self._describe([0])} died: it no longer answers.", is_reporter=self._rank == 1)

@@ -17,6 +17,7 @@ from ptyrecon.report.folder import FIGURE_NAME
 from ptyrecon.report.region import scanned_region
 from ptyrecon.report.result import Result
 from ptyrecon.report.summary import Summary
+from ptyrecon.report.text import printable
 
 MAX_MODES_SHOWN = 6
 MAX_SIDE_PX = 1200
@@ -105,7 +106,8 @@ def write_figure(result: Result, summary: Summary, status: str, folder: Path) ->
     _draw_history(figure.add_subplot(bottom[modes]), summary)
     scores = ", ".join(f"{key} {value:.3g}" for key, value in summary.final.items())
     figure.suptitle(
-        f"{summary.exp_name:.60}: {status} after {summary.epochs_done} epochs; {scores}", parse_math=False
+        f"{printable(summary.exp_name):.60}: {status} after {summary.epochs_done} epochs; {scores}",
+        parse_math=False,
     )
     with replacing(folder / FIGURE_NAME) as partial:
         figure.savefig(partial, format="png", dpi=100)
