@@ -1,7 +1,8 @@
 """The kernel's time over that of its FFTs alone: python benchmarks/kernel.py [--device cuda]
 
-The floor is 4 x slices x modes FFTs of 128 x 128 a frame, in whichever batching is fastest here.
-Kernel and floor take turns, so that a busy machine slows both.
+The FFTs are 4 x slices x modes of 128 x 128 a frame, and are timed in two ways: unitary and a frame to a call
+(on a GPU, a batch), and at their fastest, unnormalised and in the best batching. Kernel and FFTs take
+turns, so that a busy machine slows all alike.
 """
 
 import argparse
@@ -41,12 +42,14 @@ def kernel_work(slices: int, modes: int, frames: int, device: torch.device) -> C
     return lambda: kernel.loss_and_gradients(transmission, spectrum, batch, poisson, out)
 
 
-def fft_work(transforms: int, together: int, device: torch.device) -> Callable[[], object]:
+def fft_work(
+    transforms: int, together: int, device: torch.device, norm: str = "backward"
+) -> Callable[[], object]:
     waves = torch.randn(together, SIZE, SIZE, dtype=torch.complex64, device=device)
 
     def work() -> None:
         for _ in range(transforms // together):
-            torch.fft.fft2(waves)
+            torch.fft.fft2(waves, norm=norm)
 
     return work
 
@@ -58,15 +61,21 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     frames = 24 if device.type == "cpu" else 256
-    print("slices modes  kernel ms/frame  floor ms/frame  ratio")
+    print("slices modes  ms a frame  over unitary FFTs  over fastest FFTs")
     for slices, modes in ((1, 3), (6, 2)):
-        batchings = [modes * n for n in ((1, 2, 4, 8) if device.type == "cpu" else (frames,))]
-        floors = [fft_work(4 * slices * modes * frames, together, device) for together in batchings]
-        work = [kernel_work(slices, modes, frames, device), *floors]
-        rounds = [[seconds(job, device) for job in work] for _ in range(21)][1:]
-        kernel_s, *floors_s = (statistics.median(times) for times in zip(*rounds, strict=True))
-        kernel_ms, floor_ms = 1e3 * kernel_s / frames, 1e3 * min(floors_s) / frames
-        print(f"{slices:6} {modes:5} {kernel_ms:16.4f} {floor_ms:15.4f} {kernel_ms / floor_ms:6.2f}")
+        transforms = 4 * slices * modes * frames
+        batchings = [modes * count for count in ((1, 2, 4, 8) if device.type == "cpu" else (frames,))]
+        work = [
+            kernel_work(slices, modes, frames, device),
+            fft_work(transforms, batchings[0], device, "ortho"),
+        ]
+        work += [fft_work(transforms, together, device) for together in batchings]
+        rounds = [[seconds(job, device) for job in work] for _ in range(41)][1:]
+        unitary, *others = (
+            statistics.median(row[0] / row[job] for row in rounds) for job in range(1, len(work))
+        )
+        kernel_ms = 1e3 * statistics.median(row[0] for row in rounds) / frames
+        print(f"{slices:6} {modes:5} {kernel_ms:11.4f} {unitary:18.2f} {max(others):18.2f}")
 
 
 if __name__ == "__main__":

@@ -19,8 +19,12 @@ def peak_mb(*arguments: str) -> float:
 def main(design: str = "demo") -> None:
     torch_mb = peak_mb("-c", "import torch")
     with tempfile.TemporaryDirectory() as folder:
-        run_mb = peak_mb("-m", "ptyrecon", "train", f"--design={design}", f"--base-path={folder}", "--device=cpu", "-v0")
-    print(f"importing torch {torch_mb:.0f} MB, the run {run_mb:.0f} MB, difference {run_mb - torch_mb:.0f} MB")
+        run_mb = peak_mb(
+            "-m", "ptyrecon", "train", f"--design={design}", f"--base-path={folder}", "--device=cpu", "-v0"
+        )
+    print(
+        f"importing torch {torch_mb:.0f} MB, the run {run_mb:.0f} MB, difference {run_mb - torch_mb:.0f} MB"
+    )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ptyrecon.physics.scalars import scalar
+
 
 class Detector:
     def __init__(self, good: Tensor | None) -> None:
@@ -25,4 +27,5 @@ class Detector:
 
     def send_back(self, wave: Tensor, slope: Tensor) -> None:
         """Overwrite the wave with slope·conj(wave), the loss's derivative by it."""
-        torch.view_as_real(wave).mul_(torch.view_as_real(slope * (1 - 1j))[:, None])
+        plus_and_minus = slope.to(wave.dtype).mul_(scalar(1 - 1j, wave.dtype))
+        torch.view_as_real(wave).mul_(torch.view_as_real(plus_and_minus)[:, None])

@@ -11,6 +11,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ptyrecon.physics.scalars import scalar
+
 Noise = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 POISSON_FLOOR_COUNTS = 0.02
@@ -33,10 +35,9 @@ def amplitude(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
 
 def poisson(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """A quarter of the Poisson deviance, continued as a straight line where the model is far too dim."""
-    ratio = (counts.add_(POISSON_FLOOR_COUNTS) / model.add_(POISSON_FLOOR_COUNTS)).clamp_(
-        max=POISSON_MAX_RATIO
-    )
-    slope = torch.rsub(ratio, 0.5, alpha=0.5)
+    floor = scalar(POISSON_FLOOR_COUNTS, model.dtype)
+    ratio = (counts.add_(floor) / model.add_(floor)).clamp_(max=POISSON_MAX_RATIO)
+    slope = torch.sub(scalar(0.5, model.dtype), ratio, alpha=0.5)
     return _dot(model, slope).add_(_dot(counts, ratio.log_()), alpha=0.5), slope
 
 
@@ -53,7 +54,7 @@ NOISE_MODELS: dict[str, Noise] = {"amplitude": amplitude, "poisson": poisson, "g
 def amplitude_error(model: Tensor, counts: Tensor) -> Tensor:
     """Σ(√model - √counts)², the numerator of the misfit."""
     # The floor only keeps zeros off the slow path of the CPU's square root.
-    residual = (counts + AMPLITUDE_FLOOR_COUNTS).sqrt_().sub_(model.sqrt())
+    residual = (counts + scalar(AMPLITUDE_FLOOR_COUNTS, model.dtype)).sqrt_().sub_(model.sqrt())
     return _dot(residual, residual)
 
 

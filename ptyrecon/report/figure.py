@@ -39,15 +39,15 @@ def _show(axes: Axes, image: np.ndarray, pixel_m: tuple[float, float], title: st
     )
     bar.patch.set(alpha=0.8, linewidth=0)
     axes.add_artist(bar)
-    axes.set(title=title, xticks=[], yticks=[])
+    axes.set(title=title, xticks=[], yticks=[], facecolor="#dde6ee")
     return axes.imshow(image, cmap="gray", aspect=pixel_m[0] / pixel_m[1])
 
 
 def _probe_radius_px(probe: np.ndarray) -> float:
     intensity = (abs(probe) ** 2).sum(0)
     squared_radius = sum(
-        (axis - len_ // 2) ** 2
-        for axis, len_ in zip(np.indices(intensity.shape), intensity.shape, strict=True)
+        (axis - size // 2) ** 2
+        for axis, size in zip(np.indices(intensity.shape), intensity.shape, strict=True)
     )
     return float(np.sqrt(np.average(squared_radius, weights=intensity + 1e-30)))
 
@@ -66,8 +66,8 @@ def _draw_object(figure: Figure, panels: list[Axes], result: Result) -> None:
     slices = f", {len(result.phase_rad)} slices together" if len(result.phase_rad) > 1 else ""
     pixel_m = (result.pixel_m[0] * stride, result.pixel_m[1] * stride)
     for axes, image, name in zip(panels, (phase_rad, amplitude), ("Phase (rad)", "Amplitude"), strict=True):
-        shown = _show(axes, image[box], pixel_m, name + slices)
-        shown.set_clim(*np.percentile(image[scanned], [0.2, 99.8]))
+        shown = _show(axes, np.ma.masked_where(~lit, image)[box], pixel_m, name + slices)
+        shown.set_clim(*np.percentile(image[scanned], [0.1, 99.9]))
         figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.035, 1)))
 
 
@@ -78,8 +78,9 @@ def _draw_modes(panels: list[Axes], result: Result) -> None:
         colours = hsv_to_rgb(
             np.stack([np.angle(mode) / (2 * np.pi) % 1, np.full(mode.shape, 0.7), brightness], -1)
         )
-        _show(axes, colours, result.pixel_m, f"Probe mode {index + 1}: {powers[index] / powers.sum():.1%}")
-    panels[0].set_xlabel("hue: phase, brightness: amplitude", fontsize="small")
+        _show(axes, colours, result.pixel_m, f"Mode {index + 1}: {powers[index] / powers.sum():.1%}")
+    panels[0].set_ylabel("Probe")
+    panels[0].set_xlabel("hue: phase\nbrightness: amplitude", fontsize="small")
 
 
 def _draw_history(axes: Axes, summary: Summary) -> None:
