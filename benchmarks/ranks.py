@@ -58,8 +58,9 @@ def print_projection(frame_s: float) -> None:
     object_px = (SCAN_SIDE * STEP_PX + FRAME_PX) ** 2
     buffer_bytes = 4 * ((2 * SLICES + 1) * object_px + 2 * MODES * FRAME_PX**2)
     print(
-        f"PROJECTION for {SCAN_SIDE}² frames: {1e6 * frame_s:g} µs a frame, a buffer of {buffer_bytes / 1e6:.0f} MB, "
-        f"{BUS_BYTES_PER_S / 1e9:g} GB/s a GPU, {1e6 * LATENCY_PER_TREE_LEVEL_S:g} µs a tree level, no overlap"
+        f"PROJECTION for {SCAN_SIDE}² frames: {1e6 * frame_s:g} µs a frame, "
+        f"a buffer of {buffer_bytes / 1e6:.0f} MB, {BUS_BYTES_PER_S / 1e9:g} GB/s a GPU, "
+        f"{1e6 * LATENCY_PER_TREE_LEVEL_S:g} µs a tree level, no overlap"
     )
     print("GPUs  frames a GPU  computing ms  communicating ms  efficiency  steps an epoch")
     for gpus in (30, 512):
@@ -68,9 +69,8 @@ def print_projection(frame_s: float) -> None:
         for frames in FRAMES_PER_GPU:
             work_s, steps = frames * frame_s, math.ceil(SCAN_SIDE**2 / (gpus * frames))
             efficiency = work_s / (work_s + comm_s)
-            print(
-                f"{gpus:4} {frames:13} {1e3 * work_s:13.1f} {1e3 * comm_s:17.1f} {efficiency:11.0%} {steps:15}"
-            )
+            times = f"{1e3 * work_s:13.1f} {1e3 * comm_s:17.1f}"
+            print(f"{gpus:4} {frames:13} {times} {efficiency:11.0%} {steps:15}")
 
 
 if __name__ == "__main__":

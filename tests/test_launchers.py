@@ -34,34 +34,34 @@ def place(env):
 @pytest.mark.parametrize(
     ("env", "expected"),
     [
-        (SRUN, ("slurm", 3, 4, 0, 1, "n02")),
+        (SRUN, ("slurm", 3, 4, 0, "n02")),
         (
             SRUN | {"SLURM_STEP_TASKS_PER_NODE": "2(x2)", "PMI_RANK": "3", "PMI_SIZE": "4"},
-            ("slurm", 3, 4, 0, 2, "n02"),
+            ("slurm", 3, 4, 0, "n02"),
         ),
-        (SRUN | BY_HAND, ("slurm", 3, 4, 0, 1, "head")),  # RANK is left over from the submitting shell
-        (SRUN | BY_HAND | {"TORCHELASTIC_RUN_ID": "none"}, ("torchrun", 5, 8, 1, 4, "head")),
-        (BY_HAND, ("torchrun", 5, 8, 1, 4, "head")),
+        (SRUN | BY_HAND, ("slurm", 3, 4, 0, "head")),  # RANK is left over from the submitting shell
+        (SRUN | BY_HAND | {"TORCHELASTIC_RUN_ID": "none"}, ("torchrun", 5, 8, 1, "head")),
+        (BY_HAND, ("torchrun", 5, 8, 1, "head")),
         (
             SCRIPT | MPI | prefixed("SLURM_", STEP_ID=0, NTASKS=1, STEP_NUM_TASKS=1),
-            ("mpirun", 2, 4, 0, 2, "n01"),
+            ("mpirun", 2, 4, 0, "n01"),
         ),
-        (MPI | {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, ("mpirun", 2, 4, 0, 4, "127.0.0.1")),
-        (MPI | {"LSB_HOSTS": "b2 b2 a1 a1"}, ("mpirun", 2, 4, 0, 2, "b2")),  # no launch node to drop
-        (JSRUN | {"LSB_DJOB_RANKFILE": "ranks"}, ("jsrun", 7, 12, 1, 6, "a07n02")),
-        (JSRUN | {"LSB_DJOB_HOSTFILE": "ranks"}, ("jsrun", 7, 12, 1, 6, "a07n02")),
+        (MPI | {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, ("mpirun", 2, 4, 0, "127.0.0.1")),
+        (MPI | {"LSB_HOSTS": "b2 b2 a1 a1"}, ("mpirun", 2, 4, 0, "b2")),  # no launch node to drop
+        (JSRUN | {"LSB_DJOB_RANKFILE": "ranks"}, ("jsrun", 7, 12, 1, "a07n02")),
+        (JSRUN | {"LSB_DJOB_HOSTFILE": "ranks"}, ("jsrun", 7, 12, 1, "a07n02")),
         (
             JSRUN | {"LSB_DJOB_RANKFILE": "unseen", "LSB_MCPU_HOSTS": "login1 1 h9 42 h2 42"},
-            ("jsrun", 7, 12, 1, 6, "h9"),
+            ("jsrun", 7, 12, 1, "h9"),
         ),
-        (JSRUN | {"LSB_HOSTS": "batch1 c1 c1"}, ("jsrun", 7, 12, 1, 6, "c1")),
+        (JSRUN | {"LSB_HOSTS": "batch1 c1 c1"}, ("jsrun", 7, 12, 1, "c1")),
         (
             PBS | prefixed("PMI_", RANK=5, SIZE=8, LOCAL_RANK=1, LOCAL_SIZE=4),
-            ("pals", 5, 8, 1, 4, "x3005.hsn"),
+            ("pals", 5, 8, 1, "x3005.hsn"),
         ),
         (
             PBS | prefixed("PALS_", RANKID=5, LOCAL_RANKID=1, LOCAL_SIZE=4) | {"WORLD_SIZE": "8"},
-            ("pals", 5, 8, 1, 4, "x3005.hsn"),
+            ("pals", 5, 8, 1, "x3005.hsn"),
         ),
     ],
 )
@@ -72,7 +72,6 @@ def test_launchers(env, expected):
         found.rank,
         found.world_size,
         found.local_rank,
-        found.local_size,
         found.master_address,
     ) == expected
     chosen = place(env | {"MASTER_ADDR": "mine", "MASTER_PORT": "4321"})
@@ -140,7 +139,7 @@ def test_first_host():
 
 
 def test_a_task_takes_its_own_gpu_whether_it_sees_one_or_all():
-    third = Placement(local_rank=2, local_size=4)
+    third = Placement(local_rank=2)
     assert [str(choose_device("auto", third, visible)) for visible in (0, 1, 4)] == [
         "cpu",
         "cuda:0",
@@ -156,11 +155,13 @@ def test_a_task_takes_its_own_gpu_whether_it_sees_one_or_all():
     [("ab", True, "nccl"), ("ab", False, "gloo"), ("aa", True, "gloo"), ([None, None], True, "gloo")],
 )
 def test_backend(gpus, has_nccl, backend):
-    assert choose_backend([Member("host", gpu, None) for gpu in gpus], has_nccl) == backend
+    assert choose_backend([Member("host", 1, gpu) for gpu in gpus], has_nccl) == backend
 
 
-def test_ranks_share_the_cores():
-    assert thread_count({}, local_size=4, own_cores=64, node_cores=64) == 16
-    assert thread_count({}, local_size=4, own_cores=7, node_cores=64) == 7
-    assert thread_count({}, local_size=30, own_cores=2, node_cores=2) == 1
-    assert thread_count({"OMP_NUM_THREADS": "3"}, local_size=4, own_cores=64, node_cores=64) == 3
+def test_ranks_share_the_cores_that_they_are_bound_to():
+    unbound = [Member("a", 0xFF)] * 4 + [Member("b", 0xFF)]
+    assert [thread_count({}, own, unbound) for own in unbound] == [2, 2, 2, 2, 8]
+    bound = [Member("a", 0x0F), Member("a", 0xF0)]
+    assert thread_count({}, bound[0], bound) == 4
+    assert thread_count({}, bound[0], bound * 30) == 1
+    assert thread_count({"OMP_NUM_THREADS": "3"}, bound[0], bound) == 3

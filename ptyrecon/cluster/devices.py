@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 
 from ptyrecon.cluster.launchers import Placement
+from ptyrecon.cluster.meeting import Member
 from ptyrecon.problems import InputError
 
 
@@ -20,18 +21,23 @@ def choose_device(requested: str, placement: Placement, visible_gpus: int) -> to
     return torch.device("cuda", placement.local_rank % visible_gpus)
 
 
-def thread_count(env: Mapping[str, str], local_size: int, own_cores: int, node_cores: int) -> int:
-    """A rank's share of the node, within the cores that the launcher bound it to."""
+def own_cores() -> int:
+    """The cores that this process may run on, one bit for each."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    return sum(1 << core for core in cores)
+
+
+def thread_count(env: Mapping[str, str], own: Member, members: list[Member]) -> int:
+    """A rank's cores, divided among the ranks that the launcher has bound to them."""
     stated = env.get("OMP_NUM_THREADS", "").partition(",")[0]
     if stated.isdecimal() and int(stated) > 0:
         return int(stated)
-    return max(1, min(own_cores, node_cores // local_size))
+    sharers = sum(other.host == own.host and bool(other.cores & own.cores) for other in members)
+    return max(1, own.cores.bit_count() // sharers)
 
 
-def share_cores(placement: Placement) -> None:
-    node_cores = os.cpu_count() or 1
-    own_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else node_cores
-    threads = thread_count(os.environ, placement.local_size, own_cores, node_cores)
+def share_cores(own: Member, members: list[Member]) -> None:
+    threads = thread_count(os.environ, own, members)
     # torch's own default is the number of physical cores, beyond which threads do not help.
     torch.set_num_threads(
         threads if "OMP_NUM_THREADS" in os.environ else min(threads, torch.get_num_threads())

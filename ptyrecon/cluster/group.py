@@ -9,7 +9,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from ptyrecon.cluster.devices import choose_device, share_cores
+from ptyrecon.cluster.devices import choose_device, own_cores, share_cores
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.meeting import Member, RankFailure, meet, name_ranks
 from ptyrecon.cluster.ranks import Ranks, shared_refusal
@@ -47,15 +47,15 @@ def _refuse_unfit(members: list[Member]) -> None:
 
 def _own_device(requested: str, placement: Placement) -> tuple[torch.device, Member]:
     """The device, made current, and what the other ranks are told of it."""
-    host = socket.gethostname()
+    host, cores = socket.gethostname(), own_cores()
     try:
         device = choose_device(requested, placement, 0 if requested == "cpu" else torch.cuda.device_count())
     except InputError as error:
-        return torch.device("cpu"), Member(host, None, str(error))
+        return torch.device("cpu"), Member(host, cores, refusal=str(error))
     if device.type != "cuda":
-        return device, Member(host, None, None)
+        return device, Member(host, cores)
     torch.cuda.set_device(device)
-    return device, Member(host, str(torch.cuda.get_device_properties(device).uuid), None)
+    return device, Member(host, cores, str(torch.cuda.get_device_properties(device).uuid))
 
 
 def _start_group(
@@ -96,12 +96,12 @@ def run_together(
 
     Any other error ends them all, after one rank has passed the cause to `report_failure`.
     """
-    share_cores(placement)
     device, own = _own_device(requested_device, placement)
     members, backend, watch = [own], "none", None
     try:
         if not placement.is_alone:
             members, backend, watch = _start_group(placement, own, timeouts, report_failure)
+        share_cores(own, members)
         status = _work_or_refuse(work, Ranks(device, placement.rank, len(members), backend, watch), members)
     except RankFailure as failure:
         if watch:

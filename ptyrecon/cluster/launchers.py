@@ -1,6 +1,5 @@
 """From a launcher's environment variables to this process's place among the ranks."""
 
-import re
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -27,7 +26,6 @@ class Placement:
     rank: int = 0
     world_size: int = 1
     local_rank: int = 0
-    local_size: int = 1
     master_address: str = LOOPBACK
     master_port: int = 29500
     # torchrun's agent serves the meeting point; otherwise rank 0 does.
@@ -87,7 +85,7 @@ def _mpi_style(
             f"{launcher} started {size} ranks on several nodes, but no scheduler names the first node. "
             "Export MASTER_ADDR with the host name of rank 0."
         )
-    return Placement(launcher, rank, size, local_rank, local_size or 1, address, _port(env))
+    return Placement(launcher, rank, size, local_rank, address, _port(env))
 
 
 def _torchrun(env: Environment, read: ReadFile) -> Placement | None:
@@ -95,13 +93,11 @@ def _torchrun(env: Environment, read: ReadFile) -> Placement | None:
         return None
     if "TORCHELASTIC_RUN_ID" not in env and any(variable in env for variable in _LAUNCH_COMMANDS):
         return None  # not torchrun's own, so likely left over from the shell that submitted this job
-    size = _number(env, "WORLD_SIZE")
     return Placement(
         "torchrun",
         _number(env, "RANK"),
-        size,
+        _number(env, "WORLD_SIZE"),
         _number(env, "LOCAL_RANK", default=0),
-        _number(env, "LOCAL_WORLD_SIZE", default=size),
         env["MASTER_ADDR"],
         _port(env),
         launcher_serves_store=env.get("TORCHELASTIC_USE_AGENT_STORE") == "True",
@@ -143,16 +139,12 @@ def _is_slurm_task(env: Environment) -> bool:
 def _slurm(env: Environment, read: ReadFile) -> Placement | None:
     if not _is_slurm_task(env):
         return None
-    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", env.get("SLURM_STEP_TASKS_PER_NODE", ""))
-    tasks_by_node = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
-    node, local_rank = _number(env, "SLURM_NODEID", default=0), _number(env, "SLURM_LOCALID", default=0)
     nodes = env.get("SLURM_STEP_NODELIST") or env.get("SLURM_JOB_NODELIST", LOOPBACK)
     return Placement(
         "slurm",
         _number(env, "SLURM_PROCID"),
         _number(env, "SLURM_STEP_NUM_TASKS"),
-        local_rank,
-        tasks_by_node[node] if node < len(tasks_by_node) else local_rank + 1,
+        _number(env, "SLURM_LOCALID", default=0),
         env.get("MASTER_ADDR") or first_host(nodes),
         _port(env, env["SLURM_STEP_ID"]),
     )

@@ -19,8 +19,9 @@ class RankFailure(Exception):
 @dataclass(frozen=True)
 class Member:
     host: str
-    gpu: str | None  # its unique id
-    refusal: str | None  # bad input that this rank met before joining
+    cores: int  # one bit for each
+    gpu: str | None = None  # its unique id
+    refusal: str | None = None  # bad input that this rank met before joining
 
 
 def name_ranks(ranks: list[int]) -> str:

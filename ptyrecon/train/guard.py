@@ -67,5 +67,6 @@ class Guard(nn.Module):
         elif self.setbacks < MAX_SETBACKS:
             self.setbacks += 1
         else:
-            raise Diverged(f"the fit still blew up with steps {1 / self.step_scale:.0f} times shorter.")
+            self.setbacks.zero_()  # for a resumed run with other settings
+            raise Diverged(f"the fit still blew up with steps {BACK_OFF**-MAX_SETBACKS:.0f} times shorter.")
         return is_good
