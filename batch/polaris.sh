@@ -6,6 +6,7 @@
 project=${1:?usage: polaris.sh PROJECT DESIGN [FLAG...]}
 design=${2:?usage: polaris.sh PROJECT DESIGN [FLAG...]}
 minutes=${MINUTES:-30}
+((minutes >= 10)) || { echo "MINUTES must be at least 10" >&2; exit 2; }
 submit() {
     qsub -V -N ptyrecon -j oe -A "$project" -q "${QUEUE:-debug}" -l "select=${NODES:-1}:system=polaris" \
         -l place=scatter -l "walltime=$((minutes * 60))" -l filesystems=home:eagle -- /bin/bash "$(realpath "$0")" "$@"

@@ -7,6 +7,7 @@
 project=${1:?usage: summit.sh PROJECT DESIGN [FLAG...]}
 design=${2:?usage: summit.sh PROJECT DESIGN [FLAG...]}
 minutes=${MINUTES:-30}
+((minutes >= 10)) || { echo "MINUTES must be at least 10" >&2; exit 2; }
 submit() {
     # LSF hands the command to a shell, so the arguments are quoted once more.
     bsub -J ptyrecon -o ptyrecon-%J.out -P "$project" -q batch -nnodes "${NODES:-1}" -W "$minutes" \

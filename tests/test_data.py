@@ -112,6 +112,8 @@ def test_masked_pixels_never_matter():
             ("u2", 65535, []),
             ("i4", -1, []),
             ("f4", np.nan, []),
+            ("f4", -1, []),
+            ("f4", 2**32 - 1, []),
         ]
     ):
         scan.frames = scan.frames.astype(dtype)
@@ -137,6 +139,10 @@ def test_masked_pixels_never_matter():
         ("data.frames=positions", "frames are real counts"),
         ("data.frames=dark", "has no counts"),
         ("data.positions=short", "has 63 positions, but 'frames' in"),
+        ("data={frames: grid, positions: transposed}", "has the scan axes (16, 4), but"),
+        ("data.frames=linked", "is a link to /frames in gone.h5, which is missing"),
+        ("data.frames=virtual", "is in gone.h5, which is missing"),
+        ("truth.file=flawed.h5", "is not a truth"),
         ("data.positions=holed", "position 5 of"),
         ("data.positions=pickled.npy", "holds no numbers"),
         ("data.positions=null", "Add data.positions, or geometry.scan_step"),
@@ -163,10 +169,27 @@ def test_bad_data_is_refused_before_anything_is_written(assignment, message):
     holed = scan.positions_m.copy()
     holed[5] = np.nan
     add_arrays(short=scan.positions_m[1:], holed=holed, dark=0 * scan.frames, half=np.tri(24))
+    add_arrays(grid=scan.frames.reshape(4, 16, 24, 24), transposed=scan.positions_m.reshape(16, 4, 2))
+    add_arrays(linked=h5py.ExternalLink("gone.h5", "/frames"))
+    layout = h5py.VirtualLayout(scan.frames.shape, "u4")
+    layout[:] = h5py.VirtualSource("gone.h5", "frames", scan.frames.shape)
+    with h5py.File("scan.h5", "a") as file, h5py.File("flawed.h5", "w") as flawed:
+        if "virtual" in assignment:
+            file.create_virtual_dataset("virtual", layout)
+        flawed.update(phase=scan.phase[None], positions=holed)
+        flawed.attrs.update(pixel_m=PIXEL_M, origin_m=[0, 0])
     text = refusal("train", "--design=scan", "--base-path=run", "--set", assignment)
     assert message in text
     assert text.startswith("Error: scan.hpar.yaml")
     assert not Path("run").exists()
+
+
+def test_negative_noise_is_no_marker_and_an_empty_frame_is_named():
+    scan = make_scan()
+    scan.frames = scan.frames.astype("i4") - np.random.default_rng(0).integers(0, 2, scan.frames.shape)
+    scan.frames[9] = 0
+    scan.write()
+    assert [warning["code"] for warning in train().summary["warnings"]] == ["empty_frames"]
 
 
 def test_dry_run_reads_no_frame():

@@ -115,6 +115,8 @@ def test_paths(tmp_path, monkeypatch):
     assert load_design("other", Overrides()).design.data.file == str(tmp_path / "designs/scan.h5")
     Path("here.h5").touch()
     assert load_design("other", Overrides(data_name="here")).design.data.file == str(tmp_path / "here.h5")
+    typed = load_design("other", Overrides(assignments=("model={start_from: here.h5}",))).design
+    assert typed.model.start_from == str(tmp_path / "here.h5")
 
 
 def test_every_shipped_facility_works_away_from_its_site(tmp_path):

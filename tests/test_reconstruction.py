@@ -182,7 +182,9 @@ def test_the_score_forgives_only_what_cannot_be_known(is_unwrapped):
         result = Result(
             np.exp(1j * phase), phase, is_unwrapped, scan.probe, scan.positions_m, (PIXEL_M,) * 2, (0, 0)
         )
-        return Scorer(Truth(scan.phase[None], scan.positions_m, PIXEL_M, np.zeros(2)), result).nrmse(result)
+        return Scorer(Truth(scan.phase[None], scan.positions_m, PIXEL_M, np.zeros(2)), result).scores(result)[
+            "nrmse"
+        ]
 
     assert score(ndimage.shift(scan.phase, (2.4, -3.7), order=5) + 0.2 * y - 0.11 * x + 3) < 0.01
     assert score(0.8 * scan.phase) == pytest.approx(0.2, abs=0.01)

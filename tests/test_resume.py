@@ -94,6 +94,15 @@ def without_stop(source, frames, held_out, stop):
     return read_share(source, frames, held_out, False)
 
 
+def test_a_stop_during_a_blow_up_keeps_the_last_good_result(monkeypatch):
+    good = train()
+    monkeypatch.setattr("ptyrecon.train.run.read_share", without_stop)
+    countdown = iter(range(20))
+    monkeypatch.setattr(StopRequest, "__bool__", lambda _: next(countdown, None) is None)
+    stopped = train("--resume", "--epochs=3", "--set=train_conf.lr={object: 1e5, probe: 1e5}", status=75)
+    np.testing.assert_array_equal(stopped.arrays["object"], good.arrays["object"])
+
+
 def test_kills_at_random_moments_lose_nothing():
     flags, moments = (*LONG, "--resume", "--set=checkpoint_interval=0.001 s"), random.Random(0)
     for _ in range(3):
@@ -208,6 +217,9 @@ def test_start_from_takes_over_object_probe_and_positions_once(scan):
 
     assert "differs from this scan in its pixel" in refusal(
         "train", "--design=scan", *start, "--set=geometry.object_pixel=9 nm"
+    )
+    assert "which it starts from" in refusal(
+        "train", "--design=scan", *start, "--base-path=first", "--overwrite"
     )
     with h5py.File("first/recon.h5", "a") as file:
         file.attrs["format_version"] = 2

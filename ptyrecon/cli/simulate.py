@@ -23,5 +23,6 @@ def simulate(design: str, stem: str, facility: str, assignments: tuple[str, ...]
 
     from ptyrecon.simulation.output import write_simulation
 
+    stem = stem.removesuffix(".h5")
     paths = write_simulation(loaded, stem, overwrite)
     click.echo(f"Wrote {', '.join(map(str, paths))}.\nNext: ptyrecon train --design {shlex.quote(stem)}")

@@ -20,10 +20,13 @@ _SECONDS = click.FloatRange(1, 10**6)
 def _print_plan(loaded: "LoadedDesign", world_size: int, device: str) -> None:
     import yaml
 
+    from ptyrecon.cluster.devices import usable_gpus
     from ptyrecon.design.loading import design_text
     from ptyrecon.train.plan import make_plan
 
     plan = make_plan(loaded, world_size)
+    if device == "auto":
+        device = "cuda" if usable_gpus() else "cpu"
     derived = yaml.safe_dump(
         plan.derived(device), sort_keys=False, allow_unicode=True, default_flow_style=None
     )

@@ -21,6 +21,11 @@ def choose_device(requested: str, placement: Placement, visible_gpus: int) -> to
     return torch.device("cuda", placement.local_rank % visible_gpus)
 
 
+def usable_gpus() -> int:
+    # A driver that is too old for this torch still lets it count the cards.
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def own_cores() -> int:
     """The cores that this process may run on, one bit for each."""
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)

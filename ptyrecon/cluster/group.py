@@ -9,7 +9,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from ptyrecon.cluster.devices import choose_device, own_cores, share_cores
+from ptyrecon.cluster.devices import choose_device, own_cores, share_cores, usable_gpus
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.meeting import Member, RankFailure, meet, name_ranks
 from ptyrecon.cluster.ranks import Ranks, shared_refusal
@@ -49,13 +49,16 @@ def _own_device(requested: str, placement: Placement) -> tuple[torch.device, Mem
     """The device, made current, and what the other ranks are told of it."""
     host, cores = socket.gethostname(), own_cores()
     try:
-        device = choose_device(requested, placement, 0 if requested == "cpu" else torch.cuda.device_count())
+        device = choose_device(requested, placement, 0 if requested == "cpu" else usable_gpus())
+        if device.type != "cuda":
+            return device, Member(host, cores)
+        torch.cuda.set_device(device)
+        return device, Member(host, cores, str(torch.cuda.get_device_properties(device).uuid))
     except InputError as error:
-        return torch.device("cpu"), Member(host, cores, refusal=str(error))
-    if device.type != "cuda":
-        return device, Member(host, cores)
-    torch.cuda.set_device(device)
-    return device, Member(host, cores, str(torch.cuda.get_device_properties(device).uuid))
+        refusal = str(error)
+    except RuntimeError as error:
+        refusal = f"the GPU cannot be used: {str(error).splitlines()[0]}. Free it, or use --device cpu."
+    return torch.device("cpu"), Member(host, cores, refusal=refusal)
 
 
 def _start_group(

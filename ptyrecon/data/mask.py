@@ -10,6 +10,7 @@ from ptyrecon.problems import InputError
 log = logging.getLogger(__name__)
 
 MAX_INFERRED_BAD_FRACTION = 0.3
+UINT32_MAX = 2**32 - 1  # still a marker after the frames were converted to another type
 
 
 def read_good_pixels(stored: StoredArray, marks: str, frame_shape: tuple[int, int]) -> np.ndarray:
@@ -33,9 +34,9 @@ def read_good_pixels(stored: StoredArray, marks: str, frame_shape: tuple[int, in
 
 
 def holds_no_count(frames: np.ndarray) -> np.ndarray:
-    """Where frames hold one of the markers that detectors write for gaps and dead pixels."""
+    """Where frames hold one of the markers that detectors write for gaps, dead pixels and overflows."""
     if frames.dtype.kind == "f":
-        return ~np.isfinite(frames)
+        return ~np.isfinite(frames) | (frames == np.float32(UINT32_MAX)) | (frames == np.float64(UINT32_MAX))
     if frames.dtype.itemsize == 1:
-        return frames < 0
-    return (frames < 0) | (frames == np.iinfo(frames.dtype).max)
+        return np.zeros(frames.shape, bool)
+    return frames == min(np.iinfo(frames.dtype).max, UINT32_MAX)

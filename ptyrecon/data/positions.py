@@ -26,8 +26,12 @@ def rotated(positions: np.ndarray, angle_rad: float) -> np.ndarray:
     return positions @ np.array([[cos, sin], [-sin, cos]])
 
 
+def _scan_axes(frames: StoredArray) -> list[int]:
+    return [size for size in frames.shape[:-2] if size > 1]
+
+
 def _raster_shape(data: Data, frames: StoredArray) -> tuple[int, int]:
-    leading = [size for size in frames.shape[:-2] if size > 1]
+    leading = _scan_axes(frames)
     if data.scan_shape is None:
         if len(leading) != 2:
             raise InputError(
@@ -61,6 +65,13 @@ def _read_table(stored: StoredArray, frames: StoredArray) -> np.ndarray:
         raise InputError(
             f"{stored.label} has {math.prod(shape) // 2} positions, but {frames.label} has "
             f"{frames.num_frames} frames. There must be one position for each frame.",
+            key,
+        )
+    scan_axes, frame_axes = shape[1:] if is_two_rows else shape[:-1], tuple(_scan_axes(frames))
+    if len(scan_axes) > 1 and len(frame_axes) > 1 and scan_axes != frame_axes:
+        raise InputError(
+            f"{stored.label} has the scan axes {scan_axes}, but {frames.label} has {frame_axes}. "
+            "Store both in the same order.",
             key,
         )
     values = read_whole(stored, key).astype(np.float64)

@@ -14,6 +14,7 @@ from ptyrecon.data.mask import holds_no_count
 from ptyrecon.data.source import ScanSource
 from ptyrecon.problems import InputError, RunWarning
 
+MIN_COUNTS_NEVER_EMPTY = 30
 _SIGNED_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -23,7 +24,7 @@ class Share:
 
     frames: np.ndarray  # ascending indices into the input
     counts: np.ndarray  # (frames, y, x) in the stored type
-    # (3, y, x) float64: the sums of the training frames and of their squares, and the number of markers
+    # (4, y, x) float64: sums of the training frames and their squares; numbers of markers and of negatives
     tallies: np.ndarray
     checksum: int  # adds up over the ranks, and changes if frames swap places
 
@@ -65,7 +66,7 @@ def read_share(
     """None if a stop was requested before the last frame."""
     stored = source.frames
     counts = np.empty((len(frames), *stored.frame_shape), stored.dtype.newbyteorder("="))
-    tallies = np.zeros((3, *stored.frame_shape))
+    tallies = np.zeros((4, *stored.frame_shape))
     is_training = ~np.isin(frames, held_out)
     start = 0
     with reading(stored.label, "data.frames"):
@@ -76,7 +77,8 @@ def read_share(
             block = counts[rows]
             block[...] = _to_corner(stored_block, source)
             marked = holds_no_count(block)
-            block[marked | (block < 0)] = 0
+            tallies[3] += (negative := block < 0).sum(0)
+            block[marked | negative] = 0
             training = block[is_training[rows]]
             tallies[0] += training.sum(0, dtype=np.float64)
             tallies[1] += np.einsum("fyx,fyx->yx", training, training, dtype=np.float64)
@@ -89,10 +91,12 @@ def read_share(
 
 
 def combine_shares(source: ScanSource, share: Share, num_training: int, ranks: Ranks) -> Scan:
-    total, squares, markers = ranks.sum_(torch.from_numpy(share.tallies).to(ranks.device)).cpu()
+    total, squares, markers, negatives = ranks.sum_(torch.from_numpy(share.tallies).to(ranks.device)).cpu()
     good = torch.ones_like(total, dtype=torch.bool)
     if source.good is not None:
         good = torch.from_numpy(_to_corner(source.good, source).copy())
+    # A dark-subtracted pixel is negative now and then, a gap always.
+    markers += negatives == source.frames.num_frames
     warnings = []
     if unmasked := int((good & (markers > 0)).sum()):
         message = f"{unmasked} detector pixels hold a marker (NaN, negative or saturated) and are masked."
@@ -102,11 +106,15 @@ def combine_shares(source: ScanSource, share: Share, num_training: int, ranks: R
     if not mean_frame.sum() > 0:
         raise InputError(
             f"{source.frames.label} has no counts in its {int(good.sum())} good pixels. "
-            "Check the array, data.mask and data.mask_marks.",
+            "Check the array and data.mask; a NaN or a marker in any one frame masks its pixel in all.",
             "data.frames",
         )
     variance = squares * good / num_training - mean_frame**2
-    checksum = int(ranks.sum_(torch.tensor([share.checksum], device=ranks.device)))
+    own_empty = sum(not frame.any() for frame in share.counts)
+    checksum, empty = ranks.sum_(torch.tensor([share.checksum, own_empty], device=ranks.device)).tolist()
+    if empty and mean_frame.sum() > MIN_COUNTS_NEVER_EMPTY:
+        message = f"{empty} frames hold no counts, and are fitted as if the specimen were opaque there."
+        warnings.append(RunWarning("empty_frames", message))
     counts = torch.from_numpy(share.counts).to(ranks.device)
     return Scan(
         share.frames,

@@ -31,10 +31,14 @@ def read_truth(path: Path, num_frames: int) -> Truth:
     with reading(path, key):
         stated = container.attributes(("pixel_m", "origin_m"))
         pixel_m, origin_m = (np.ravel(stated.get(name, [])).astype(float) for name in ("pixel_m", "origin_m"))
-    if phase.ndim != 3 or not np.isfinite(phase).all() or (pixel_m.size, origin_m.size) != (1, 2):
+    is_real = all(
+        array.dtype.kind in "iuf" and np.isfinite(array).all()
+        for array in (phase, positions, pixel_m, origin_m)
+    )
+    if not is_real or (phase.ndim, pixel_m.size, origin_m.size) != (3, 1, 2) or pixel_m[0] <= 0:
         raise InputError(
-            f"{path} is not a truth. That has a finite phase (slices, y, x), positions (frames, 2), and the "
-            "attributes pixel_m (one number) and origin_m (two).",
+            f"{path} is not a truth. That has finite phase (slices, y, x), positions (frames, 2), and the "
+            "attributes pixel_m (one positive number) and origin_m (two).",
             key,
         )
     if positions.shape != (num_frames, 2):

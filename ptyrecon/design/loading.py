@@ -12,7 +12,7 @@ import yaml
 
 from ptyrecon.design.document import MAX_BYTES, Document, parse_yaml
 from ptyrecon.design.overrides import assign, merged, parse_assignment, without_empty_values
-from ptyrecon.design.paths import design_name, expand, find_data_name, find_design, map_paths
+from ptyrecon.design.paths import design_name, expand, find_design, find_typed_file, map_paths
 from ptyrecon.design.schema import Design
 from ptyrecon.design.validation import idle_keys, refuse_unknown_keys, validate
 from ptyrecon.problems import InputError, RunWarning, suggest
@@ -38,11 +38,24 @@ class Origins:
     path: Path
     places: dict[str, str] = field(default_factory=dict)  # by dotted key
 
-    def note(self, key: str, place: str) -> None:
+    def note(self, key: str, place: str, value: Any) -> None:
+        if isinstance(value, dict):  # merged in depth, so its siblings keep their places
+            for inner, inner_value in value.items():
+                self.note(f"{key}.{inner}", place, inner_value)
+            return
         self.places = {old: at for old, at in self.places.items() if not old.startswith(key + ".")}
         self.places[key] = place
         for parent in accumulate(key.split("."), "{}.{}".format):
             self.places.setdefault(parent, place)
+
+    def _place(self, key: str) -> str:
+        while key and key not in self.places:
+            key = key.rpartition(".")[0]
+        return self.places.get(key, "")
+
+    def is_typed(self, key: str) -> bool:
+        """Whether the key came from the command line."""
+        return self._place(key).startswith(", with")
 
     @contextmanager
     def cited(self) -> Iterator[None]:
@@ -52,10 +65,7 @@ class Origins:
         except InputError as error:
             if error.key is None:
                 raise
-            key = error.key
-            while key and key not in self.places:
-                key = key.rpartition(".")[0]
-            raise InputError(f"{self.path}{self.places.get(key, '')}: {error.key}: {error}") from None
+            raise InputError(f"{self.path}{self._place(error.key)}: {error.key}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -109,7 +119,7 @@ def _layered(document: Document, overrides: Overrides, origins: Origins) -> dict
     for key, value in assignments:
         if key.startswith("facility_conf"):
             assign(own, key, value)
-            origins.note(key, ", with --set")
+            origins.note(key, ", with --set", value)
     shipped, facility = _facility_layers(own, overrides.facility)
     prefix = f"facility_conf.{overrides.facility}."
     origins.places |= {k.removeprefix(prefix): at for k, at in origins.places.items() if k.startswith(prefix)}
@@ -118,14 +128,14 @@ def _layered(document: Document, overrides: Overrides, origins: Origins) -> dict
     for key, value in assignments:
         if not key.startswith("facility_conf"):
             assign(tree, key, value)
-            origins.note(key, ", with --set")
+            origins.note(key, ", with --set", value)
     for key, flag, value in (
         ("data.file", "--data-name", overrides.data_name),
         ("frames_per_epoch", "-n", overrides.frames_per_epoch),
     ):
         if value is not None:
             assign(tree, key, value)
-            origins.note(key, f", with {flag}")
+            origins.note(key, f", with {flag}", value)
     return without_empty_values(tree)
 
 
@@ -144,15 +154,17 @@ def _complete_stages(tree: dict[str, Any], last_epochs: int | None) -> list[RunW
     return unused
 
 
-def _with_absolute_paths(design: Design, design_folder: Path, data_name: str | None) -> Design:
+def _with_absolute_paths(design: Design, origins: Origins) -> Design:
     tree = design.as_written()
-    data_folder = design_folder / expand(tree.pop("data_path", "."), "data_path")
+    data_folder = origins.path.parent / expand(tree.pop("data_path", "."), "data_path")
 
     def absolute(path: str, key: str) -> str:
-        if key == "data.file" and data_name is not None:
-            found = find_data_name(data_name, data_folder)
+        if key == "base_path":
+            found = expand(path, key)
+        elif origins.is_typed(key):
+            found = find_typed_file(path, key, data_folder)
         else:
-            found = (Path() if key == "base_path" else data_folder) / expand(path, key)
+            found = data_folder / expand(path, key)
         return os.path.realpath(found.parent) + os.sep + found.name
 
     map_paths(tree, absolute)
@@ -167,7 +179,7 @@ def load_design(name: str, overrides: Overrides) -> LoadedDesign:
         tree = _layered(document, overrides, origins)
         validate(tree)  # while the keys still stand where they were written
         warnings = _complete_stages(tree, overrides.epochs)
-        design = _with_absolute_paths(validate(tree), path.parent, overrides.data_name)
+        design = _with_absolute_paths(validate(tree), origins)
     return LoadedDesign(design, overrides.facility.lower(), origins, (*warnings, *idle_keys(design)))
 
 

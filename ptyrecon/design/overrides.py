@@ -55,5 +55,9 @@ def assign(tree: dict[str, Any], key: str, value: Any) -> None:
         if depth == len(parts) - 1:
             holder[index] = merged(current, value)
         elif not isinstance(current, dict | list):
+            if parts[depth + 1].isdecimal():
+                raise InputError(
+                    f"--set {key}: {'.'.join(parts[: depth + 1])} is not a list. Set its whole value."
+                )
             holder[index] = {}
         holder = holder[index]

@@ -71,13 +71,13 @@ def map_paths(tree: dict[str, Any], change: Callable[[str, str], str]) -> None:
             section[leaf] = change(section[leaf], key)
 
 
-def find_data_name(name: str, data_folder: Path) -> Path:
-    """The file that --data-name means: it was typed in the working folder, but may lie with the data."""
-    given = expand(name, "data.file")
+def find_typed_file(name: str, key: str, data_folder: Path) -> Path:
+    """A file named on the command line: it was typed in the working folder, but may lie with the data."""
+    given = expand(name, key)
     for spelling in (given, Path(f"{given}.h5")):
-        found = {path.resolve(): path for path in (data_folder / spelling, spelling) if path.is_file()}
+        found = {path.resolve(): path for path in (data_folder / spelling, spelling) if os.path.isfile(path)}  # noqa: PTH113
         if len(found) > 1:
-            raise InputError(f"--data-name could mean {' or '.join(map(str, found))}. Give the full path.")
+            raise InputError(f"this could mean {' or '.join(map(str, found))}. Give the full path.", key)
         if found:
             return found.popitem()[1].absolute()
     return data_folder / given

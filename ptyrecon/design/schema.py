@@ -258,7 +258,9 @@ class Design(Section):
         if self.data is None and self.simulate is None:
             raise InputError("there is no scan. Add data: {file: ...}, or a simulate section.", "data")
         if self.data and self.simulate:
-            raise InputError("a design has data or simulate, not both. Remove one.", "simulate")
+            raise InputError(
+                "a design has data (also from --data-name) or simulate, not both. Remove one.", "simulate"
+            )
         if self.simulate and self.truth:
             raise InputError("a simulated scan is scored against its own truth. Remove truth.", "truth")
         if self.const_local_batch and self.batch_size is None:

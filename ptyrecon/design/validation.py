@@ -48,6 +48,8 @@ def _unknown_key(section: type[Section], key: str) -> str:
         return "this version of ptyrecon does not have that feature yet. Remove the key."
     if key[:1].isdigit():
         return "unknown key. Inside { } a comma ends a value, so write decimals with a point."
+    if key == "Defaults":
+        return "its anchors are already expanded by now. Set the key that uses them."
     if ":" in key:
         return "unknown key. Put a space after the colon."
     homes = [dotted for dotted in all_keys() if dotted.rpartition(".")[2] == key]

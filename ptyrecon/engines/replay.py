@@ -1,5 +1,6 @@
 """Repeats a fixed sequence of GPU work with one launch."""
 
+import gc
 from collections.abc import Callable, Hashable
 
 import torch
@@ -24,11 +25,15 @@ class Replay:
             self._seen.add(arguments)
             return
         if arguments not in self._graphs:
-            pool = next((graph.pool() for graph in self._graphs.values()), None)  # one scratch space for all
-            # The mode lets NCCL's own thread go on making CUDA calls meanwhile.
-            with torch.cuda.graph(
-                graph := torch.cuda.CUDAGraph(), pool=pool, capture_error_mode="thread_local"
-            ):
-                self._work(*arguments)
-            self._graphs[arguments] = graph
+            self._graphs[arguments] = self._record(arguments)
         self._graphs[arguments].replay()
+
+    def _record(self, arguments: tuple[Hashable, ...]) -> torch.cuda.CUDAGraph:
+        if not self._graphs:
+            gc.collect()  # an earlier stage's graphs must not be freed in the middle of a recording
+        graph = torch.cuda.CUDAGraph()
+        pool = next((other.pool() for other in self._graphs.values()), None)  # one scratch space for all
+        # The mode lets NCCL's own thread go on making CUDA calls meanwhile.
+        with torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local"):
+            self._work(*arguments)
+        return graph

@@ -51,8 +51,8 @@ class RunFolder:
     """A folder that this process alone may write to. Claiming it changes nothing that was in it."""
 
     def __init__(self, preferred: Path, choice: FolderChoice) -> None:
-        self._is_new = choice.is_numbered or not preferred.exists()
         try:
+            self._is_new = choice.is_numbered or not preferred.exists()
             preferred.parent.mkdir(parents=True, exist_ok=True)
             self.path = _make_numbered(preferred) if choice.is_numbered else preferred
             self.path.mkdir(exist_ok=True)

@@ -9,6 +9,7 @@ from ptyrecon.report.result import Result
 
 INNER_SCALE = 0.85
 MAX_SHIFT_PX = 12
+MIN_CONTRAST_RAD = 1e-5
 MAX_SAMPLES = 40_000
 
 
@@ -65,10 +66,13 @@ class Scorer:
         level = difference - 2 * np.pi * (np.array(peak) / field.shape) @ self._samples
         return _wrapped(level - np.angle(np.exp(1j * level).mean()))
 
-    def nrmse(self, result: Result) -> float:
+    def scores(self, result: Result) -> dict[str, float]:
+        """Nothing, if the truth is blank under the scan."""
         image = result.phase_rad.sum(0, dtype=float)
         found, shift_px = image[tuple(self._samples)], self._whole_pixel_shift(image)
         expected = self._expected(shift_px)
+        if expected.std() < MIN_CONTRAST_RAD:
+            return {}
         if not result.is_unwrapped:
             found = expected + self._flattened(found - expected)
         plane = np.column_stack([*self._samples, np.ones(len(found))])
@@ -80,4 +84,4 @@ class Scorer:
             expected = self._expected(shift_px)
         error = found - expected if result.is_unwrapped else self._flattened(found - expected)
         error -= plane @ np.linalg.lstsq(plane, error)[0]
-        return float(error.std() / max(expected.std(), 1e-12))
+        return {"nrmse": float(error.std() / expected.std())}

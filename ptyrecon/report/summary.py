@@ -62,12 +62,12 @@ class SummaryFile:
 
 def read_summary(run: Path) -> dict[str, Any]:
     """The summary of a run folder, or of the path of the file itself."""
-    path = run if run.is_file() else run / SUMMARY_NAME
+    path = run if run.suffix == ".yaml" and run.is_file() else run / SUMMARY_NAME
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB for a summary.")
         summary = yaml.safe_load(path.read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         inside = sorted(str(found.parent) for found in run.glob(f"*/{SUMMARY_NAME}"))
         hint = (
             f"It holds the runs: {', '.join(inside[:10])}."

@@ -1,5 +1,6 @@
 """Writes a simulated scan, its truth, and a design that trains on them."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,9 @@ def _training_design(design: Design, scan: Path, truth: Path) -> dict[str, Any]:
         del tree[key]
     for key in ("scan_step", "scan_rotation"):  # the stored positions have them applied
         del tree["geometry"][key]
+    # Without their defaults, so that the stages can still take them from train_conf.
+    stages = [stage.model_dump(mode="json", exclude_defaults=True) for stage in design.train_conf.stages]
+    tree["train_conf"] = {"stages": stages}
     data = {"file": scan.name, "frames": "frames", "positions": "positions", "position_unit": "m"}
     data_section = data | {"validation_fraction": design.validation_fraction}
     return {"data": data_section, **tree, "truth": {"file": truth.name}}
@@ -43,6 +47,8 @@ def write_simulation(loaded: LoadedDesign, stem: str, overwrite: bool) -> list[P
             raise InputError("there is nothing to simulate. Add this section in place of data.", "simulate")
         source = open_simulated(design, design.simulate)
     assert source.truth is not None
+    if not re.fullmatch(r"[^.].{0,199}", stem.rpartition("/")[2]):
+        raise InputError(f"--out '{stem}' must end in a name for the files, of up to 200 characters.")
     paths = scan, truth, training = [Path(stem + suffix) for suffix in (".h5", ".truth.h5", DESIGN_SUFFIX)]
     if training.exists() and training.samefile(loaded.origins.path):
         raise InputError(f"--out {stem} would replace the design {training} itself. Choose another name.")

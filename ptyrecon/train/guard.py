@@ -58,15 +58,19 @@ class Guard(nn.Module):
             MAX_OVER_START * max(start, self._blank),
             max(MAX_OVER_BEST * best, HARMLESS_SHARE_OF_BLANK * self._blank),
         )
-        is_good = math.isfinite(loss) and math.isfinite(deviance) and deviance <= limit
-        for index, tensor in enumerate(self._watched):
-            kept = self.get_buffer(f"good_{index}")
-            (kept if is_good else tensor).copy_(tensor if is_good else kept)
-        if is_good:
+        if math.isfinite(loss) and math.isfinite(deviance) and deviance <= limit:
+            for index, tensor in enumerate(self._watched):
+                self.get_buffer(f"good_{index}").copy_(tensor)
             self.deviances[1] = min(best, deviance)
-        elif self.setbacks < MAX_SETBACKS:
-            self.setbacks += 1
-        else:
+            return True
+        self.restore()
+        self.setbacks += 1
+        if self.setbacks > MAX_SETBACKS:
             self.setbacks.zero_()  # for a resumed run with other settings
             raise Diverged(f"the fit still blew up with steps {BACK_OFF**-MAX_SETBACKS:.0f} times shorter.")
-        return is_good
+        return False
+
+    def restore(self) -> None:
+        """Go back to the end of the last good epoch."""
+        for index, tensor in enumerate(self._watched):
+            tensor.copy_(self.get_buffer(f"good_{index}"))

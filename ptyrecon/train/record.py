@@ -40,7 +40,7 @@ class Record:
         self.summary, self._folder, self._display, self._result = summary, folder, display, result
         self._file = SummaryFile(folder.path)
         self._writing = threading.Lock()  # a failure is reported from another thread
-        self._score: Callable[[Result], float] | None = None
+        self._score: Callable[[], dict[str, float]] = dict
         self._rates: list[
             tuple[int, float]
         ] = []  # frames and seconds of each epoch that this process ran whole
@@ -48,7 +48,8 @@ class Record:
         if truth is not None:
             from ptyrecon.report.score import Scorer  # SciPy takes long to import
 
-            self._score = Scorer(truth, result()).nrmse
+            scorer = Scorer(truth, result())
+            self._score = lambda: scorer.scores(result())
 
     def _write(self, status: Status = "running") -> None:
         with self._writing:
@@ -80,8 +81,7 @@ class Record:
 
     def epoch_done(self, progress: Progress) -> None:
         entry, planned = progress.history[-1], self.summary.epochs_planned
-        if self._score:
-            entry["nrmse"] = self._score(self._result())
+        entry |= self._score()
         if self._epoch_began_s is not None:
             self._rates.append((entry["frames"], progress.train_s - self._epoch_began_s))
         self._epoch_began_s = progress.train_s
@@ -99,7 +99,7 @@ class Record:
 
         self._display.hide_progress()
         result = self._result()
-        self.summary.final = final | ({"nrmse": self._score(result)} if self._score else {})
+        self.summary.final = final | self._score()
         self._update(progress)
         write_result(result, self._folder.path)
         write_figure(result, self.summary, status, self._folder.path)

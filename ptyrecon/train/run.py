@@ -1,6 +1,7 @@
 """One rank's way through a run: design, folder, frames, model, stages, result."""
 
 import logging
+import shlex
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,10 +16,19 @@ from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.data.scan import Scan, combine_shares, read_share
 from ptyrecon.design.loading import LoadedDesign, Overrides, design_text, load_design
+from ptyrecon.design.schema import Design
 from ptyrecon.engines.problem import Problem
 from ptyrecon.files import replace_text
 from ptyrecon.problems import ExitStatus, InputError
-from ptyrecon.report.folder import CHECKPOINT_NAME, DESIGN_NAME, LOG_NAME, FolderChoice, RunFolder
+from ptyrecon.report.folder import (
+    CHECKPOINT_NAME,
+    DESIGN_NAME,
+    LOG_NAME,
+    RESULT_NAME,
+    SUMMARY_NAME,
+    FolderChoice,
+    RunFolder,
+)
 from ptyrecon.report.summary import Status, Summary
 from ptyrecon.report.text import pairs
 from ptyrecon.train.checkpoint import Manifest, load_checkpoint, read_manifest, save_checkpoint
@@ -50,6 +60,17 @@ class Request:
     device: str
     verbosity: int
     timeouts: Timeouts
+
+
+def _refuse_result_as_input(design: Design, folder: Path) -> None:
+    for key, file in (
+        ("model.start_from", design.model.start_from),
+        ("model.probe.file", design.model.probe.file),
+    ):
+        if file and Path(file).resolve() in (folder.resolve(), (folder / RESULT_NAME).resolve()):
+            raise InputError(
+                f"this run would replace {file}, which it starts from. Give it another --exp-name.", key
+            )
 
 
 class Run:
@@ -123,14 +144,16 @@ class Run:
                 log.info("Resuming after %d epochs and %d steps.", progress.epochs_done, progress.step)
 
         if self._folder:
-            if choice.overwrite:
-                self._folder.clear()
             summary = self._first_summary(loaded, plan, ranks, path)
             summary.timing["load_s"] = load_s
             summary.calibration |= {} if probe_scale is None else {"probe_scale": probe_scale}
             self._record = Record(
                 self._folder, summary, self._display, lambda: result_of(model, plan, scan), plan.source.truth
             )
+            if choice.overwrite:
+                self._folder.clear()
+            elif manifest is None and self._folder.holds(SUMMARY_NAME):
+                log.info("The earlier attempt left no checkpoint, so the run starts again.")
             self._begin_record(self._record, plan, trainer, path)
         return self._train(trainer)
 
@@ -150,6 +173,8 @@ class Run:
                 raise InputError(
                     f"the run folder {path} cannot be seen. Choose a --base-path that all nodes share."
                 )
+            with loaded.origins.cited():
+                _refuse_result_as_input(loaded.design, path)
             manifest = read_manifest(path) if resumes else None
         return path, manifest
 
@@ -221,9 +246,13 @@ class Run:
             status = "interrupted"
         trainer.save()
         if self._record:
+            trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up
             self._record.finish(trainer.progress, status, final)
             if status == "interrupted":
+                reason = self._stop.cause or "a signal to another rank"
                 log.warning(
-                    "Stopped by %s. Add --resume to go on.", self._stop.cause or "a signal to another rank"
+                    "Stopped by %s. To go on, add: --resume --base-path %s",
+                    reason,
+                    shlex.quote(str(self._path)),
                 )
         return _EXIT_STATUS[status]

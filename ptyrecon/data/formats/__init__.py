@@ -32,7 +32,9 @@ def reading(what: object, key: str) -> Iterator[None]:
 def open_container(path: Path, key: str) -> Container:
     with reading(path, key):
         if not path.is_file():
-            nearby = sorted(file.name for file in path.parent.glob("*" + path.suffix) if file.is_file())
+            nearby = sorted(
+                file.name for file in path.parent.glob("*" + (path.suffix or ".h5")) if file.is_file()
+            )
             hint = suggest(path.name, nearby, most_listed=8) if nearby else "Check the path."
             raise InputError(f"there is no file {path}. {hint}", key)
         with path.open("rb") as file:

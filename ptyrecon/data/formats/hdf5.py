@@ -45,13 +45,28 @@ class Hdf5File(Container):
     def names(self) -> list[str]:
         found: list[str] = []
         with open_hdf5(self.path) as file:
-            file.visit_links(found.append)
-            return [name for name in found if isinstance(file.get(name), h5py.Dataset)]
+            file.visititems(lambda name, item: found.append(name) if isinstance(item, h5py.Dataset) else None)
+        return found
 
     def array(self, name: str) -> StoredArray | None:
         with open_hdf5(self.path) as file:
             item = file.get(name)
-            return Hdf5Array(self.path, name, item) if isinstance(item, h5py.Dataset) else None
+            if item is None and isinstance(link := file.get(name, getlink=True), h5py.ExternalLink):
+                raise FileNotFoundError(
+                    f"'{name}' is a link to {link.path} in {link.filename}, which is missing"
+                )
+            if not isinstance(item, h5py.Dataset):
+                return None
+            # HDF5 would fill the frames of a missing part with zeros, and say nothing.
+            for part in (
+                {source.file_name for source in item.virtual_sources()} - {"."} if item.is_virtual else ()
+            ):
+                folder = Path(item.file.filename).parent
+                if "%b" not in part and not any(
+                    map(Path.exists, (folder / part, folder / Path(part).name, Path(part)))
+                ):
+                    raise FileNotFoundError(f"a part of '{name}' is in {part}, which is missing")
+            return Hdf5Array(self.path, name, item)
 
     def attributes(self, names: tuple[str, ...], of: str = "/") -> Mapping[str, Any]:
         with open_hdf5(self.path) as file:
