@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -55,8 +55,10 @@ def invoke(*arguments):
         return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
-def train(*flags, design="scan", folder="run", status=0):
-    result = invoke("train", "--design", design, "--base-path", folder, "--device=cpu", *flags)
+def train(*flags, design="scan", folder="run", status=0, draw=False):
+    """Drawing recon.png takes longer than most of these runs, so it is left out unless asked for."""
+    with nullcontext() if draw else mock.patch("ptyrecon.report.figure.write_figure"):
+        result = invoke("train", "--design", design, "--base-path", folder, "--device=cpu", *flags)
     assert result.exit_code == status, result.output
     return Outcome.of(folder)
 

@@ -58,7 +58,7 @@ def test_the_saved_result_gives_the_reported_misfit(kind, device):
     scan = make_scan((21, 26))
     scan.write()
     model = f"{{object: {{kind: {kind}, slices: 3, thickness: 9 um}}, probe: {{modes: 2}}}}"
-    run = train(f"--set=model={model}", f"--device={device}")
+    run = train(f"--set=model={model}", f"--device={device}", draw=True)
     arrays, grid = run.arrays, (run.attributes["pixel_m"], run.attributes["origin_m"])
     counts = expected_counts(
         arrays["object"], arrays["probe"], arrays["positions"], *grid, WAVELENGTH_M, 3e-6
@@ -138,7 +138,7 @@ def test_a_step_far_too_large_backs_off(device):
 
 def test_a_hopeless_step_ends_as_diverged_with_a_finite_result():
     make_scan().write()
-    run = train("--set=train_conf.lr={object: 1e6, probe: 1e6}", status=3)
+    run = train("--set=train_conf.lr={object: 1e6, probe: 1e6}", status=3, draw=True)
     assert run.summary["status"] == "diverged"
     assert all(np.isfinite(array).all() for array in (*run.arrays.values(), run.summary["final"]["misfit"]))
 

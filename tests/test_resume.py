@@ -76,7 +76,7 @@ def test_a_stop_at_any_point_resumes_exactly(monkeypatch, device):
     )
     unbroken = train(*flags, folder="unbroken")
     assert unbroken.summary["warnings"]
-    monkeypatch.setattr("ptyrecon.train.run.read_share", without_stop)
+    monkeypatch.setattr("ptyrecon.train.preparation.read_share", without_stop)
     monkeypatch.setattr("ptyrecon.report.figure.write_figure", lambda *_: None)
     stops = []
     for polls in [2, 3, 1, 4, 5] * 20:
@@ -96,7 +96,7 @@ def without_stop(source, frames, held_out, stop):
 
 def test_a_stop_during_a_blow_up_keeps_the_last_good_result(monkeypatch):
     good = train()
-    monkeypatch.setattr("ptyrecon.train.run.read_share", without_stop)
+    monkeypatch.setattr("ptyrecon.train.preparation.read_share", without_stop)
     countdown = iter(range(20))
     monkeypatch.setattr(StopRequest, "__bool__", lambda _: next(countdown, None) is None)
     stopped = train("--resume", "--epochs=3", "--set=train_conf.lr={object: 1e5, probe: 1e5}", status=75)

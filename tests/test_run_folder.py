@@ -26,7 +26,9 @@ def scan(own_folder_and_no_launcher):
 
 
 def test_what_a_run_leaves():
-    summary = train("--set=train_conf.stages=[{epochs: 1}, {epochs: 9}]", "--epochs=2", "-n", 21).summary
+    summary = train(
+        "--set=train_conf.stages=[{epochs: 1}, {epochs: 9}]", "--epochs=2", "-n", 21, draw=True
+    ).summary
     names = {
         "sum_train.yaml",
         "recon.h5",
@@ -101,7 +103,7 @@ def test_a_lease_stands_in_where_the_file_system_has_no_locks(monkeypatch):
 
 def test_summarize_shows_names_as_text_without_torch():
     name = "[bold red]x[/oops] $\\bad$ \x1b[2J"
-    run = train(f"--exp-name={name}")
+    run = train(f"--exp-name={name}", draw=True)
     script = "import sys; from ptyrecon.cli import main; main(standalone_mode=False);"
     script += "assert 'torch' not in sys.modules"
     output = subprocess.check_output([sys.executable, "-c", script, "summarize", "run"], text=True)

@@ -127,7 +127,7 @@ class Kernel:
         layers, layer_gradients = transmission.unbind(), out.transmission.zero_().unbind()
         out.probe_spectrum.zero_()
         for patches, ramps, counts in self._chunks(transmission, probe_spectrum, batch):
-            # One name for the wave all the way, so that each array is freed, and reused while still in cache.
+            # Arrays are dropped early, so that their memory is used again while it is still in cache.
             passed, wave = self._through_object(layers, self.shift.forward(probe_spectrum, ramps), patches)
             wave = self.to_detector.forward(wave)
             sums += self._compare(wave, counts, noise)
