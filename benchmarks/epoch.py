@@ -37,11 +37,6 @@ def write_scan(folder: Path, frames: int, slices: int, modes: int) -> Path:
 
 def floor_s(transforms: int, together: int, device: torch.device) -> float:
     work = fft_work(200 * together, together, device)
-    if device.type == "cuda":  # a graph, or the floor would be Python's and not the card's
-        work()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            work()
-        kept, work = work, graph.replay  # noqa: F841  (the graph reads the tensors of the first function)
     return statistics.median(seconds(work, device) for _ in range(5)) / (200 * together) * transforms
 
 

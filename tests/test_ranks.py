@@ -102,7 +102,7 @@ def test_mpirun():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_steps_through_nccl():
-    """A group of one is all that one GPU allows, but it puts NCCL between the captured graphs."""
+    """A group of one is all that one GPU allows, but it takes every collective through NCCL."""
     script = (
         "import ptyrecon.cluster.launchers as launchers;"
         "launchers.Placement.is_alone = False;"

@@ -11,7 +11,6 @@ from torch import Tensor
 from ptyrecon.design.schema import Stage
 from ptyrecon.engines.base import Engine, Epoch
 from ptyrecon.engines.problem import Problem
-from ptyrecon.engines.replay import Replay
 from ptyrecon.engines.step_sizes import StepSizes
 from ptyrecon.model.objects import PotentialObject
 from ptyrecon.physics.kernel import Gradients
@@ -60,9 +59,6 @@ class GradientEngine(Engine):
             {**shapes, "light": model.canvas.shape, "tally": (4,)}, problem.dtype
         )
         self._gradients = Gradients(*(torch.view_as_complex(self._sums[name]) for name in shapes))
-        self._rows = torch.zeros(problem.partition.local_batch_size, dtype=torch.int64, device=problem.device)
-        self._measure_replayed = Replay(self._measure, problem.device)
-        self._update_replayed = Replay(self._update, problem.device)
 
     def begin_epoch(self, epoch: Epoch) -> None:
         self.step_sizes.set_for(self.stage, epoch)
@@ -74,23 +70,22 @@ class GradientEngine(Engine):
         noise = self.stage.noise
         if noise == "auto":
             noise = "poisson" if self.problem.scan.is_counts and not is_warming_up else "amplitude"
-        self._rows[: len(rows)] = rows
-        self._measure_replayed(len(rows), noise)
+        self._measure(rows, noise)
         self.problem.ranks.exchange(self._sums)
-        self._update_replayed(is_warming_up)
+        self._update(is_warming_up)
         return self._sums["tally"]
 
-    def _measure(self, frames: int, noise: str) -> None:
+    def _measure(self, rows: Tensor, noise: str) -> None:
         """Fill the flat buffer from this rank's frames."""
         model, kernel, sums = self.problem.model, self.problem.kernel, self._sums
-        batch, transmission = self.problem.batch(self._rows[:frames]), model.object.transmission()
+        batch, transmission = self.problem.batch(rows), model.object.transmission()
         sums["tally"][:3] = kernel.loss_and_gradients(
             transmission, model.probe.value, batch, NOISE_MODELS[noise], self._gradients
         )
-        sums["tally"][3].fill_(frames)
+        sums["tally"][3].fill_(len(batch))
         model.object.pull_back_(self._gradients.transmission, transmission)
         patches = kernel.patches(batch.corners, transmission)
-        patches.scatter(model.probe.intensity().expand(frames, -1, -1), sums["light"].zero_())
+        patches.scatter(model.probe.intensity().expand(len(batch), -1, -1), sums["light"].zero_())
 
     def _update(self, is_warming_up: bool) -> None:
         model = self.problem.model
