@@ -57,9 +57,12 @@ def _draw_object(figure: Figure, panels: list[Axes], result: Result) -> None:
     phase_rad = result.phase_rad[:, ::stride, ::stride].sum(0)
     amplitude = abs(result.transmission[:, ::stride, ::stride]).prod(0)
     positions_px = result.positions_px / stride
-    scanned = scanned_region(positions_px, phase_rad.shape, 1, margin_px=1)
-    lit = scanned_region(positions_px, phase_rad.shape, 1, 1 + _probe_radius_px(result.probe) / stride / 2)
-    box = np.ix_(lit.any(1), lit.any(0))
+    radius_px = _probe_radius_px(result.probe) / stride
+    scanned, framed, lit = (
+        scanned_region(positions_px, phase_rad.shape, 1, margin_px=1 + radii * radius_px)
+        for radii in (0, 0.5, 1.4)
+    )
+    box = np.ix_(framed.any(1), framed.any(0))
     if not result.is_unwrapped:  # the offset is arbitrary, so put the wrap far from the bulk of the image
         wave = np.exp(1j * phase_rad)
         phase_rad = np.angle(wave * wave[scanned].mean().conj())
@@ -67,7 +70,7 @@ def _draw_object(figure: Figure, panels: list[Axes], result: Result) -> None:
     pixel_m = (result.pixel_m[0] * stride, result.pixel_m[1] * stride)
     for axes, image, name in zip(panels, (phase_rad, amplitude), ("Phase (rad)", "Amplitude"), strict=True):
         shown = _show(axes, np.ma.masked_where(~lit, image)[box], pixel_m, name + slices)
-        shown.set_clim(*np.percentile(image[scanned], [0.1, 99.9]))
+        shown.set_clim(*np.percentile(image[scanned], [0.2, 99.8]))
         figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.035, 1)))
 
 
