@@ -60,7 +60,7 @@ def test_perlmutter_job_requeues_itself_and_equals_one_unbroken_rank(slurm):
     slurm("scancel", "--signal=USR1", job)
     wait_until(lambda: slurm("squeue", "--noheader", f"--jobs={job}", "--format=%T") == "PENDING")
     assert summary_of(folder)["status"] == "interrupted"
-    slurm("scontrol", "update", f"job={job}", "StartTime=now")  # Slurm holds a requeued job back for a while
+    # Slurm holds a requeued job until its old credential expires. Starting it sooner can fail the launch.
     assert final_states(slurm, job) == ["JobState=COMPLETED", "Restarts=1", "ExitCode=0:0"]
     found = Outcome.of(folder)
     assert (found.summary["launcher"], found.summary["world_size"], found.summary["facility"]) == (
