@@ -76,6 +76,9 @@ def compare_stages(run: Path, manifest: Manifest, stages: Sequence[Stage]) -> li
         for key, now in stage.model_dump(mode="json").items():
             if before.get(key, now) == now:
                 continue
+            # A resolved design states the number that `auto` stood for.
+            if key == "decay_epochs" and Stage(**before).full_step_epochs == stage.full_step_epochs:
+                continue
             change = f"train_conf.stages.{index}.{key} changed from {before[key]} to {now}"
             if index < progress.stage or key == "engine":
                 raise InputError(f"cannot resume {run}: {change}, but that stage has begun. {_CURE}")
