@@ -1,0 +1,91 @@
+"""Run folders that the first release wrote, in format version 1. release_1/make.py made them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+from running import Outcome, all_output, invoke, ranks, statuses, summary_of, train
+
+import ptyrecon
+
+STOPPED = ("gradient", "dm", "ml", "neural", "electrons")
+# How closely a resumed run must end where the release ended.
+TOLERANCE = 1e-7
+
+
+@pytest.fixture(autouse=True)
+def folders(own_folder_and_no_launcher):
+    shutil.copytree(Path(__file__).with_name("release_1"), ".", dirs_exist_ok=True)
+
+
+def arrays_of(path):
+    with h5py.File(path) as file:
+        return {name: file[name][()] for name in file}
+
+
+@pytest.mark.parametrize("name", ["finished", *STOPPED])
+def test_it_opens_whole_and_exports(name):
+    stored = arrays_of(f"{name}/recon.h5")
+    result = ptyrecon.open_result(name)
+    assert result.summary == summary_of(name)
+    for attribute in ("object", "phase", "probe", "flux", "background"):
+        np.testing.assert_array_equal(getattr(result, attribute), stored.get(attribute))
+    np.testing.assert_array_equal(result.positions_m, stored["positions"])
+
+    assert result.summary["status"] in invoke("summarize", name).stdout
+    for kind in ("tiff", "cxi"):
+        assert invoke("export", name, f"--to={kind}").exit_code == 0
+    phase = tifffile.imread(f"{name}/export/phase.tif")
+    np.testing.assert_array_equal(phase, stored["phase"].astype("f4").squeeze())
+    with h5py.File(f"{name}/export/recon.cxi") as file:
+        np.testing.assert_array_equal(file["entry_1/data_1/data"], stored["object"])
+
+
+def test_they_are_compared():
+    rows = json.loads(invoke("summarize", ".", "--format=json").stdout)
+    expected = {"finished": "completed"} | dict.fromkeys(STOPPED, "interrupted")
+    assert {row["run"]: row["status"] for row in rows} == expected
+
+
+@pytest.mark.parametrize("name", ["finished", *STOPPED])
+def test_it_serves_as_a_start(name):
+    start = f"--set=model={{start_from: {name}/recon.h5, probe: {{defocus: null}}}}"
+    flags = (start, "--set=train_conf.stages=[{refine: [object, probe]}]")
+    taken_over = train(*flags, "--epochs=0", design=f"{name}/resolved")
+    stored = arrays_of(f"{name}/recon.h5")
+    for dataset in stored.keys() & {"positions", "flux", "background"}:
+        np.testing.assert_allclose(taken_over.arrays[dataset], stored[dataset], rtol=1e-5, err_msg=dataset)
+    continued = train(*flags, "--epochs=4", design=f"{name}/resolved", folder="continued")
+    assert continued.summary["final"]["misfit"] < 1.05 * summary_of(name)["history"][-1]["misfit"]
+
+
+@pytest.mark.parametrize("world_size", [1, 2])
+@pytest.mark.parametrize("name", STOPPED)
+def test_it_resumes_to_where_the_release_ended(name, world_size):
+    history = summary_of(name)["history"]
+    Path(name).rename("run")
+    if world_size == 1:
+        train("--resume", design="run/resolved")
+    else:
+        with ranks(world_size, "--design=run/resolved", "--resume", "--device=cpu") as processes:
+            assert statuses(processes) == [0] * world_size, all_output()
+    ended = Outcome.of("run")
+    assert ended.summary["status"] == "completed"
+    assert ended.summary["history"][: len(history)] == history
+    for dataset, expected in arrays_of("run/ending.h5").items():
+        assert abs(ended.arrays[dataset] - expected).max() <= TOLERANCE * abs(expected).max(), dataset
+
+
+def test_a_finished_run_keeps_its_halves_and_can_be_extended():
+    before = Outcome.of("finished")
+    again = train("--resume", "--frc", design="finished/resolved", folder="finished")
+    np.testing.assert_allclose(again.arrays["object"], before.arrays["object"], atol=1e-5)
+    assert again.summary["frc"]["correlation"] == pytest.approx(
+        before.summary["frc"]["correlation"], abs=1e-4
+    )
+    longer = train("--resume", "--epochs=12", design="finished/resolved", folder="finished")
+    assert longer.summary["final"]["misfit"] < before.summary["final"]["misfit"]
