@@ -6,13 +6,13 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-FOLDER = Path("ptyrecon/physics/native")
+FOLDER = Path("ptyrecon/kernels/cpu")
 openmp = ["-fopenmp"] if sys.platform == "linux" else []
 vectors = ["-mavx2", "-mfma"] if platform.machine() == "x86_64" else []
 setup(
     ext_modules=[
         Extension(
-            "ptyrecon.physics.native._kernel",
+            "ptyrecon.kernels.cpu._kernel",
             sorted(map(str, FOLDER.glob("*.c"))),
             depends=sorted(map(str, FOLDER.glob("*.h"))),
             libraries=["m"],

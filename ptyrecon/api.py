@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from ptyrecon.cluster.launchers import find_placement
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design import loading
-from ptyrecon.problems import ExitStatus, InputError
-from ptyrecon.report.folder import RESULT_NAME, FolderChoice
+from ptyrecon.io.folder import RESULT_NAME, FolderChoice
+from ptyrecon.messages import ExitStatus, InputError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from ptyrecon.train.run import Request, Run
+    from ptyrecon.workflows.run import Request, Run
 
 DEVICES = ("auto", "cpu", "cuda")
 STARTUP_TIMEOUT_S, STEP_TIMEOUT_S = 180, 600
@@ -60,8 +60,8 @@ class Result:
 
     def export(self, to: str, folder: str | os.PathLike[str] | None = None) -> list[Path]:
         """Write "tiff" or "cxi" files, by default into the run's folder export, and return their paths."""
-        from ptyrecon.report.export import EXPORTERS
-        from ptyrecon.report.result import read_result
+        from ptyrecon.io.export import EXPORTERS
+        from ptyrecon.io.result import read_result
 
         if to not in EXPORTERS:
             raise InputError(f"cannot export to '{to}'. Choose from: {', '.join(EXPORTERS)}.")
@@ -85,7 +85,7 @@ def load_design(
 
 def execute(request: "Request", stop: StopRequest) -> tuple[ExitStatus, "Run"]:
     """What `reconstruct` and the train command share."""
-    from ptyrecon.train.run import Run
+    from ptyrecon.workflows.run import Run
 
     run = Run(request, find_placement(os.environ), stop)
     return run.execute(), run
@@ -111,7 +111,7 @@ def reconstruct(
     choice = FolderChoice(None, None if folder is None else os.fspath(folder), overwrite, resume)
 
     from ptyrecon.cluster.group import Timeouts
-    from ptyrecon.train.run import Request
+    from ptyrecon.workflows.run import Request
 
     request = Request(
         lambda: loaded,
@@ -135,9 +135,9 @@ def reconstruct(
 
 def open_result(run: str | os.PathLike[str]) -> Result:
     """Open a run's folder, or a `recon.h5`. Without a summary beside it, `summary` is empty."""
-    from ptyrecon.report.folder import SUMMARY_NAME
-    from ptyrecon.report.result import read_result
-    from ptyrecon.report.summary import read_summary
+    from ptyrecon.io.folder import SUMMARY_NAME
+    from ptyrecon.io.result import read_result
+    from ptyrecon.io.summary import read_summary
 
     file = Path(run) if Path(run).is_file() else Path(run) / RESULT_NAME
     if not file.is_file():

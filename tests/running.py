@@ -21,7 +21,7 @@ from ptyrecon.cli import main
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.data.loading import combine_shares, read_share
 from ptyrecon.design.loading import Overrides, load_design
-from ptyrecon.train.first_model import first_problem
+from ptyrecon.train.initial import initial_problem
 from ptyrecon.train.plan import make_plan
 
 COMMAND = [sys.executable, "-m", "ptyrecon"]
@@ -70,7 +70,7 @@ def invoke(*arguments, draw=False):
         if not draw:
             patches.enter_context(mock.patch("ptyrecon.report.figure.write_figure"))
             patches.enter_context(mock.patch("ptyrecon.report.page.write_report"))
-            patches.enter_context(mock.patch("ptyrecon.train.board.find_spec", return_value=None))
+            patches.enter_context(mock.patch("ptyrecon.report.board.find_spec", return_value=None))
         return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
@@ -112,7 +112,7 @@ def problem_of(*assignments, device="cpu"):
         Ranks(torch.device("cpu")),
     )
     scan.counts.frames = scan.counts.frames.to(device)
-    return plan.design.train_conf.stages[0], first_problem(plan, scan, Ranks(device))[0]
+    return plan.design.train_conf.stages[0], initial_problem(plan, scan, Ranks(device))[0]
 
 
 def free_port():

@@ -9,7 +9,7 @@ import yaml
 from running import assert_same_run, invoke, refusal, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 
-from ptyrecon.train.orientation import ALL_AXES
+from ptyrecon.workflows.orientation import ALL_AXES
 
 AUTO = ("--set=data.position_axes=auto", "--set=model.probe.defocus=auto")
 SCORED = "--set=truth.file=scan.truth.h5"

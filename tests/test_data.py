@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from running import assert_same_run, codes, invoke, refusal, train
 from scans import PIXEL_M, make_scan
 
-from ptyrecon.data.formats import find_array, open_container
 from ptyrecon.data.lanes import Partition
 from ptyrecon.data.loading import read_share
 from ptyrecon.design.loading import Overrides, load_design
-from ptyrecon.design.schema import Design
+from ptyrecon.design.schema import DesignValues
+from ptyrecon.io.formats import find_array, open_container
 from ptyrecon.train.plan import make_plan
 
 
@@ -206,7 +206,7 @@ def test_dry_run_reads_no_frame():
     st.integers(1, 90), st.integers(1, 100), st.integers(1, 9), st.integers(1, 100), st.sampled_from([0, 0.2])
 )
 def test_every_frame_has_one_owner_and_one_turn(frames, batch, world_size, cap, fraction):
-    design = Design(
+    design = DesignValues(
         data={"file": "x", "validation_fraction": fraction}, batch_size=batch, frames_per_epoch=cap
     )
     positions = np.random.default_rng(0).random((frames, 2))
@@ -224,6 +224,6 @@ def test_every_frame_has_one_owner_and_one_turn(frames, batch, world_size, cap, 
 
 def test_lanes_are_compact_and_epochs_differ():
     positions = np.indices((16, 16)).reshape(2, -1).T
-    partition = Partition.of(Design(data={"file": "x"}, batch_size=16), positions, 1)
+    partition = Partition.of(DesignValues(data={"file": "x"}, batch_size=16), positions, 1)
     assert (np.ptp(positions[partition.lanes], axis=0) == 3).all()
     assert (partition.epoch_rounds(1) != partition.epoch_rounds(2)).mean() > 0.8

@@ -13,7 +13,7 @@ from ptyrecon.design.document import parse_yaml
 from ptyrecon.design.loading import Overrides, load_design, shipped_facilities
 from ptyrecon.design.units import ANGLE, ENERGY, LENGTH
 from ptyrecon.design.validation import all_keys
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 MINIMAL = "data: {file: scan.h5}\n"
 

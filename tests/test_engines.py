@@ -22,7 +22,8 @@ from running import (
 from scans import PIXEL_M, make_scan
 
 from ptyrecon.cluster.signals import StopRequest
-from ptyrecon.engines import coarse_phase, line_search
+from ptyrecon.engines import line_search
+from ptyrecon.engines.preconditioners import coarse_phase
 
 SCORED = "--set=truth.file=scan.truth.h5"
 MOVING = "refine: [object, probe, positions, flux]"
@@ -165,7 +166,7 @@ def test_dm_refuses_slices_and_waves_that_do_not_fit():
     make_scan().write()
     command = ("train", "--design=scan", "--set=train_conf.engine=dm")
     assert "one slice" in refusal(*command, "--set=model.object={slices: 2, thickness: 1 um}")
-    with mock.patch("ptyrecon.train.preparation.read_share", side_effect=AssertionError):
+    with mock.patch("ptyrecon.workflows.preparation.read_share", side_effect=AssertionError):
         message = refusal(*command, "--set=model.probe.modes=8", "--set=memory_budget=2 MB")
     assert "exit waves take 2.36 MB" in message and "more ranks" in message
 

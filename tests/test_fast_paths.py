@@ -7,7 +7,7 @@ from scans import make_scan
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from ptyrecon.engines import gradient
-from ptyrecon.physics.native.library import why_not_compiled
+from ptyrecon.kernels.cpu.library import why_not_compiled
 from ptyrecon.physics.patches import IndexedPatches
 
 UNCOMPILED = why_not_compiled(torch.float32)
@@ -59,7 +59,7 @@ def test_replayed_steps_equal_plain_ones(monkeypatch):
     )
     plain = train(*flags, folder="plain")
     monkeypatch.setattr(gradient, "recorder_for", lambda _: recorder)
-    monkeypatch.setattr("ptyrecon.physics.kernel.ViewPatches", IndexedPatches)
+    monkeypatch.setattr("ptyrecon.kernels.reference.ViewPatches", IndexedPatches)
     recorder = Traced()
     replayed = train(*flags)
     assert_same_run(replayed, plain, 1e-10)

@@ -18,10 +18,10 @@ from scans import PIXEL_M, make_scan
 from scipy import ndimage
 
 import ptyrecon
+from ptyrecon.analysis.resolution import ring_correlation
 from ptyrecon.cluster.signals import StopRequest
-from ptyrecon.report.resolution import ring_correlation
-from ptyrecon.report.result import Result
-from ptyrecon.train.halves import interleaved_halves
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.workflows.halves import interleaved_halves
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,7 @@ def test_the_ring_correlation_finds_where_two_images_stop_agreeing(cutoff):
             0, 0.03, y.shape
         )
         wave = np.exp(1j * (phase + ramp * (y - 2 * x)))[None]
-        return Result(wave, np.angle(wave), False, wave, positions_m, (PIXEL_M, PIXEL_M), (0, 0))
+        return Reconstruction(wave, np.angle(wave), False, wave, positions_m, (PIXEL_M, PIXEL_M), (0, 0))
 
     found = ring_correlation(half((0, 0), 0), half((2.5, -1.4), 0.1))
     assert found.resolution_m == pytest.approx(max(1, 0.5 / cutoff) * PIXEL_M, rel=0.2, abs=0)

@@ -5,14 +5,14 @@ import pytest
 import torch
 from reference import plain_loss, plain_penalty, plain_waves
 
+from ptyrecon.kernels import reference as kernel_module
+from ptyrecon.kernels.cpu import kernel as native
+from ptyrecon.kernels.cuda import FusedKernel
+from ptyrecon.kernels.reference import Kernel
+from ptyrecon.kernels.selector import best_kernel
 from ptyrecon.model.regularizers import Penalty
-from ptyrecon.physics import kernel as kernel_module
 from ptyrecon.physics.batch import Batch, Gradients
-from ptyrecon.physics.choice import best_kernel
 from ptyrecon.physics.detector import Detector
-from ptyrecon.physics.fused import FusedKernel
-from ptyrecon.physics.kernel import Kernel
-from ptyrecon.physics.native import kernel as native
 from ptyrecon.physics.noise import NOISE_MODELS
 from ptyrecon.physics.optics import electron_wavelength_m, orthogonal_modes, photon_wavelength_m
 from ptyrecon.physics.patches import IndexedPatches

@@ -7,7 +7,7 @@ from ptyrecon.cluster.group import choose_backend
 from ptyrecon.cluster.hostlist import first_host
 from ptyrecon.cluster.launchers import Placement, find_placement
 from ptyrecon.cluster.meeting import Member
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 
 def prefixed(prefix, **values):

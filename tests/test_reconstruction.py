@@ -8,12 +8,12 @@ from running import EXACT, assert_same_run, invoke, problem_of, refusal, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 from scipy import ndimage
 
+from ptyrecon.analysis.score import Scorer
 from ptyrecon.data.truth import Truth
 from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.engines import ENGINES
 from ptyrecon.engines.base import Epoch
-from ptyrecon.report.result import Result
-from ptyrecon.report.score import Scorer
+from ptyrecon.io.result import Reconstruction
 from ptyrecon.train.plan import make_plan
 
 SCORED = "--set=truth.file=scan.truth.h5"
@@ -169,7 +169,7 @@ def test_the_score_forgives_only_what_cannot_be_known(is_unwrapped):
 
     def score(phase):
         phase = phase[None] if is_unwrapped else np.angle(np.exp(1j * phase[None]))
-        result = Result(
+        result = Reconstruction(
             np.exp(1j * phase), phase, is_unwrapped, scan.probe, scan.positions_m, (PIXEL_M,) * 2, (0, 0)
         )
         return Scorer(Truth(scan.phase[None], scan.positions_m, PIXEL_M, np.zeros(2)), result).scores(result)[

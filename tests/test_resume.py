@@ -28,7 +28,7 @@ from scans import make_scan
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.lanes import Partition
 from ptyrecon.data.loading import read_share
-from ptyrecon.design.schema import Design
+from ptyrecon.design.schema import DesignValues
 from ptyrecon.train import frame_store
 
 LONG = (*EXACT, "--epochs=40")
@@ -77,7 +77,7 @@ def test_a_stop_at_any_point_resumes_exactly(monkeypatch, device):
     )
     unbroken = train(*flags, folder="unbroken")
     assert unbroken.summary["warnings"]
-    monkeypatch.setattr("ptyrecon.train.preparation.read_share", without_stop)
+    monkeypatch.setattr("ptyrecon.workflows.preparation.read_share", without_stop)
     stops = []
     for polls in [2, 3, 1, 4, 5] * 20:
         countdown = iter(range(polls))
@@ -96,7 +96,7 @@ def without_stop(source, frames, stop, scratch):
 
 def test_a_stop_during_a_blow_up_keeps_the_last_good_result(monkeypatch):
     good = train()
-    monkeypatch.setattr("ptyrecon.train.preparation.read_share", without_stop)
+    monkeypatch.setattr("ptyrecon.workflows.preparation.read_share", without_stop)
     countdown = iter(range(20))
     monkeypatch.setattr(StopRequest, "__bool__", lambda _: next(countdown, None) is None)
     stopped = train("--resume", "--epochs=3", "--set=train_conf.lr={object: 1e5, probe: 1e5}", status=75)
@@ -179,7 +179,7 @@ def test_a_write_that_fails_leaves_the_last_checkpoint_whole():
 
 def test_per_frame_state_is_the_same_file_from_any_ranks_and_reads_on_any(monkeypatch, scan):
     monkeypatch.setattr(frame_store, "CHUNK_BYTES", 200)
-    design = Design(data={"file": "x", "validation_fraction": 0.2}, batch_size=5)
+    design = DesignValues(data={"file": "x", "validation_fraction": 0.2}, batch_size=5)
     waves = torch.randn(64, 3, 4, 2)
 
     def stores(name, world_size):

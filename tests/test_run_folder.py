@@ -15,8 +15,8 @@ from matplotlib.image import imread
 from running import COMMAND, assert_same_run, invoke, refusal, summary_of, train
 from scans import make_scan
 
-from ptyrecon.problems import InputError
-from ptyrecon.report import lock
+from ptyrecon.io import lock
+from ptyrecon.messages import InputError
 
 ROOT = Path(__file__).parents[1]
 
@@ -164,7 +164,7 @@ def test_a_wheel_built_from_the_source_archive_runs_the_demo(tmp_path):
     assert (
         Path("site/ptyrecon/batch/perlmutter.sh").exists() and Path("site/ptyrecon/designs/PTO3.xtl").exists()
     )
-    assert list(Path("site/ptyrecon/physics/native").glob("_kernel*.so")) or not shutil.which("cc")
+    assert list(Path("site/ptyrecon/kernels/cpu").glob("_kernel*.so")) or not shutil.which("cc")
     command = [*COMMAND, "train", "--design=demo", "--facility=perlmutter", "--epochs=4"]
     subprocess.run(command, cwd="site", check=True)  # the working folder comes first on Python's path
     assert summary_of("site/runs/ptyrecon/demo")["final"]["nrmse"] < 0.1

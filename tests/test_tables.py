@@ -11,7 +11,7 @@ from scans import make_scan
 from ptyrecon.data.source import open_measured
 from ptyrecon.data.tables import read_table
 from ptyrecon.design.loading import Overrides, load_design
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 many = settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 

@@ -11,7 +11,7 @@ from ptyrecon.cli.inspect import inspect
 from ptyrecon.cli.simulate import simulate
 from ptyrecon.cli.summarize import summarize
 from ptyrecon.cli.train import train
-from ptyrecon.problems import ExitStatus, InputError
+from ptyrecon.messages import ExitStatus, InputError
 from ptyrecon.report.text import printable
 
 

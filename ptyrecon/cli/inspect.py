@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from ptyrecon.cli.options import set_option
-from ptyrecon.files import replace_text, writing
-from ptyrecon.problems import InputError
+from ptyrecon.io.files import replace_text, writing
+from ptyrecon.messages import InputError
 from ptyrecon.report.text import printable
 
 
@@ -34,7 +34,7 @@ def inspect(
     if picture and picture.suffix.lower() != ".png":
         raise InputError(f"--picture {picture} must end in .png.")
 
-    from ptyrecon.inspection.survey import survey
+    from ptyrecon.workflows.inspection.survey import survey
 
     try:
         found = survey(file, assignments)
@@ -48,7 +48,7 @@ def inspect(
         if text:
             click.echo(f"{label:16}" + printable(text).replace("\n", "\n" + " " * 16))
     if picture:
-        from ptyrecon.inspection.picture import write_picture
+        from ptyrecon.workflows.inspection.picture import write_picture
 
         with writing(picture):
             write_picture(found, picture)

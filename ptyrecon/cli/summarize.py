@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 
 @click.command()
@@ -21,8 +21,8 @@ def summarize(paths: tuple[Path, ...], form: str) -> None:
     """Show one run or compare several, finished or not. RUN is a run's folder, or a folder of them."""
     from rich.console import Console
 
+    from ptyrecon.io.summary import read_summary
     from ptyrecon.report.comparison import as_csv, as_table, compare, find_runs
-    from ptyrecon.report.summary import read_summary
     from ptyrecon.report.text import describe_run
 
     runs = list(dict.fromkeys(run for path in paths for run in find_runs(path) or [path]))

@@ -11,8 +11,8 @@ from ptyrecon.cli.options import design_option, facility_option, set_option
 from ptyrecon.cluster.launchers import find_placement
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.loading import LoadedDesign, Overrides, design_text, load_design
-from ptyrecon.problems import InputError
-from ptyrecon.report.folder import FolderChoice
+from ptyrecon.io.folder import FolderChoice
+from ptyrecon.messages import InputError
 
 _SECONDS = click.FloatRange(1, 10**6)
 
@@ -144,7 +144,7 @@ def train(
         load_design(design, overrides)  # a typing error should not have to wait for torch to load
 
     from ptyrecon.cluster.group import Timeouts
-    from ptyrecon.train.run import Request
+    from ptyrecon.workflows.run import Request
 
     timeouts = Timeouts(startup_timeout, step_timeout)
     sys.exit(

@@ -8,7 +8,7 @@ import torch
 
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.meeting import Member
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 USABLE_MEMORY_SHARE = 0.8
 CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))

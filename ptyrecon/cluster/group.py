@@ -14,7 +14,7 @@ from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.meeting import Member, RankFailure, meet, name_ranks
 from ptyrecon.cluster.ranks import Ranks, shared_refusal
 from ptyrecon.cluster.watch import Watch
-from ptyrecon.problems import ExitStatus, InputError
+from ptyrecon.messages import ExitStatus, InputError
 
 log = logging.getLogger(__name__)
 

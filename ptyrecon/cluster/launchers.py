@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ptyrecon.cluster.hostlist import first_compute_host, first_host
-from ptyrecon.problems import InputError, RunWarning
+from ptyrecon.messages import InputError, RunWarning
 
 Environment = Mapping[str, str]
 ReadFile = Callable[[str], str]

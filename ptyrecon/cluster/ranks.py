@@ -14,7 +14,7 @@ from ptyrecon.cluster.meeting import RankFailure
 from ptyrecon.cluster.shared_memory import SharedSums
 from ptyrecon.cluster.stopwatch import Stopwatch
 from ptyrecon.cluster.watch import Watch
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 MIN_SHARED_BYTES = 2**17
 

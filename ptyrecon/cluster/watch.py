@@ -13,7 +13,7 @@ from typing import NoReturn
 import torch.distributed as dist
 
 from ptyrecon.cluster.meeting import Member, name_ranks
-from ptyrecon.problems import ExitStatus
+from ptyrecon.messages import ExitStatus
 
 PULSE_S = 0.5
 # Once a connection has broken, a rank that is silent for this long is taken for dead.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ptyrecon.data.geometry import Optics
 from ptyrecon.design.units import format_length
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 MARGIN_PX = 2
 # Refined positions get more room: a share of the window, or of the scan if that is more.

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 from ptyrecon.data.cleaning import SUMS, Cleaning
-from ptyrecon.data.formats import reading
 from ptyrecon.data.loading import good_pixels
 from ptyrecon.data.source import FrameSource
+from ptyrecon.io.formats import reading
 
 SAMPLED_FRAMES = 64
 BEAM_THRESHOLD = 0.25

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ptyrecon.data.formats.base import BLOCK_BYTES
+from ptyrecon.io.formats.base import BLOCK_BYTES
 
 _SIGNED_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 

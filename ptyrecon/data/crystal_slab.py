@@ -9,9 +9,9 @@ from ptyrecon.data.canvas import Canvas
 from ptyrecon.data.crystals import read_crystal
 from ptyrecon.data.geometry import Optics
 from ptyrecon.data.truth import Truth
+from ptyrecon.messages import InputError
 from ptyrecon.physics.crystal import projected_potential_va
 from ptyrecon.physics.optics import interaction_rad_per_va
-from ptyrecon.problems import InputError
 
 ANGSTROM_M = 1e-10
 MAX_TILT_DEG = 0.01

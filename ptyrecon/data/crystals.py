@@ -9,9 +9,9 @@ from typing import NamedTuple, NoReturn
 import gemmi
 import numpy as np
 
-from ptyrecon.data.formats import reading
+from ptyrecon.io.formats import reading
+from ptyrecon.messages import InputError
 from ptyrecon.physics.crystal import Crystal
-from ptyrecon.problems import InputError
 
 MAX_BYTES = 2**22
 MAX_ATOMS = 20_000

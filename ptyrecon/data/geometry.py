@@ -11,13 +11,13 @@ from torch import Tensor
 from ptyrecon.design.schema import Geometry, Radiation
 from ptyrecon.design.units import format_length
 from ptyrecon.design.validation import validate_geometry
+from ptyrecon.messages import InputError
 from ptyrecon.physics.optics import (
     electron_wavelength_m,
     frequencies_per_m,
     fresnel_propagator,
     photon_wavelength_m,
 )
-from ptyrecon.problems import InputError
 
 # A file's value gives way to any of these keys in the design.
 _OVERRULED_BY = {

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from ptyrecon.data.randomness import Stream, generator
-from ptyrecon.design.schema import Design
+from ptyrecon.design.schema import DesignValues
 
 AUTO_STEPS_PER_EPOCH = 72
 MIN_AUTO_BATCH = 2
@@ -35,7 +35,7 @@ def bisected(frames: np.ndarray, positions_m: np.ndarray, sizes: np.ndarray) -> 
     return bisected(ordered[:cut], positions_m, first) + bisected(ordered[cut:], positions_m, second)
 
 
-def global_batch_size(design: Design, num_training: int, world_size: int) -> int:
+def global_batch_size(design: DesignValues, num_training: int, world_size: int) -> int:
     if design.batch_size is None:
         wanted = max(MIN_AUTO_BATCH, round(num_training / AUTO_STEPS_PER_EPOCH))
     else:
@@ -55,7 +55,7 @@ class Partition:
     @classmethod
     def of(
         cls,
-        design: Design,
+        design: DesignValues,
         positions_m: np.ndarray,
         world_size: int,
         validation_fraction: float | None = None,

@@ -12,10 +12,10 @@ from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.bad_pixels import find_bad_pixels
 from ptyrecon.data.cleaning import SUMS
 from ptyrecon.data.counts import Held, OnDisk, Resident, Streamed, in_blocks
-from ptyrecon.data.formats import reading
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import FrameSource, ScanSource
-from ptyrecon.problems import InputError, RunWarning
+from ptyrecon.io.formats import reading
+from ptyrecon.messages import InputError, RunWarning
 
 # A frame is empty below this share of the mean counts, unless so few come by chance.
 EMPTY_SHARE = 1e-3

@@ -4,8 +4,8 @@ import logging
 
 import numpy as np
 
-from ptyrecon.data.formats import StoredArray, read_whole
-from ptyrecon.problems import InputError
+from ptyrecon.io.formats import StoredArray, read_whole
+from ptyrecon.messages import InputError
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ptyrecon.data.formats import StoredArray, find_array, open_container, read_whole
-from ptyrecon.data.formats.base import LoadedArray
-from ptyrecon.data.layouts.base import Stated
 from ptyrecon.data.tables import is_text, read_table
 from ptyrecon.design.data_keys import Data, PositionSource
 from ptyrecon.design.schema import Geometry
 from ptyrecon.design.units import LENGTH
-from ptyrecon.problems import InputError
+from ptyrecon.io.formats import StoredArray, find_array, open_container, read_whole
+from ptyrecon.io.formats.base import LoadedArray
+from ptyrecon.io.layouts.base import Stated
+from ptyrecon.messages import InputError
 
 KEY = "data.positions"
 

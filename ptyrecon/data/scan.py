@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ptyrecon.data.counts import Resident, Streamed
-from ptyrecon.problems import RunWarning
+from ptyrecon.messages import RunWarning
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ import numpy as np
 from ptyrecon.data.canvas import Canvas, canvas_for
 from ptyrecon.data.cleaning import Cleaning
 from ptyrecon.data.crystal_slab import Slab
-from ptyrecon.data.formats import StoredArray, find_array, open_container, read_whole, reading
-from ptyrecon.data.formats.views import Selected
 from ptyrecon.data.geometry import Optics, derive_optics, with_stated
-from ptyrecon.data.layouts import open_scan_file
-from ptyrecon.data.layouts.base import Stated
 from ptyrecon.data.mask import read_good_pixels
 from ptyrecon.data.positions import Recorded, read_recorded
 from ptyrecon.data.truth import Truth, read_truth
 from ptyrecon.design.data_keys import ArrayReference, Data
-from ptyrecon.design.schema import MAX_MODES, Design, Geometry
-from ptyrecon.problems import InputError
+from ptyrecon.design.schema import MAX_MODES, DesignValues, Geometry
+from ptyrecon.io.formats import StoredArray, find_array, open_container, read_whole, reading
+from ptyrecon.io.formats.views import Selected
+from ptyrecon.io.layouts import open_scan_file
+from ptyrecon.io.layouts.base import Stated
+from ptyrecon.messages import InputError
 
 MAX_FRAMES = 10**8
 FRAME_SIDES_PX = range(4, 8192 + 1)
@@ -112,7 +112,7 @@ def _middle(waves: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return waves[..., top : top + shape[0], left : left + shape[1]]
 
 
-def read_probe(design: Design, cleaning: Cleaning) -> np.ndarray | None:
+def read_probe(design: DesignValues, cleaning: Cleaning) -> np.ndarray | None:
     if design.model.probe.stored is None:
         return None
     key, frame_shape = "model.probe", cleaning.frame_shape
@@ -137,7 +137,7 @@ def read_probe(design: Design, cleaning: Cleaning) -> np.ndarray | None:
     return _middle(np.fft.fftshift(np.fft.ifft2(np.fft.ifftshift(spectrum, axes)), axes), frame_shape)
 
 
-def open_truth(design: Design, optics: Optics, canvas: Canvas, positions_m: np.ndarray) -> Truth | None:
+def open_truth(design: DesignValues, optics: Optics, canvas: Canvas, positions_m: np.ndarray) -> Truth | None:
     if design.truth is None:
         return None
     if design.truth.crystal:
@@ -204,7 +204,7 @@ def open_detector(data: Data, stated: Stated, frames: StoredArray, geometry: Geo
     return FrameSource(frames, cleaning, good=good, finds_bad_pixels=data.find_bad_pixels)
 
 
-def open_measured(design: Design) -> ScanSource:
+def open_measured(design: DesignValues) -> ScanSource:
     """What is `auto` gets a placeholder."""
     data = design.data
     assert data is not None

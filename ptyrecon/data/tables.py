@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from ptyrecon.data.formats import reading
 from ptyrecon.design.units import LENGTH
-from ptyrecon.problems import InputError, suggest
+from ptyrecon.io.formats import reading
+from ptyrecon.messages import InputError, suggest
 
 KEY = "data.positions"
 MAX_BYTES = 2**30

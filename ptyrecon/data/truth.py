@@ -6,8 +6,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ptyrecon.data.formats import find_array, open_container, read_whole, reading
-from ptyrecon.problems import InputError
+from ptyrecon.io.formats import find_array, open_container, read_whole, reading
+from ptyrecon.messages import InputError
 
 
 @dataclass(frozen=True)

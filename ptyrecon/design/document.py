@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 MAX_BYTES = 2**18
 MAX_DEPTH = 32

@@ -13,9 +13,9 @@ import yaml
 from ptyrecon.design.document import MAX_BYTES, Document, parse_yaml
 from ptyrecon.design.overrides import assign, merged, parse_assignment, without_empty_values
 from ptyrecon.design.paths import design_name, expand, find_design, find_typed_file, map_paths
-from ptyrecon.design.schema import Design
+from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.validation import idle_keys, refuse_unknown_keys, validate
-from ptyrecon.problems import InputError, RunWarning, suggest
+from ptyrecon.messages import InputError, RunWarning, suggest
 
 _DEFAULTS: dict[str, Any] = {"train_conf": {"stages": [{}]}}
 
@@ -70,7 +70,7 @@ class Origins:
 
 @dataclass(frozen=True)
 class LoadedDesign:
-    design: Design  # with absolute paths, and every stage complete
+    design: DesignValues  # with absolute paths, and every stage complete
     facility: str
     origins: Origins
     warnings: tuple[RunWarning, ...]
@@ -162,7 +162,7 @@ def _complete_stages(tree: dict[str, Any], last_epochs: int | None) -> list[RunW
     return unused
 
 
-def _with_absolute_paths(design: Design, origins: Origins) -> Design:
+def _with_absolute_paths(design: DesignValues, origins: Origins) -> DesignValues:
     tree = design.as_written()
     data_folder = origins.path.parent / expand(tree.pop("data_path", "."), "data_path")
 

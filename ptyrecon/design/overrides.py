@@ -3,7 +3,7 @@
 from typing import Any
 
 from ptyrecon.design.document import MAX_DEPTH, parse_yaml
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 
 def merged(earlier: Any, later: Any) -> Any:

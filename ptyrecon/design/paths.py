@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ptyrecon.problems import InputError, suggest
+from ptyrecon.messages import InputError, suggest
 
 DESIGN_SUFFIX = ".hpar.yaml"
 _FILE_KEYS = (

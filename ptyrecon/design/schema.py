@@ -27,7 +27,7 @@ from ptyrecon.design.fields import (
     Whole,
 )
 from ptyrecon.design.stages import TrainConf
-from ptyrecon.problems import InputError
+from ptyrecon.messages import InputError
 
 MAX_MODES = 64
 MAX_SLICES = 1000
@@ -125,7 +125,7 @@ class ProbeModel(Section):
         return self
 
 
-class Model(Section):
+class ModelSection(Section):
     object: ObjectModel = ObjectModel()
     probe: ProbeModel = ProbeModel()
     start_from: Text | None = None
@@ -175,7 +175,7 @@ class Simulate(Section):
         return self
 
 
-class Design(Section):
+class DesignValues(Section):
     seed: Whole = 0
     precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
     batch_size: Annotated[Count | None, AutoIsNone] = None
@@ -188,7 +188,7 @@ class Design(Section):
     data: Data | None = None
     simulate: Simulate | None = None
     geometry: Geometry = Geometry()
-    model: Model = Model()
+    model: ModelSection = ModelSection()
     train_conf: TrainConf = TrainConf()
     truth: TruthSource | None = None
 

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ptyrecon.design.fields import Section
-from ptyrecon.design.schema import Design, Geometry
+from ptyrecon.design.schema import DesignValues, Geometry
 from ptyrecon.design.stages import Network, Stage
-from ptyrecon.problems import InputError, RunWarning, suggest
+from ptyrecon.messages import InputError, RunWarning, suggest
 
 _UNKNOWN_KEY = ("extra_forbidden", "invalid_key")
 
@@ -26,7 +26,7 @@ def keys_of(section: type[Section]) -> dict[str, Any]:
     return {field.alias or name: field.annotation for name, field in section.model_fields.items()}
 
 
-def all_keys(section: type[Section] = Design, prefix: str = "") -> Iterator[str]:
+def all_keys(section: type[Section] = DesignValues, prefix: str = "") -> Iterator[str]:
     for key, annotation in keys_of(section).items():
         yield prefix + key
         if inner := section_in(annotation):
@@ -36,7 +36,7 @@ def all_keys(section: type[Section] = Design, prefix: str = "") -> Iterator[str]
 def _owner(location: tuple[int | str, ...]) -> tuple[type[Section], str]:
     """The innermost section on the way to a location, and the key taken in it."""
     names = [str(part) for part in location[:-1] if not isinstance(part, int)]
-    section: type[Section] = Design
+    section: type[Section] = DesignValues
     for name in names:
         inner = section_in(keys_of(section).get(name))
         if inner is None:
@@ -54,7 +54,7 @@ def _unknown_key(section: type[Section], key: str) -> str:
         return "unknown key. Put a space after the colon."
     homes = [dotted for dotted in all_keys() if dotted.rpartition(".")[2] == key]
     elsewhere = f"There is a key {homes[0]}. " if homes else ""
-    valid = [*keys_of(section), *(("Defaults", "facility_conf") if section is Design else ())]
+    valid = [*keys_of(section), *(("Defaults", "facility_conf") if section is DesignValues else ())]
     return f"unknown key. {elsewhere}{suggest(key, valid)}"
 
 
@@ -82,9 +82,9 @@ def _refusal(error: ErrorDetails, prefix: str = "") -> InputError:
     return InputError(_describe(error), prefix + ".".join(map(str, error["loc"])))
 
 
-def validate(tree: dict[str, Any]) -> Design:
+def validate(tree: dict[str, Any]) -> DesignValues:
     try:
-        return Design.model_validate(tree)
+        return DesignValues.model_validate(tree)
     except ValidationError as failure:
         # A misspelt key also leaves its right spelling missing, so it is the one to report.
         raise _refusal(min(failure.errors(), key=lambda error: error["type"] not in _UNKNOWN_KEY)) from None
@@ -106,7 +106,7 @@ def validate_geometry(tree: dict[str, Any]) -> Geometry:
 def refuse_unknown_keys(tree: dict[str, Any], prefix: str) -> None:
     """Check the spelling of a fragment, such as the entry of a facility that is not in use."""
     try:
-        Design.model_validate(tree)
+        DesignValues.model_validate(tree)
     except InputError:
         return  # A fragment need not be consistent by itself.
     except ValidationError as failure:
@@ -115,7 +115,7 @@ def refuse_unknown_keys(tree: dict[str, Any], prefix: str) -> None:
                 raise _refusal(error, prefix) from None
 
 
-def _idle_in(stage: Stage, design: Design) -> dict[str, tuple[object, str]]:
+def _idle_in(stage: Stage, design: DesignValues) -> dict[str, tuple[object, str]]:
     reasons: dict[str, tuple[object, str]] = {
         "noise": (
             stage.engine == "dm" and stage.noise not in ("auto", "amplitude"),
@@ -139,7 +139,7 @@ def _idle_in(stage: Stage, design: Design) -> dict[str, tuple[object, str]]:
     return dict(sorted(reasons.items()))
 
 
-def idle_keys(design: Design) -> Iterator[RunWarning]:
+def idle_keys(design: DesignValues) -> Iterator[RunWarning]:
     """Warn of each key that changes nothing in this design."""
     data, geometry, specimen = design.data, design.geometry, design.model.object
     truth, simulated = design.truth, design.simulate

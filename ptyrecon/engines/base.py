@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ptyrecon.design.stages import Stage
-from ptyrecon.engines.problem import Problem
+from ptyrecon.model.problem import Problem
 
 # The figures that every engine sums over an epoch. Its `extra_errors` follow them.
 TALLY = ("loss", "amplitude error", "counts", "frames")

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Engine, Epoch
-from ptyrecon.engines.light import floored, mean_illumination, mean_window, penalty_of
-from ptyrecon.engines.problem import Problem
+from ptyrecon.model.light import floored, mean_illumination, mean_window, penalty_of
+from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import TV_KNEE
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.optics import power

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ptyrecon.engines.light import seen_by_probe
-from ptyrecon.engines.problem import Problem
+from ptyrecon.model.light import seen_by_probe
+from ptyrecon.model.problem import Problem
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.noise import Noise
 from ptyrecon.physics.optics import image_slopes

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Epoch
-from ptyrecon.engines.coarse_phase import CoarsePhase
-from ptyrecon.engines.light import floored
 from ptyrecon.engines.object_step import best_object_step
-from ptyrecon.engines.problem import Problem
+from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.replay import Replay, recorder_for
 from ptyrecon.engines.scan_map import refine_scan_map
 from ptyrecon.engines.stochastic import StochasticEngine
+from ptyrecon.model.light import floored
+from ptyrecon.model.problem import Problem
 
 WARM_UP_EPOCHS = 3
 

@@ -13,9 +13,11 @@ from ptyrecon.cluster.signals import Stopped
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines import line_search
 from ptyrecon.engines.base import Engine, Epoch
-from ptyrecon.engines.coarse_phase import CoarsePhase
 from ptyrecon.engines.frame_steps import FrameSteps
-from ptyrecon.engines.light import (
+from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
+from ptyrecon.engines.preconditioners.slice_steps import slice_steps
+from ptyrecon.messages import RunWarning
+from ptyrecon.model.light import (
     anchor_of,
     dimming,
     floored,
@@ -23,12 +25,10 @@ from ptyrecon.engines.light import (
     penalty_of,
     transmitted_share,
 )
-from ptyrecon.engines.problem import Problem
-from ptyrecon.engines.slice_steps import slice_steps
 from ptyrecon.model.objects import PotentialObject
+from ptyrecon.model.problem import Problem
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
-from ptyrecon.problems import RunWarning
 
 FIRST_LENGTH = 0.5
 MAX_QUIET_CUT = 20

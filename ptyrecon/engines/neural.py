@@ -13,13 +13,13 @@ from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.gradient import GradientEngine
-from ptyrecon.engines.light import floored, mean_illumination
-from ptyrecon.engines.problem import Problem
 from ptyrecon.engines.stochastic import StochasticEngine
 from ptyrecon.model.guide import Guide
+from ptyrecon.model.light import floored, mean_illumination
 from ptyrecon.model.model import EXTRAS
 from ptyrecon.model.network import UNet
 from ptyrecon.model.objects import PotentialObject
+from ptyrecon.model.problem import Problem
 
 STEPS_PER_EPOCH = 15
 MAX_GUIDE_EPOCHS = 8

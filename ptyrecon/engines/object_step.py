@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from ptyrecon.engines.coarse_phase import CoarsePhase
-from ptyrecon.engines.light import ILLUMINATION_FLOOR, floored
-from ptyrecon.engines.problem import Problem
-from ptyrecon.engines.slice_steps import slice_steps
-from ptyrecon.engines.step_sizes import StepSizes
+from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
+from ptyrecon.engines.preconditioners.slice_steps import slice_steps
+from ptyrecon.engines.preconditioners.step_sizes import StepSizes
 from ptyrecon.engines.stochastic import MOMENTUM, nesterov_
+from ptyrecon.kernels.cpu import update
+from ptyrecon.kernels.cpu.library import why_not_compiled
+from ptyrecon.model.light import ILLUMINATION_FLOOR, floored
 from ptyrecon.model.objects import PotentialObject
-from ptyrecon.physics.native import update
-from ptyrecon.physics.native.library import why_not_compiled
+from ptyrecon.model.problem import Problem
 
 # While a potential warms up, each slice's phase sinks by this share of its RMS step. The frames do not see
 # that offset, but it keeps the space between atoms at zero, where the bound stops atoms turning into holes.

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ptyrecon.data.counts import Resident
-from ptyrecon.engines.problem import Problem
-from ptyrecon.physics.native.library import is_plain_asked_for
-from ptyrecon.problems import RunWarning, gpu_fallback
+from ptyrecon.kernels.cpu.library import is_plain_asked_for
+from ptyrecon.messages import RunWarning, gpu_fallback
+from ptyrecon.model.problem import Problem
 
 MAX_GRAPHS = 8
 # Of a tensor's largest value. A GPU's sums have no fixed order.

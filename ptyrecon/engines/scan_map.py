@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from ptyrecon.engines.problem import Problem
+from ptyrecon.model.problem import Problem
 from ptyrecon.physics.optics import frequencies_per_m, image_slopes, power
 
 MIN_FRAMES = 36

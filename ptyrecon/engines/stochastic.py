@@ -8,9 +8,9 @@ from torch import Tensor
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Engine, Epoch
 from ptyrecon.engines.frame_steps import FrameSteps
-from ptyrecon.engines.light import anchor_of, penalty_of
-from ptyrecon.engines.problem import Problem
-from ptyrecon.engines.step_sizes import StepSizes, decay
+from ptyrecon.engines.preconditioners.step_sizes import StepSizes, decay
+from ptyrecon.model.light import anchor_of, penalty_of
+from ptyrecon.model.problem import Problem
 from ptyrecon.physics.batch import Batch, Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
 

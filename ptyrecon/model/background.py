@@ -14,7 +14,7 @@ FLICKER_VARIANCE = 0.02
 ANCHOR_STRENGTH, HALF_STRENGTH_EXCESS = 10.0, 0.07
 
 
-def first_background(scan: Scan) -> Tensor:
+def initial_background(scan: Scan) -> Tensor:
     """(y, x): the counts outside the beam that do not flicker as speckle would.
 
     Left to the probe, they would give it a false halo from which it does not recover.
@@ -32,7 +32,7 @@ class Anchor:
     """
 
     def __init__(self, scan: Scan, like: Tensor, is_near: bool) -> None:
-        level = first_background(scan) * (not is_near)
+        level = initial_background(scan) * (not is_near)
         excess = scan.variance / (scan.mean_frame + 1e-30) - 1
         strength = ANCHOR_STRENGTH * (level > 0) / (1 + (excess / HALF_STRENGTH_EXCESS) ** 2)
         self._level, self.strength = level.to(like), strength.to(like)  # (y, x)

@@ -1,1 +1,1 @@
-"""Pure functions of tensors: optics, noise models and the fused kernel."""
+"""Optics, noise models and the operators of the forward model, on arrays alone."""

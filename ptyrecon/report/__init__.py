@@ -1,1 +1,1 @@
-"""What a run leaves behind. This package reads results, never a live model, and does not import torch."""
+"""What a person looks at: pictures, the page, tables and the terminal."""

@@ -13,9 +13,9 @@ from rich.text import Text
 
 from ptyrecon.design.document import MAX_BYTES, parse_yaml
 from ptyrecon.design.units import format_length
-from ptyrecon.problems import InputError
-from ptyrecon.report.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, SUMMARY_NAME
-from ptyrecon.report.summary import read_summary
+from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, SUMMARY_NAME
+from ptyrecon.io.summary import read_summary
+from ptyrecon.messages import InputError
 from ptyrecon.report.text import printable
 
 MAX_DEPTH = 3

@@ -5,12 +5,12 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ptyrecon.files import replacing
+from ptyrecon.analysis.score import Comparison
+from ptyrecon.io.files import replacing
+from ptyrecon.io.folder import FIGURE_NAME
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
-from ptyrecon.report.folder import FIGURE_NAME
-from ptyrecon.report.result import Result
-from ptyrecon.report.score import Comparison
-from ptyrecon.report.summary import Summary
 from ptyrecon.report.text import printable
 
 MAX_MODES_SHOWN = 6
@@ -18,7 +18,7 @@ SCORES = ("misfit", "val_loss", "nrmse", "resolution_m")
 
 
 def write_figure(
-    result: Result, comparison: Comparison | None, summary: Summary, status: str, folder: Path
+    result: Reconstruction, comparison: Comparison | None, summary: Summary, status: str, folder: Path
 ) -> None:
     heights = [2.1, *[1.35] * (comparison is not None), 1]
     figure = Figure(figsize=(13, 3.03 * sum(heights)), layout="constrained")

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import fft, ndimage
 
+from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.design.units import format_length
-from ptyrecon.files import replace_text
+from ptyrecon.io.files import replace_text
+from ptyrecon.io.folder import REPORT_NAME
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
-from ptyrecon.report.folder import REPORT_NAME
-from ptyrecon.report.residuals import Residuals
-from ptyrecon.report.result import Result
-from ptyrecon.report.summary import Summary
 from ptyrecon.report.text import printable
 from ptyrecon.report.tiles import colour_tile, image_tile, new_plot, plot_tile
 
@@ -51,7 +51,7 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class Contents:
-    result: Result
+    result: Reconstruction
     summary: Summary
     status: str
     residuals: Residuals | None
@@ -90,7 +90,7 @@ def _object(view: panels.ObjectView) -> Iterator[str]:
         yield image_tile(view.framed(image), title, view.limits(image), view.pixel_m)
 
 
-def _slices(view: panels.ObjectView, result: Result) -> Iterator[str]:
+def _slices(view: panels.ObjectView, result: Reconstruction) -> Iterator[str]:
     if len(result.phase_rad) > 1:
         chosen = np.unique(np.linspace(0, len(result.phase_rad) - 1, MAX_SLICES).round().astype(int))
         layers = [view.levelled(result.phase_rad[index, :: view.stride, :: view.stride]) for index in chosen]
@@ -101,7 +101,7 @@ def _slices(view: panels.ObjectView, result: Result) -> Iterator[str]:
             )
 
 
-def _modes(result: Result) -> Iterator[str]:
+def _modes(result: Reconstruction) -> Iterator[str]:
     for index, (colours, share) in enumerate(panels.coloured_modes(result, MAX_MODES), 1):
         yield colour_tile(colours, f"Mode {index}: {share:.1%} of the power", result.pixel_m)
 
@@ -147,7 +147,7 @@ def _fit(residuals: Residuals | None) -> Iterator[str]:
         )
 
 
-def _scan(result: Result, residuals: Residuals | None) -> Iterator[str]:
+def _scan(result: Reconstruction, residuals: Residuals | None) -> Iterator[str]:
     if residuals:
         chi2 = residuals.by_frame[result.used]
         worst = np.argsort(np.nan_to_num(chi2))[-MAX_DOTS // 10 :]

@@ -12,12 +12,12 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
+from ptyrecon.analysis.region import scanned_region
+from ptyrecon.analysis.score import Comparison
 from ptyrecon.design.units import format_length
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.io.summary import Summary
 from ptyrecon.physics.optics import interaction_rad_per_va
-from ptyrecon.report.region import scanned_region
-from ptyrecon.report.result import Result
-from ptyrecon.report.score import Comparison
-from ptyrecon.report.summary import Summary
 
 MAX_ARROWS = 2000
 MAX_SIDE_PX = 1200
@@ -63,7 +63,7 @@ def _probe_radius_px(probe: np.ndarray) -> float:
 class ObjectView:
     """The object's projection, thinned to a size worth drawing, and the part of it that the scan has lit."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Reconstruction) -> None:
         self.stride = stride = math.ceil(max(result.phase_rad.shape[1:]) / MAX_SIDE_PX)
         self.pixel_m, self._is_unwrapped = (
             (result.pixel_m[0] * stride, result.pixel_m[1] * stride),
@@ -93,7 +93,7 @@ class ObjectView:
         return low, high
 
 
-def draw_object(panels: list[Axes], result: Result) -> None:
+def draw_object(panels: list[Axes], result: Reconstruction) -> None:
     view = ObjectView(result)
     slices = f", {len(result.phase_rad)} slices together" if len(result.phase_rad) > 1 else ""
     for axes, image, name in zip(
@@ -107,7 +107,7 @@ def draw_object(panels: list[Axes], result: Result) -> None:
         panels[0].set_xlabel(f"1 rad is a projected potential of {volts:.0f} V·Å")
 
 
-def coloured_modes(result: Result, most: int) -> Iterator[tuple[np.ndarray, float]]:
+def coloured_modes(result: Reconstruction, most: int) -> Iterator[tuple[np.ndarray, float]]:
     """For each mode a (y, x, 3) picture, and its share of the power."""
     powers = (abs(result.probe.astype(complex)) ** 2).sum((1, 2)) + 1e-30
     for mode, share in zip(result.probe[:most], powers / powers.sum(), strict=False):
@@ -115,7 +115,7 @@ def coloured_modes(result: Result, most: int) -> Iterator[tuple[np.ndarray, floa
         yield hsv_to_rgb(np.stack([hue, np.full(mode.shape, 0.7), brightness], -1)), share
 
 
-def draw_modes(panels: list[Axes], result: Result) -> None:
+def draw_modes(panels: list[Axes], result: Reconstruction) -> None:
     for index, (colours, share) in enumerate(coloured_modes(result, len(panels))):
         show(panels[index], colours, result.pixel_m, f"Mode {index + 1}: {share:.1%}")
     panels[0].set_ylabel("Probe")
@@ -142,7 +142,7 @@ def draw_history(axes: Axes, summary: Summary) -> None:
         axes.legend(fontsize="small")
 
 
-def draw_comparison(panels: list[Axes], comparison: Comparison, result: Result) -> None:
+def draw_comparison(panels: list[Axes], comparison: Comparison, result: Reconstruction) -> None:
     box = np.ix_(*(~np.ma.getmaskarray(comparison.truth_rad).all(axis) for axis in (1, 0)))
     truth_rad, error_rad = comparison.truth_rad[box], comparison.error_rad[box]
     images = {
@@ -158,7 +158,7 @@ def draw_comparison(panels: list[Axes], comparison: Comparison, result: Result) 
     shown.set(cmap="RdBu_r", clim=(-reach_rad, reach_rad))
 
 
-def draw_moves(axes: Axes, result: Result) -> None:
+def draw_moves(axes: Axes, result: Reconstruction) -> None:
     assert result.recorded_positions_m is not None
     stride = math.ceil(len(result.positions_px) / MAX_ARROWS)
     y, x = result.positions_px[::stride].T

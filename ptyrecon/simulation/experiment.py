@@ -15,8 +15,8 @@ from ptyrecon.data.positions import raster, rotated
 from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.data.source import ScanSource, check_frames, open_truth, read_probe
 from ptyrecon.data.truth import Truth
-from ptyrecon.design.schema import MAX_COUNTS_PER_FRAME, MAX_SLICES, Design, Simulate
-from ptyrecon.problems import InputError
+from ptyrecon.design.schema import MAX_COUNTS_PER_FRAME, MAX_SLICES, DesignValues, Simulate
+from ptyrecon.messages import InputError
 from ptyrecon.simulation.frames import Multislice, SimulatedFrames
 from ptyrecon.simulation.specimens import grains, star
 
@@ -67,7 +67,7 @@ def _probe_spectrum(settings: Simulate, optics: Optics, counts: float) -> np.nda
 
 
 def _pattern_truth(
-    design: Design, settings: Simulate, optics: Optics, canvas: Canvas, positions_m: np.ndarray
+    design: DesignValues, settings: Simulate, optics: Optics, canvas: Canvas, positions_m: np.ndarray
 ) -> Truth:
     pixel_m = min(canvas.pixel_m)  # a truth has square pixels
     height, width = (
@@ -134,7 +134,7 @@ def _counts_per_frame(settings: Simulate, step_m: tuple[float, float]) -> float:
     return counts
 
 
-def open_simulated(design: Design, settings: Simulate) -> ScanSource:
+def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
     geometry = design.geometry
     if geometry.scan_step_m is None:
         raise InputError("a simulation needs the distance between positions. Add it.", "geometry.scan_step")

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import fft, ndimage
 
 from ptyrecon.data.canvas import Canvas
-from ptyrecon.data.formats import StoredArray
 from ptyrecon.data.randomness import Stream, generator
+from ptyrecon.io.formats import StoredArray
 
 
 @dataclass(frozen=True)

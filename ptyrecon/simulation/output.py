@@ -10,9 +10,9 @@ import numpy as np
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.loading import LoadedDesign, design_text
 from ptyrecon.design.paths import DESIGN_SUFFIX
-from ptyrecon.design.schema import Design
-from ptyrecon.files import replace_text, replacing
-from ptyrecon.problems import InputError
+from ptyrecon.design.schema import DesignValues
+from ptyrecon.io.files import replace_text, replacing
+from ptyrecon.messages import InputError
 from ptyrecon.simulation.experiment import open_simulated
 
 
@@ -26,7 +26,7 @@ def _write_scan(source: ScanSource, path: Path) -> None:
         file["positions"] = source.positions_m
 
 
-def _training_design(design: Design, scan: Path, truth: Path) -> dict[str, Any]:
+def _training_design(design: DesignValues, scan: Path, truth: Path) -> dict[str, Any]:
     tree = design.as_written()
     for key in ("simulate", "base_path", "truth"):
         tree.pop(key, None)

@@ -1,1 +1,1 @@
-"""A run from start to end: the plan, the Trainer, checkpoints, and what rank 0 records."""
+"""`fit`, the Trainer, its guard against blow-ups, and checkpoints."""

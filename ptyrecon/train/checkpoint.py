@@ -19,10 +19,10 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter
 
-from ptyrecon.files import replacing
+from ptyrecon.io.files import replacing
+from ptyrecon.io.folder import CHECKPOINT_NAME, FRAME_STATE_PATTERN
+from ptyrecon.messages import InputError
 from ptyrecon.model.model import EXTRAS
-from ptyrecon.problems import InputError
-from ptyrecon.report.folder import CHECKPOINT_NAME, FRAME_STATE_PATTERN
 from ptyrecon.train.frame_store import FrameStore
 from ptyrecon.train.progress import Progress
 from ptyrecon.train.trainer import Trainer

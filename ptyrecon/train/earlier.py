@@ -8,16 +8,16 @@ import numpy as np
 from ptyrecon.data.canvas import Canvas
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.units import format_length
-from ptyrecon.problems import InputError, RunWarning
-from ptyrecon.report.folder import RESULT_NAME
-from ptyrecon.report.result import Result, read_result
+from ptyrecon.io.folder import RESULT_NAME
+from ptyrecon.io.result import Reconstruction, read_result
+from ptyrecon.messages import InputError, RunWarning
 
 KEY = "model.start_from"
 # Refinement moves a position by less than this; another rotation or scan step moves it by more.
 MAX_QUIET_MOVE_PX = 10
 
 
-def read_start(path: Path, source: ScanSource) -> Result:
+def read_start(path: Path, source: ScanSource) -> Reconstruction:
     start = read_result(path / RESULT_NAME if path.is_dir() else path, KEY)
     is_same_pixel = np.allclose(start.pixel_m, source.optics.pixel_m, rtol=1e-4, atol=0)
     for what, theirs, ours, is_same in (
@@ -39,7 +39,7 @@ def read_start(path: Path, source: ScanSource) -> Result:
     return start
 
 
-def with_earlier_positions(source: ScanSource, start: Result) -> tuple[ScanSource, list[RunWarning]]:
+def with_earlier_positions(source: ScanSource, start: Reconstruction) -> tuple[ScanSource, list[RunWarning]]:
     """The stored positions already have their axes, rotation and refinement, so none is applied again."""
     _, height, width = start.transmission.shape
     canvas = Canvas((height, width), start.pixel_m, start.origin_m, source.optics.frame_shape)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ptyrecon.engines.problem import Problem
+from ptyrecon.model.problem import Problem
 from ptyrecon.physics.noise import poisson_deviance
 
 

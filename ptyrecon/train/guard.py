@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ptyrecon.engines.problem import Problem
+from ptyrecon.model.problem import Problem
 from ptyrecon.train.evaluation import blank_deviance_per_pixel, evaluate
 
 MIN_WITNESS_FRAMES = 24

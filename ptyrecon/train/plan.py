@@ -11,14 +11,14 @@ import torch
 from ptyrecon.data.lanes import Partition
 from ptyrecon.data.source import ScanSource, open_measured
 from ptyrecon.design.loading import LoadedDesign
-from ptyrecon.design.schema import Design, ObjectKind
+from ptyrecon.design.schema import DesignValues, ObjectKind
 from ptyrecon.design.units import format_length, format_size
-from ptyrecon.model.first_probe import check_probe
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.kernels.cpu.kernel import why_plain_kernel
+from ptyrecon.kernels.reference import frames_per_chunk
+from ptyrecon.messages import InputError, RunWarning
+from ptyrecon.model.initial_probe import check_probe
 from ptyrecon.model.model import EXTRAS
-from ptyrecon.physics.kernel import frames_per_chunk
-from ptyrecon.physics.native.kernel import why_plain_kernel
-from ptyrecon.problems import InputError, RunWarning
-from ptyrecon.report.result import Result
 from ptyrecon.simulation.experiment import open_simulated
 from ptyrecon.train.earlier import read_start, with_earlier_positions
 
@@ -28,10 +28,10 @@ OBJECT_COPIES = 8
 
 @dataclass(frozen=True)
 class Plan:
-    design: Design
+    design: DesignValues
     source: ScanSource
     partition: Partition
-    start: Result | None
+    start: Reconstruction | None
     warnings: tuple[RunWarning, ...]
     room_px: int  # by which the canvas was widened
     extras: tuple[str, ...]  # which of positions, flux and background the model has
@@ -155,7 +155,7 @@ def _idle_ranks(partition: Partition) -> list[RunWarning]:
 
 
 @dataclass(frozen=True)
-class Kept:
+class ResumedSettings:
     """What a resumed run takes from its checkpoint, whatever the design says now."""
 
     global_batch_size: int
@@ -163,7 +163,7 @@ class Kept:
     extras: tuple[str, ...]
 
 
-def make_plan(loaded: LoadedDesign, world_size: int, kept: Kept | None = None) -> Plan:
+def make_plan(loaded: LoadedDesign, world_size: int, kept: ResumedSettings | None = None) -> Plan:
     design = loaded.design
     if kept:
         design = design.model_copy(update={"batch_size": kept.global_batch_size, "const_local_batch": False})

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ptyrecon.problems import RunWarning
+from ptyrecon.messages import RunWarning
 
 
 @dataclass

@@ -15,8 +15,8 @@ from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines import ENGINES
 from ptyrecon.engines.base import Epoch
-from ptyrecon.engines.problem import Problem
-from ptyrecon.problems import RunWarning
+from ptyrecon.messages import RunWarning
+from ptyrecon.model.problem import Problem
 from ptyrecon.train.evaluation import evaluate
 from ptyrecon.train.guard import Guard
 from ptyrecon.train.progress import Progress
@@ -34,7 +34,7 @@ class Observer(Protocol):
     def warn(self, warning: RunWarning) -> None: ...
 
 
-class Silence:
+class NullObserver:
     """An observer that does nothing."""
 
     def step_done(self, progress: Progress, steps_per_epoch: int) -> None: ...

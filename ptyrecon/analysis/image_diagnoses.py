@@ -1,0 +1,170 @@
+"""What the probe, the object and the positions say is wrong. docs/diagnoses.md explains each limit."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ptyrecon.analysis.refinement import affine_fit
+from ptyrecon.analysis.region import mean_step, scanned_region
+from ptyrecon.design.units import format_length
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.messages import RunWarning
+
+ENCLOSED_POWER = 0.8
+MIN_OVERLAP = 0.3
+RIM_SHARE, MAX_RIM_POWER = 1 / 16, 0.08
+MAX_DRIFT_OF_WINDOW = 0.15
+MIN_COUNTS_RATIO = 0.7
+MIN_RASTER_COHERENCE, MAX_GRID_PROMINENCE, MIN_GRID_RMS = 0.5, 40.0, 0.01
+MAX_WRAPPED_SHARE = 1e-3
+MAX_STRAIN, MIN_FAR_MOVE_PX = 0.08, 3.0
+MAX_SIDE_PX = 1024
+
+
+def diagnose_probe(result: Reconstruction, counts_ratio: float) -> Iterator[RunWarning]:
+    intensity = abs(result.probe[0].astype(complex)) ** 2
+    shares, shape = intensity / (intensity.sum() + 1e-300), np.array(intensity.shape)
+    if counts_ratio < MIN_COUNTS_RATIO:
+        yield RunWarning(
+            "probe_faded",
+            f"The model gives only {counts_ratio:.0%} of the measured counts, so the probe has faded. "
+            "At a low dose, set train_conf.noise: poisson. Otherwise lower train_conf.lr.probe.",
+            counts_ratio,
+        )
+    diameter_px = 2 * math.sqrt(
+        (1 + np.searchsorted(np.sort(shares, axis=None)[::-1].cumsum(), ENCLOSED_POWER)) / math.pi
+    )
+    if (
+        len(result.positions_px) > 3
+        and (overlap := 1 - mean_step(result.positions_px) / diameter_px) < MIN_OVERLAP
+    ):
+        yield RunWarning(
+            "low_overlap",
+            f"Neighbouring frames overlap by only {max(overlap, 0):.0%} of the probe's width. "
+            "Remove any data.stride; otherwise scan in smaller steps, "
+            "or hold a known probe with train_conf.refine: [object].",
+            overlap,
+        )
+    if result.propagation == "near":  # the beam fills the window
+        return
+    # As an angle, because the window is periodic.
+    means = [
+        shares.sum(1 - axis) @ np.exp(2j * np.pi * (np.arange(size) - size // 2) / size)
+        for axis, size in enumerate(shape)
+    ]
+    offsets = np.angle(means) / (2 * np.pi) * (np.abs(means) > 0.3)
+    if (drift := float(abs(offsets).max())) > MAX_DRIFT_OF_WINDOW:
+        yield RunWarning(
+            "probe_drifted",
+            f"The probe lies {drift:.0%} of its window off the centre. Start from a centred one, "
+            "with model.probe.defocus: auto in place of any file, or lower train_conf.lr.probe.",
+            drift,
+        )
+    rim_y, rim_x = np.ceil(shape * RIM_SHARE).astype(int)
+    inner = np.roll(shares, np.rint(-offsets * shape).astype(int).tolist(), (0, 1))[
+        rim_y:-rim_y, rim_x:-rim_x
+    ]
+    if (at_rim := 1 - float(inner.sum())) > MAX_RIM_POWER:
+        yield RunWarning(
+            "probe_overflows",
+            f"{at_rim:.0%} of the probe's power is at the rim of its window. Lower data.bin, "
+            "or check model.probe.defocus; otherwise record with a smaller probe or a longer camera length.",
+            at_rim,
+        )
+
+
+def _middle(result: Reconstruction) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[slice, ...]]:
+    """In the scan's middle: the projected transmission, where it is well lit, the positions, and the box."""
+    top, left = np.maximum(0, result.positions_px.mean(0) - MAX_SIDE_PX // 2).astype(int)
+    box = np.s_[:, top : top + MAX_SIDE_PX, left : left + MAX_SIDE_PX]
+    wave, positions_px = result.transmission[box].prod(0).astype(complex), result.positions_px - (top, left)
+    return wave, scanned_region(positions_px, wave.shape, 0.9, margin_px=1), positions_px, box
+
+
+def _grid(result: Reconstruction) -> Iterator[RunWarning]:
+    wave, inside, positions_px, _ = _middle(result)
+    corners = np.rint(positions_px).astype(int)
+    visits = np.zeros(wave.shape)
+    np.add.at(visits, tuple(corners[((corners >= 0) & (corners < wave.shape)).all(1)].T), 1)
+    frequency = np.hypot(*np.meshgrid(*map(fft.fftfreq, wave.shape), indexing="ij"))
+    is_fine = frequency > 0.5 / max(mean_step(positions_px), 1)
+    is_raster = (abs(fft.fft2(visits)) > MIN_RASTER_COHERENCE * visits.sum()) & is_fine
+    if not is_raster.any() or len(corners) < 16:
+        return
+    window = ndimage.gaussian_filter(inside.astype(float), 2)
+    level = ndimage.gaussian_filter(wave, 2 * mean_step(positions_px))
+    detail = wave * level.conj() / (abs(level) ** 2 + 1e-12) - 1
+    power = abs(fft.fft2(detail * window) / window.sum()) ** 2
+    peak = np.unravel_index(np.where(is_raster, power, 0).argmax(), power.shape)
+    reach = math.ceil(4 * max(wave.shape) / math.sqrt(inside.sum()))
+    around = np.roll(power, (reach - peak[0], reach - peak[1]), (0, 1))[: 2 * reach + 1, : 2 * reach + 1]
+    prominence = power[peak] / (np.mean(around, where=around <= np.percentile(around, 80)) + 1e-300)
+    # A crystal has peaks at nearby periods too, and as strong.
+    is_strongest = power[peak] > np.max(
+        power,
+        where=~ndimage.maximum_filter(is_raster, reach, mode="wrap") & (frequency > 0.45 * frequency[peak]),
+        initial=0,
+    )
+    if prominence > MAX_GRID_PROMINENCE and math.sqrt(power[peak]) > MIN_GRID_RMS and is_strongest:
+        period = format_length(max(result.pixel_m) / frequency[peak], 3)
+        yield RunWarning(
+            "scan_grid",
+            f"The object has a grid of period {period}, which is the scan's, {prominence:.0f} times above "
+            "its surroundings. On a regular raster the probe can hide such a grid. "
+            "Start from a better probe (model.probe.defocus: auto), or add train_conf.regularize: "
+            f"{{tv: true}}; best, scan irregularly.",
+            prominence,
+        )
+
+
+def _jumping_share(phase_rad: np.ndarray, inside: np.ndarray) -> float:
+    """Of the pixels inside, where any of the (slices, y, x) phase changes by more than π to the next."""
+    jumps = [abs(np.diff(phase_rad, axis=axis, append=0)) > np.pi for axis in (1, 2)]
+    return float(np.any(jumps, (0, 1))[inside].mean())
+
+
+def _wraps(result: Reconstruction) -> Iterator[RunWarning]:
+    wave, inside, _, box = _middle(result)
+    if not inside.any():
+        return
+    if result.is_unwrapped:
+        share = _jumping_share(result.phase_rad[box], inside)
+        cure = "Add slices, so that each holds less phase."
+    else:
+        y, x = np.indices(wave.shape)
+        ramp = [np.angle((np.roll(wave, -1, axis) * wave.conj())[inside].sum()) for axis in (0, 1)]
+        share = min(
+            _jumping_share(np.angle(level * level[inside].sum().conj())[None], inside)
+            for level in (wave, wave * np.exp(-1j * (ramp[0] * y + ramp[1] * x)))
+        )
+        cure = "Set model.object.kind: potential, which does not wrap; for a thick specimen add slices."
+    if share > MAX_WRAPPED_SHARE:
+        yield RunWarning(
+            "phase_wraps",
+            f"The phase jumps by 2π at {share:.1%} of the pixels, so dense features may look like holes. "
+            + cure,
+            share,
+        )
+
+
+def _moves(result: Reconstruction) -> Iterator[RunWarning]:
+    if result.recorded_positions_m is None:
+        return
+    matrix, rest_m = affine_fit(result.recorded_positions_m[result.used], result.positions_m[result.used])
+    strain, step_px = float(abs(matrix - np.eye(2)).max()), mean_step(result.positions_px)
+    far_px = float(np.percentile(np.hypot(*(rest_m / result.pixel_m).T), 98))
+    if strain > MAX_STRAIN or far_px > max(step_px, MIN_FAR_MOVE_PX):
+        yield RunWarning(
+            "positions_moved_far",
+            f"Refinement strained the scan by {strain:.0%}, and moved single frames by a further "
+            f"{far_px:.1f} pixels, at steps of {step_px:.1f}. "
+            "Check geometry.scan_step, geometry.scan_rotation, the distance and data.position_axes.",
+            max(strain / MAX_STRAIN, far_px / max(step_px, MIN_FAR_MOVE_PX)),
+        )
+
+
+def diagnose_object(result: Reconstruction) -> Iterator[RunWarning]:
+    for diagnose in (_grid, _wraps, _moves):
+        yield from diagnose(result)

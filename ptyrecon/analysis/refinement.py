@@ -1,0 +1,49 @@
+"""What refining the probe, positions, flux and background has found, in a few numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ptyrecon.io.result import Reconstruction
+
+
+def affine_fit(recorded_m: np.ndarray, refined_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix that best carries (y, x) offsets from the centre to the refined ones, and the rest."""
+    offsets_m, moves_m = recorded_m - recorded_m.mean(0), refined_m - recorded_m
+    moves_m = moves_m - moves_m.mean(0)
+    strain = np.linalg.lstsq(offsets_m, moves_m, rcond=1e-6)[0].T
+    return np.eye(2) + strain, moves_m - offsets_m @ strain.T
+
+
+def probe_defocus_m(result: Reconstruction) -> float | None:
+    """From the curvature of the strongest mode's pupil, whose phase has the slope 2πλ·defocus·k."""
+    if result.wavelength_m is None:
+        return None
+    pupil = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(result.probe[0].astype(complex))))
+    moment, spread = 0.0, 0.0
+    for lines, pixel_m in ((pupil, result.pixel_m[0]), (pupil.T, result.pixel_m[1])):
+        products, step_per_m = lines[1:] * lines[:-1].conj(), 1 / (len(lines) * pixel_m)
+        weights = abs(products) ** 2 + 1e-300
+        k_per_m = np.broadcast_to(np.arange(len(products))[:, None] * step_per_m, products.shape)
+        k_per_m = k_per_m - np.average(k_per_m, weights=weights)
+        moment += (weights * k_per_m * np.angle(products * products.sum().conj())).sum() / step_per_m
+        spread += (weights * k_per_m**2).sum()
+    return float(moment / (spread * 2 * math.pi * result.wavelength_m))
+
+
+def describe_refinement(result: Reconstruction) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if result.propagation == "far" and (defocus_m := probe_defocus_m(result)) is not None:
+        found["defocus_m"] = defocus_m
+    if result.recorded_positions_m is not None:
+        matrix, rest_m = affine_fit(result.recorded_positions_m[result.used], result.positions_m[result.used])
+        found["affine"] = matrix.tolist()
+        found["scan_scale"] = math.sqrt(abs(np.linalg.det(matrix)))
+        found["scan_turn_deg"] = math.degrees(math.atan2(matrix[1, 0] - matrix[0, 1], matrix.trace()))
+        found["jitter_rms_px"] = math.sqrt(np.square(rest_m / result.pixel_m).sum(1).mean())
+    if result.flux is not None:
+        found["flux_rms"] = float(result.flux[result.used].std())
+    if result.background is not None:
+        found["background_counts"] = float(result.background.sum())
+    return found

@@ -1,0 +1,93 @@
+"""The Fourier ring correlation of two phase images, with the half-bit criterion.
+
+See van Heel and Schatz, J. Struct. Biol. 151, 250 (2005). It is taken of the phase's slopes, which within a
+ring is the same, but has neither wraps nor a ramp.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, ndimage, optimize
+
+from ptyrecon.analysis.region import scanned_region
+from ptyrecon.io.result import Reconstruction
+
+INNER_SCALE = 0.85
+MAX_RINGS = 40
+MAX_SHIFT_PX = 12
+# The curve must stay under the threshold for so many rings, as a crystal has empty ones between its peaks.
+RINGS_BELOW = 3
+
+
+@dataclass(frozen=True)
+class RingCorrelation:
+    frequency_per_m: list[float]
+    correlation: list[float]
+    threshold: list[float]
+    resolution_m: float  # the half period
+    is_pixel_limited: bool
+
+
+def _slope_spectra(result: Reconstruction, window: np.ndarray) -> np.ndarray:
+    slopes = np.stack([np.roll(result.phase_rad, -1, axis) - result.phase_rad for axis in (1, 2)])
+    slopes = (slopes if result.is_unwrapped else (slopes + np.pi) % (2 * np.pi) - np.pi).sum(1, dtype=float)
+    ramp = (slopes * window).sum((1, 2), keepdims=True) / window.sum()
+    return fft.fft2((slopes - ramp) * window)
+
+
+def _aligned(cross: np.ndarray) -> np.ndarray:
+    """A cross spectrum, less the shift that best matches its two images."""
+    k_y, k_x = (fft.fftfreq(size) for size in cross.shape)
+    shifts = np.indices((2 * MAX_SHIFT_PX + 1,) * 2).reshape(2, -1).T - MAX_SHIFT_PX
+    start = shifts[fft.ifft2(cross).real[tuple((shifts % cross.shape).T)].argmax()]
+
+    def ramps(shift_px: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.exp(2j * np.pi * k_y * shift_px[0]), np.exp(2j * np.pi * k_x * shift_px[1])
+
+    def mismatch(shift_px: np.ndarray) -> float:
+        along_y, along_x = ramps(shift_px)
+        return -(along_y @ cross @ along_x).real / (abs(cross).sum() + 1e-300)
+
+    options = {"initial_simplex": start + np.array([[0, 0], [0.5, 0], [0, 0.5]]), "xatol": 1e-3}
+    return cross * np.outer(
+        *ramps(optimize.minimize(mismatch, start, method="Nelder-Mead", options=options).x)
+    )
+
+
+def ring_correlation(first: Reconstruction, second: Reconstruction) -> RingCorrelation:
+    inside = scanned_region(first.positions_px, first.phase_rad.shape[1:], INNER_SCALE, margin_px=1)
+    side_px = np.sqrt(inside.sum())
+    window = ndimage.gaussian_filter(inside.astype(float), side_px / 40)
+    ours, theirs = _slope_spectra(first, window), _slope_spectra(second, window)
+    pixel_m, rings = max(first.pixel_m), int(np.clip(side_px / 3, 4, MAX_RINGS))
+    k_y, k_x = (fft.fftfreq(size, side_m) for size, side_m in zip(window.shape, first.pixel_m, strict=True))
+    ring = np.minimum(np.hypot(k_y[:, None], k_x) * 2 * pixel_m * rings, rings).astype(int).ravel()
+
+    def by_ring(values: np.ndarray) -> np.ndarray:
+        return np.bincount(ring, values.ravel(), rings + 1)[:rings]
+
+    powers = [by_ring((abs(spectra) ** 2).sum(0)) for spectra in (ours, theirs)]
+    correlation = by_ring(_aligned((ours * theirs.conj()).sum(0)).real) / np.sqrt(
+        powers[0] * powers[1] + 1e-300
+    )
+    # Beyond the window the images are blank, which adds samples to a ring but no information.
+    root = np.sqrt(
+        np.maximum(1, by_ring(np.ones(window.shape)) * np.mean(window**2) ** 2 / np.mean(window**4))
+    )
+    threshold = (0.2071 + 1.9102 / root) / (1.2071 + 0.9102 / root)
+    frequency_per_m, margin = (np.arange(rings) + 0.5) / (2 * pixel_m * rings), correlation - threshold
+    above = np.flatnonzero(margin > 0)
+    last = next(
+        (index for index in above if not (margin[index + 1 : index + 1 + RINGS_BELOW] > 0).any()), None
+    )
+    if last is None or last == rings - 1:
+        resolution_m = 0.5 / frequency_per_m[0] if last is None else pixel_m
+    else:
+        resolution_m = 0.5 / np.interp(0, margin[[last + 1, last]], frequency_per_m[[last + 1, last]])
+    return RingCorrelation(
+        frequency_per_m.tolist(),
+        correlation.tolist(),
+        threshold.tolist(),
+        float(resolution_m),
+        bool(last == rings - 1),
+    )

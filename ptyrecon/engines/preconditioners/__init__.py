@@ -1,0 +1,1 @@
+"""Estimates of the loss's curvature, which turn the gradients of object and probe into steps."""

@@ -1,0 +1,1 @@
+"""Files: the formats of scans, and what a run writes."""

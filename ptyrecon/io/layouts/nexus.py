@@ -1,0 +1,68 @@
+"""NeXus NXptycho and NXcxi_ptycho. Groups are found by class, and units are stated."""
+
+import h5py
+import numpy as np
+
+from ptyrecon.io.layouts.base import (
+    Stated,
+    array_in,
+    energies_ev,
+    known,
+    lengths_m,
+    numbers,
+    quantity,
+    text_of,
+)
+from ptyrecon.io.layouts.cxi import positions_from, read_basis_m
+
+MAX_DEPTH = 3
+
+
+def of_class(group: h5py.Group | None, name: str, depth: int = MAX_DEPTH) -> h5py.Group | None:
+    """The nearest group of an NX_class."""
+    children = (
+        [] if group is None else [item for item in map(group.get, group) if isinstance(item, h5py.Group)]
+    )
+    for child in children:
+        if text_of(child.attrs.get("NX_class")) == name:
+            return child
+    deeper = (of_class(child, name, depth - 1) for child in children if depth > 1)
+    return next((found for found in deeper if found is not None), None)
+
+
+def _translations_m(entry: h5py.Group, groups: list[h5py.Group | None]) -> np.ndarray | None:
+    for group in (*groups, of_class(of_class(entry, "NXsample"), "NXtransformations")):
+        if (xyz_m := lengths_m(group, "translation")) is not None and xyz_m.size > 3:
+            return xyz_m
+        x_m, y_m = lengths_m(group, "x"), lengths_m(group, "y")
+        if x_m is not None and y_m is not None and x_m.shape == y_m.shape and x_m.size > 1:
+            return np.stack([x_m, y_m, np.zeros_like(x_m)], -1)
+    return None
+
+
+def describe(file: h5py.File) -> Stated | None:
+    entry = of_class(file, "NXentry", depth=1)
+    if entry is None or "ptycho" not in text_of(entry.get("definition")).lower():
+        return None
+    detector, beam, plotted = (of_class(entry, name) for name in ("NXdetector", "NXbeam", "NXdata"))
+    holder = next((group for group in (detector, plotted) if group is not None and "data" in group), None)
+    probe = text_of(source.get("probe")) if (source := of_class(entry, "NXsource")) is not None else ""
+    # The source's energy is that of the storage ring.
+    geometry = known(
+        radiation="electron" if probe.lower() == "electron" else "photon",
+        energy=quantity(
+            energies_ev(beam, "energy", "incident_beam_energy", "incident_energy", unit="J"), "eV"
+        ),
+        wavelength=quantity(lengths_m(beam, "incident_wavelength"), "m"),
+        distance=quantity(lengths_m(detector, "distance"), "m"),
+        detector_pixel=[quantity(lengths_m(detector, f"{axis}_pixel_size"), "m") for axis in "yx"],
+    )
+    translations_m = _translations_m(entry, [entry.get("sample_1/geometry_1"), detector, plotted])
+    mask = numbers(detector, "pixel_mask", "mask")
+    return Stated(
+        "NeXus NXptycho",
+        None if holder is None else array_in(file, f"{holder.name}/data"),
+        geometry,
+        positions_from(translations_m, read_basis_m(detector), file),
+        None if mask is None else mask == 0,
+    )

@@ -1,0 +1,98 @@
+"""The probe that a run starts from. All of it is float64 on the host, and alike on every rank."""
+
+import math
+from itertools import count, islice
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from ptyrecon.data.centering import bright_level
+from ptyrecon.data.geometry import Optics
+from ptyrecon.design.schema import ProbeModel
+from ptyrecon.messages import InputError
+from ptyrecon.physics.optics import frequencies_per_m, fresnel_propagator, power
+
+PUPIL_THRESHOLD = 0.1
+EXTRA_MODE_AMPLITUDE = 0.15
+
+
+def check_probe(settings: ProbeModel, optics: Optics) -> None:
+    """Refuse what can be refused before any frame is read."""
+    if optics.near_distance_m is not None:
+        return
+    if settings.defocus_m is not None and (settings.defocus_m or settings.defocus_m.text == "auto"):
+        optics.wavelength_m("model.probe.defocus")
+    if settings.semiangle_rad:
+        edge_rad = optics.wavelength_m("model.probe.semiangle") / (2 * min(optics.pixel_m))
+        if not edge_rad / max(optics.frame_shape) < settings.semiangle_rad < 2 * edge_rad:
+            raise InputError(
+                f"{settings.semiangle_rad.text} does not suit a detector that reaches "
+                f"{1e3 * edge_rad:.3g} mrad in {max(optics.frame_shape) // 2} pixels. "
+                "Check its unit and those of the geometry.",
+                "model.probe.semiangle",
+            )
+
+
+def _with_gaps_filled(frame: Tensor, good: Tensor) -> Tensor:
+    """Grow the good pixels' values into the bad ones, a ring at a time."""
+    values, known = torch.fft.fftshift(frame), torch.fft.fftshift(good)
+    while not known.all():
+        sums, weights = avg_pool2d(torch.stack([values, known.double()]), 3, stride=1, padding=1)
+        values, known = torch.where(known, values, sums / weights.clamp(min=1e-9)), weights > 0
+    return torch.fft.ifftshift(values)
+
+
+def _pupil(settings: ProbeModel, optics: Optics, mean_frame: Tensor) -> Tensor:
+    """The (y, x) spectrum of one mode: the bright part of the mean frame, defocused and centred."""
+    k_y, k_x = frequencies_per_m(optics.frame_shape, optics.pixel_m)
+    bright = mean_frame * (mean_frame > PUPIL_THRESHOLD * bright_level(mean_frame.numpy()))
+    # Measuring angles from the beam's own axis keeps an off-centre beam's probe in the middle of its window.
+    k_y, k_x = (k - (k * bright).sum() / bright.sum() for k in (k_y, k_x))
+    amplitude = bright.sqrt()
+    if settings.semiangle_rad:
+        radius_per_m = settings.semiangle_rad / optics.wavelength_m("model.probe.semiangle")
+        k_step = float(max(k_y[1, 0] - k_y[0, 0], k_x[0, 1] - k_x[0, 0]))
+        amplitude = (0.5 + (radius_per_m - torch.hypot(k_y, k_x)) / k_step).clamp(0, 1).sqrt()
+    spectrum = amplitude.to(torch.complex128)
+    if settings.defocus_m:
+        spectrum *= fresnel_propagator(
+            k_y, k_x, optics.wavelength_m("model.probe.defocus"), -settings.defocus_m
+        )
+    return torch.fft.fft2(torch.fft.fftshift(torch.fft.ifft2(spectrum)))
+
+
+def _with_modes(spectrum: Tensor, modes: int) -> Tensor:
+    """Keep the strongest modes, or add weak ones: the strongest times y, x, y², xy and so on."""
+    strongest_first = power(spectrum).sum((1, 2)).argsort(descending=True, stable=True)
+    if len(spectrum) >= modes:
+        return spectrum[strongest_first[:modes].sort().values]
+    main = spectrum[strongest_first[0]]
+    probe = torch.fft.ifft2(main, norm="ortho")
+    y, x = ((torch.arange(size, dtype=torch.float64) - size // 2) / size for size in probe.shape)
+    powers = ((degree - of_x, of_x) for degree in count(1) for of_x in range(degree + 1))
+    extra = [probe * y[:, None] ** of_y * x**of_x for of_y, of_x in islice(powers, modes - len(spectrum))]
+    candidates = torch.cat([spectrum, torch.fft.fft2(torch.stack(extra), norm="ortho")])
+    basis, triangle = torch.linalg.qr(candidates.flatten(1).T)
+    fresh = (basis * triangle.diagonal().sgn()).T[len(spectrum) :].reshape(-1, *main.shape)
+    return torch.cat([spectrum, fresh * EXTRA_MODE_AMPLITUDE * torch.linalg.norm(main)])
+
+
+def initial_probe(
+    settings: ProbeModel, stored: np.ndarray | None, optics: Optics, mean_frame: Tensor, good: Tensor
+) -> tuple[Tensor, float]:
+    """The (modes, y, x) unitary FFT of the centred probe, and the factor that scales it to the counts."""
+    if stored is not None:
+        spectrum = torch.fft.fft2(torch.from_numpy(stored), norm="ortho")
+    elif (near := optics.near_propagator()) is not None:
+        spectrum = (torch.fft.fft2(_with_gaps_filled(mean_frame, good).sqrt(), norm="ortho") * near.conj())[
+            None
+        ]
+    else:
+        spectrum = _pupil(settings, optics, _with_gaps_filled(mean_frame, good))[None]
+    spectrum = _with_modes(spectrum, settings.modes or len(spectrum))
+    seen = float((power(optics.at_detector(spectrum)) * good).sum())
+    if not seen > 1e-6 * float(power(spectrum).sum()):
+        raise InputError("the first probe falls on bad pixels only. Check it and data.mask.", "model.probe")
+    return spectrum, math.sqrt(float(mean_frame.sum()) / seen)

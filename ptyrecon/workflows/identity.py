@@ -1,0 +1,94 @@
+"""What a resumed run must have in common with the run that it continues."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ptyrecon.data.scan import Scan
+from ptyrecon.design.stages import Stage
+from ptyrecon.messages import InputError, RunWarning
+from ptyrecon.train.checkpoint import Manifest
+from ptyrecon.train.plan import Plan
+
+_CURE = "Restore that, or start a new run; model.start_from can take over this one's recon.h5."
+
+
+def _checksum(values: np.ndarray) -> str:
+    return f"checksum {zlib.crc32(values.tobytes()):08x}"
+
+
+def design_identity(plan: Plan) -> dict[str, Any]:
+    """The facts known before any frame is read. Paths are not among them, so files may move."""
+    design, source, probe = plan.design, plan.source, plan.design.model.probe
+    # Rounded, since another machine's sine and cosine may differ in their last digit.
+    positions = np.rint((source.positions_m - source.positions_m[0]) / source.optics.pixel_m * 997).astype(
+        "<i8"
+    )
+    return {
+        "the number of frames": source.frames.num_frames,
+        "the frame shape": list(source.optics.frame_shape),
+        "data.validation_fraction": design.validation_fraction,
+        "data.zero_frequency": "corner" if source.cleaning.is_wrapped else "center",
+        "the wavelength in metres": source.optics.known_wavelength_m,
+        "the object pixel's height in metres": source.optics.pixel_m[0],
+        "the object pixel's width in metres": source.optics.pixel_m[1],
+        "the near field's effective distance in metres": source.optics.near_distance_m,
+        "seed": design.seed,
+        "the positions": _checksum(positions),
+        "precision": design.precision,
+        "frames_per_epoch (-n)": plan.partition.frames_per_epoch,
+        "model.object.kind": plan.object_kind,
+        "model.object.slices": design.model.object.slices,
+        "model.object.thickness in metres": design.model.object.thickness_m,
+        "model.probe.modes": plan.modes,
+        "model.probe.defocus in metres": probe.defocus_m or 0.0,
+        "model.probe.semiangle in radians": probe.semiangle_rad,
+        "the given probe (model.probe or model.start_from)": (
+            None if plan.given_probe is None else _checksum(plan.given_probe)
+        ),
+    }
+
+
+def data_identity(scan: Scan) -> dict[str, Any]:
+    return {"the frames' counts": f"checksum {scan.checksum:x}", "the mask": _checksum(scan.good.numpy())}
+
+
+def refuse_differences(run: Path, manifest: Manifest, identity: dict[str, Any]) -> None:
+    for name, now in identity.items():
+        before = manifest.identity.get(name)
+        are_numbers = isinstance(before, float) and isinstance(now, float)
+        if not (math.isclose(before, now, rel_tol=1e-9) if are_numbers else before == now):  # type: ignore[arg-type]
+            raise InputError(f"cannot resume {run}: {name} changed from {before} to {now}. {_CURE}")
+
+
+def compare_stages(run: Path, manifest: Manifest, stages: Sequence[Stage]) -> list[RunWarning]:
+    """Finished stages must stand. The one under way may change its settings, and later ones anything."""
+    progress, warnings = manifest.progress, []
+    if len(stages) <= progress.stage:
+        raise InputError(
+            f"cannot resume {run}: it is in stage {progress.stage + 1}, of now only {len(stages)}. {_CURE}"
+        )
+    for index, (before, stage) in enumerate(zip(manifest.stages[: progress.stage + 1], stages, strict=False)):
+        for key, now in stage.model_dump(mode="json").items():
+            if before.get(key, now) == now:
+                continue
+            # A resolved design states the number that `auto` stood for.
+            if key == "decay_epochs" and Stage(**before).full_step_epochs == stage.full_step_epochs:
+                continue
+            change = f"train_conf.stages.{index}.{key} changed from {before[key]} to {now}"
+            if index < progress.stage or key == "engine":
+                raise InputError(f"cannot resume {run}: {change}, but that stage has begun. {_CURE}")
+            if key not in ("epochs", "decay_epochs"):
+                warnings.append(
+                    RunWarning("settings_changed", f"After epoch {progress.epochs_done}, {change}.")
+                )
+    if stages[progress.stage].epochs < (begun := progress.epoch_in_stage + (progress.step > 0)):
+        raise InputError(
+            f"cannot resume {run} with {stages[progress.stage].epochs} epochs: its stage has already come to "
+            f"epoch {begun}. Give --epochs {begun} or more."
+        )
+    return warnings
