@@ -114,15 +114,16 @@ def reconstruct(
     from ptyrecon.workflows.run import Request
 
     request = Request(
-        lambda: loaded,
-        choice,
-        device,
-        verbosity,
-        Timeouts(STARTUP_TIMEOUT_S, STEP_TIMEOUT_S),
-        frc,
+        load_design=lambda: loaded,
+        folder=choice,
+        device=device,
+        verbosity=verbosity,
+        timeouts=Timeouts(STARTUP_TIMEOUT_S, STEP_TIMEOUT_S),
+        frc=frc,
         shows_errors=False,
     )
-    with (stop := StopRequest()).on_interrupt():
+    stop = StopRequest()
+    with stop.on_interrupt():
         status, run = execute(request, stop)
     if status == ExitStatus.BAD_INPUT:
         raise InputError(run.error)
@@ -144,11 +145,17 @@ def open_result(run: str | os.PathLike[str]) -> Result:
         raise InputError(
             f"{run} has no {RESULT_NAME}. Give the folder of a run that has ended or been stopped."
         )
-    found, summary = (
-        read_result(file, "result"),
-        read_summary(file.parent) if file.with_name(SUMMARY_NAME).exists() else {},
-    )
-    arrays = (found.transmission, found.phase_rad, found.probe, found.positions_m)
+    found = read_result(file, "result")
     return Result(
-        file.parent, summary, *arrays, found.pixel_m, found.origin_m, found.flux, found.background, file
+        folder=file.parent,
+        summary=read_summary(file.parent) if file.with_name(SUMMARY_NAME).exists() else {},
+        object=found.transmission,
+        phase=found.phase_rad,
+        probe=found.probe,
+        positions_m=found.positions_m,
+        pixel_m=found.pixel_m,
+        origin_m=found.origin_m,
+        flux=found.corrections.get("flux"),
+        background=found.corrections.get("background"),
+        _file=file,
     )

@@ -3,21 +3,29 @@
 import torch
 
 
-def plain_waves(transmission, spectrum, propagator, corners, shifts_px, near=None):
-    """(frames, modes, y, x) at the detector."""
+def plain_waves(values, corners, propagator, near=None):
+    """(frames, modes, y, x) at the detector. `values` holds the unknowns by name."""
     height, width = propagator.shape
     k_y, k_x = (torch.fft.fftfreq(size, dtype=torch.float64) for size in (height, width))
     frames = []
-    for (top, left), (shift_y, shift_x) in zip(corners, shifts_px, strict=True):
+    for frame, (top, left) in enumerate(corners):
+        shift_y, shift_x = values["positions"][frame]
         ramp = torch.exp(-2j * torch.pi * (k_y[:, None] * shift_y + k_x * shift_x))
-        wave = torch.fft.ifft2(spectrum * ramp, norm="ortho")
-        for index, layer in enumerate(transmission):
+        wave = torch.fft.ifft2(values["probe"] * ramp, norm="ortho")
+        for index, layer in enumerate(values["object"]):
             if index:
                 wave = torch.fft.ifft2(torch.fft.fft2(wave) * propagator)
             wave = wave * layer[top : top + height, left : left + width]
         wave = torch.fft.fft2(wave, norm="ortho")
         frames.append(wave if near is None else torch.fft.ifft2(wave * near / ramp, norm="ortho"))
     return torch.stack(frames)
+
+
+def plain_counts(values, corners, propagator, near=None):
+    counts = plain_waves(values, corners, propagator, near).abs().square().sum(1)
+    if "flux" in values:
+        counts = counts * values["flux"].exp()[:, None, None]
+    return counts + values.get("background", 0)
 
 
 def plain_loss(name, model, counts):

@@ -21,8 +21,9 @@ from ptyrecon.cli import main
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.data.loading import combine_shares, read_share
 from ptyrecon.design.loading import Overrides, load_design
-from ptyrecon.train.initial import initial_problem
-from ptyrecon.train.plan import make_plan
+from ptyrecon.model.problem import Problem
+from ptyrecon.train.initial import initial_model
+from ptyrecon.workflows.plan import make_plan, open_inputs
 
 COMMAND = [sys.executable, "-m", "ptyrecon"]
 # A run that uses every feature whose result could depend on the ranks.
@@ -101,18 +102,21 @@ def assert_same_run(ours, theirs, tolerance=1e-8):
             np.testing.assert_allclose(entry[key], expected[key], rtol=tolerance, err_msg=key)
 
 
+def plan_of(design, *assignments, world_size=1):
+    return make_plan(open_inputs(load_design(design, Overrides(assignments=assignments))), world_size)
+
+
 def problem_of(*assignments, device="cpu"):
     """The first stage of scan.hpar.yaml, and the problem that its engine gets."""
-    plan = make_plan(load_design("scan", Overrides(assignments=assignments)), 1)
-    partition, device = plan.partition, torch.device(device)
-    scan = combine_shares(
-        plan.source,
-        read_share(plan.source, partition.frames_of(0)),
-        partition.held_out,
-        Ranks(torch.device("cpu")),
-    )
+    plan = plan_of("scan", *assignments)
+    share = read_share(plan.source, plan.partition.frames_of(0))
+    scan = combine_shares(plan.source, share, plan.partition.held_out, Ranks(torch.device("cpu")))
     scan.counts.frames = scan.counts.frames.to(device)
-    return plan.design.train_conf.stages[0], initial_problem(plan, scan, Ranks(device))[0]
+    ranks = Ranks(torch.device(device))
+    problem = Problem(initial_model(plan, scan, ranks), ranks)
+    stage = plan.design.train_conf.stages[0]
+    problem.begin_stage(stage)
+    return stage, problem
 
 
 def free_port():

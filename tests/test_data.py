@@ -13,11 +13,11 @@ from ptyrecon.data.loading import read_share
 from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.formats import find_array, open_container
-from ptyrecon.train.plan import make_plan
+from ptyrecon.workflows.plan import make_plan, open_inputs
 
 
 def plan_with(*assignments):
-    return make_plan(load_design("scan", Overrides(assignments=assignments)), 1)
+    return make_plan(open_inputs(load_design("scan", Overrides(assignments=assignments))), 1)
 
 
 def add_arrays(**arrays):

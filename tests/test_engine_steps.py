@@ -1,176 +1,229 @@
-"""Each engine against a plain version of its method, in float64."""
+"""What each engine's steps must achieve, judged by a plain objective under autograd, in float64."""
 
 import numpy as np
 import pytest
 import torch
-from reference import plain_loss, plain_penalty, plain_waves
+from reference import plain_counts, plain_loss, plain_penalty, plain_waves
 from running import problem_of
 from scans import make_scan
-from torch.fft import fft2, ifft2
-from torch.nn.functional import avg_pool2d, interpolate
 
 from ptyrecon.engines import ENGINES
 from ptyrecon.engines.base import Epoch
 
+WINDOW = (16, 20)
 WEIGHTS = {"smooth": 0.01, "tv": 0.003}
+REGULARIZED = f"train_conf.regularize={WEIGHTS}"
 
 
-class Plain:
-    """An engine, beside a copy of its problem as plain arrays."""
+class Bench:
+    """An engine on a small scan, and the same problem in plain arrays."""
 
-    def __init__(self, engine, *assignments):
-        make_scan((16, 20), (4, 5), counts=1e5).write()
-        given = (
-            "precision=float64",
-            "model.probe.modes=2",
-            "batch_size=7",
-            "train_conf.decay_epochs=9",
-            f"train_conf.engine={engine}",
-        )
+    def __init__(self, engine, *assignments, counts=1e5, is_noisy=True):
+        make_scan(WINDOW, (4, 5), counts=counts, is_noisy=is_noisy).write()
+        given = ("precision=float64", "batch_size=7", f"train_conf={{engine: {engine}, decay_epochs: 999}}")
         stage, problem = problem_of(*given, *assignments)
-        self.engine, self.model = ENGINES[engine](stage, problem), problem.model
-        torch.manual_seed(0)
-        self.model.object.split.add_(0.05 * torch.randn_like(self.model.object.split))
-        self.model.began_empty = False
-        self.object, self.spectrum = self.model.object.value.clone(), self.model.probe.value.clone()
+        self.model = problem.model
+        self.engine = ENGINES[engine](stage, problem)
         self.corners, self.shifts_px = map(torch.from_numpy, self.model.canvas.locate(self.model.positions_m))
-        self.counts = torch.from_numpy(problem.scan.counts.frames.numpy().astype(float))
-        self.windows = [np.s_[y : y + 16, x : x + 20] for y, x in self.corners.tolist()]
+        self.stored_counts = problem.scan.counts.frames
+        self.epochs_done = 0
+        torch.manual_seed(0)
+        self.model.object.value.add_(0.05 * torch.randn_like(self.model.object.value))
+        self.model.began_empty = False
 
-    def waves(self, transmission, spectrum):
-        return plain_waves(transmission, spectrum, torch.ones(16, 20), self.corners, self.shifts_px)
+    @property
+    def counts(self):
+        return self.stored_counts.double()
 
-    def light(self, frames=range(20)):
-        light = torch.zeros_like(self.object[0].real)
-        for frame in frames:
-            light[self.windows[frame]] += ifft2(self.spectrum, norm="ortho").abs().square().sum(0)
-        return light
+    def state(self):
+        """A copy of the object and of the probe's spectrum."""
+        return self.model.object.as_complex.clone(), self.model.probe.as_complex.clone()
 
-    def objective(self, transmission, spectrum, penalty_light, frames=slice(None)):
-        unknowns = [transmission.clone().requires_grad_(), spectrum.clone().requires_grad_()]
-        model = self.waves(*unknowns).abs().square().sum(1)
-        value = plain_loss("poisson", model[frames], self.counts[frames]).sum()
-        value = value + plain_penalty(unknowns[0], penalty_light, **WEIGHTS)
-        return float(value.detach()), *torch.autograd.grad(value, unknowns)
+    def _values(self, state):
+        return {"object": state[0], "probe": state[1], "positions": self.shifts_px}
 
-    def object_step(self, gradient, weights):
-        """The boost's spectrum is the engine's; test_engines.py shows that it helps."""
+    def waves(self, state):
+        return plain_waves(self._values(state), self.corners, torch.ones(WINDOW))
 
-        def blocks(image):
-            return avg_pool2d(image.view(1, *weights.shape), 4, ceil_mode=True)[0]
+    def expected(self, state):
+        return plain_counts(self._values(state), self.corners, torch.ones(WINDOW))
 
-        extra = self.engine.coarse_phase.extra
-        padded, roots = (len(extra), 2 * extra.shape[1] - 2), blocks(weights).sqrt()
-        by_phase = blocks((self.object.conj() * gradient).imag.contiguous()) / blocks(
-            self.object.abs() ** 2
-        ).clamp(min=1)
-        coarse = torch.fft.irfft2(torch.fft.rfft2(by_phase * roots, padded) * extra)[
-            : len(roots), : roots.shape[1]
-        ]
-        fine = interpolate((coarse * roots)[None, None], scale_factor=4, mode="bilinear")[0]
-        return gradient * weights + 1j * self.object * fine[:, : len(weights), : weights.shape[1]]
+    def loss(self, state, frames=slice(None)):
+        return plain_loss("poisson", self.expected(state)[frames], self.counts[frames]).sum()
 
-    def run_epoch(self, index):
-        self.engine.begin_epoch(epoch := Epoch(index, index, 1.0))
-        tallies = [self.engine.step(rows, epoch).clone() for rows in self.engine.schedule(epoch)]
-        return sum(tallies) + self.engine.finish_epoch(epoch)
+    def penalty(self, state, first_spectrum):
+        """It is weighed by the light of the stage's first probe, plus 5% of the brightest pixel's."""
+        light = torch.zeros_like(state[0][0].real)
+        for top, left in self.corners:
+            window = light[top : top + WINDOW[0], left : left + WINDOW[1]]
+            window += torch.fft.ifft2(first_spectrum, norm="ortho").abs().square().sum(0)
+        return plain_penalty(state[0], light + 0.05 * light.max(), **WEIGHTS)
 
-    def assert_agrees(self):
-        for ours, plain in ((self.model.object.value, self.object), (self.model.probe.value, self.spectrum)):
-            assert (ours - plain).abs().max() < 1e-9 * plain.abs().max()
-
-
-def floored(light, share=0.05):
-    return light + share * light.max()
+    def run_epochs(self, count):
+        """Returns the last one's tally, by name."""
+        for index in range(self.epochs_done, self.epochs_done + count):
+            epoch = Epoch(index, index, 1.0)
+            self.engine.begin_epoch(epoch)
+            tally = 0
+            for rows in self.engine.schedule(epoch):
+                tally = tally + self.engine.compute_gradients(rows, epoch)["tally"]
+                self.engine.update(epoch)
+            tally = tally + self.engine.finish_epoch(epoch)
+        self.epochs_done += count
+        return dict(zip(self.engine.tally_names, tally.tolist(), strict=True))
 
 
-def test_gradient():
-    plain = Plain("gradient", f"train_conf.regularize={WEIGHTS}")
-    engine, epoch, usual = plain.engine, Epoch(0, 0, 1.0), plain.light() * 7 / 20
-    engine.begin_epoch(epoch)
-    intensity = ifft2(plain.spectrum, norm="ortho").abs().square().sum(0)
-    overlap = (usual.square().sum() / usual.sum()) / (intensity.square().sum() / intensity.sum())
-    signal = (plain.counts.var(0, correction=0).sum() / plain.counts.mean(0).sum() - 1) * overlap.clamp(min=1)
-    damping, transmitted = signal / (signal + 1.5), (plain.object.abs() ** 2 * usual).sum() / usual.sum()
-    velocities, lights = [0, 0], [plain.light(rows) for rows in engine.schedule(epoch)]  # of the first probe
-    for rows, light in zip(engine.schedule(epoch), lights, strict=True):
-        engine.step(rows, epoch)
-        _, by_object, by_probe = plain.objective(plain.object, plain.spectrum, floored(usual), rows)
-        weights = (
-            (0.2 + 0.7 * overlap / (overlap + 2))
-            * damping
-            / (2 + 16 * WEIGHTS["smooth"])
-            / floored(torch.maximum(light, usual))
+def gradients_of(objective, state):
+    leaves = [part.clone().requires_grad_() for part in state]
+    return torch.autograd.grad(objective(leaves), leaves, allow_unused=True)
+
+
+def lowest(objective, start, parts):
+    """The objective's minimum over some parts of the state, by torch's L-BFGS."""
+    scales = [part.abs().max() for part in start]
+    moves = [torch.zeros(*part.shape, 2, dtype=torch.float64, requires_grad=True) for part in start]
+    optimizer = torch.optim.LBFGS(
+        [moves[part] for part in parts], max_iter=150, line_search_fn="strong_wolfe"
+    )
+
+    def closure():
+        optimizer.zero_grad()
+        value = objective(
+            [
+                x + scale * torch.view_as_complex(move)
+                for x, scale, move in zip(start, scales, moves, strict=True)
+            ]
         )
-        steps = [
-            plain.object_step(by_object, weights),
-            by_probe * 0.9 * 7 / (7 + 5) * damping.sqrt() / (2 * 7 * transmitted),
-        ]
-        velocities = [0.8 * velocity + step for velocity, step in zip(velocities, steps, strict=True)]
-        plain.object = plain.object - steps[0] - 0.8 * velocities[0]
-        plain.spectrum = plain.spectrum - steps[1] - 0.8 * velocities[1]
-        plain.assert_agrees()
+        value.backward()
+        return value
+
+    optimizer.step(closure)
+    return float(closure().detach())
 
 
-def test_difference_map():
-    plain = Plain("dm")
-    allowed = 0.5 * (2 * plain.counts.mean(0)).clamp(max=0.28).sum()
+def test_gradient_sends_the_gradients_and_the_loss_of_its_batch():
+    bench = Bench("gradient", "model.probe.modes=2")
+    epoch = Epoch(0, 0, 1.0)
+    bench.engine.begin_epoch(epoch)
+    for rows in bench.engine.schedule(epoch):
+        state = bench.state()
+        sums = bench.engine.compute_gradients(rows, epoch)
+        by_object, by_probe = gradients_of(lambda state, rows=rows: bench.loss(state, rows), state)
+        torch.testing.assert_close(torch.view_as_complex(sums["object"]), by_object)
+        torch.testing.assert_close(torch.view_as_complex(sums["probe"]), by_probe)
+        assert float(sums["tally"][0]) == pytest.approx(float(bench.loss(state, rows)), rel=1e-12)
+        bench.engine.update(epoch)
 
-    def exit_waves(transmission, spectrum):
-        return ifft2(plain.waves(transmission, spectrum), norm="ortho")
 
-    def gradient(index):
-        unknowns = [plain.object.clone().requires_grad_(), plain.spectrum.clone().requires_grad_()]
-        return torch.autograd.grad((exit_waves(*unknowns) - kept).abs().square().sum(), unknowns[index])[0]
-
-    kept = exit_waves(plain.object, plain.spectrum)
-    for iteration in range(3):
-        tally, modelled = plain.run_epoch(iteration), exit_waves(plain.object, plain.spectrum)
-        reflected = fft2(2 * modelled - kept, norm="ortho")
-        amplitude = reflected.abs().square().sum(1).sqrt()
-        excess = amplitude - (plain.counts + 1e-20).sqrt()
-        errors = excess.square().sum((1, 2), keepdim=True)
-        relaxed = amplitude - excess * (1 - (allowed / errors).sqrt()).clamp(min=0)
-        change = ifft2(reflected * (relaxed / amplitude)[:, None], norm="ortho") - modelled
-        kept = kept + change
-        plain.object = plain.object - gradient(0) / (2 * floored(plain.light(), 0.01))
-        passed = sum(plain.object[0][window].abs() ** 2 for window in plain.windows)
-        plain.spectrum = plain.spectrum - fft2(ifft2(gradient(1)) / (2 * floored(passed, 0.01)))
-        plain.assert_agrees()
-        assert tally[[4, 6]].tolist() == pytest.approx(
-            [float(errors.sum()), float(change.norm() ** 2)], rel=1e-9
+@pytest.mark.parametrize("counts", [1e5, 1e9])
+@pytest.mark.parametrize("refined", ["object", "probe"])
+def test_a_first_gradient_step_is_about_as_long_as_the_best_one(refined, counts):
+    bench = Bench("gradient", "batch_size=20", f"train_conf.refine=[{refined}]", counts=counts)
+    before = bench.state()
+    bench.run_epochs(1)
+    lengths = np.geomspace(1 / 8, 8, 25)
+    losses = [
+        float(
+            bench.loss([old + length * (new - old) for old, new in zip(before, bench.state(), strict=True)])
         )
+        for length in lengths
+    ]
+    assert 0.5 < lengths[np.argmin(losses)] < 2
+
+
+def test_momentum_speeds_gradient_up(monkeypatch):
+    def loss_after_a_while():
+        bench = Bench("gradient", "batch_size=20", "train_conf.refine=[object]", is_noisy=False)
+        return bench.run_epochs(30)["loss"]
+
+    with_momentum = loss_after_a_while()
+    monkeypatch.setattr("ptyrecon.engines.stochastic.MOMENTUM", 0)
+    assert with_momentum < 0.9 * loss_after_a_while()
+
+
+@pytest.mark.parametrize(("engine", "epochs"), [("gradient", 150), ("ml", 60)])
+def test_it_ends_at_the_minimum_of_the_regularised_objective(engine, epochs):
+    bench = Bench(engine, "batch_size=20", "train_conf.refine=[object]", REGULARIZED)
+    _, spectrum = bench.state()
+
+    def objective(state):
+        return bench.loss(state) + bench.penalty(state, spectrum)
+
+    bench.run_epochs(epochs)
+    reached = float(objective(bench.state()))
+    assert reached == pytest.approx(lowest(objective, bench.state(), parts=[0]), rel=1e-3)
 
 
 @pytest.mark.parametrize("is_preconditioned", [True, False])
-def test_maximum_likelihood(is_preconditioned):
-    plain = Plain("ml", f"train_conf={{regularize: {WEIGHTS}, precondition: {is_preconditioned}}}")
-    penalty_light, length, last = floored(plain.light()), 0.5, None
+def test_ml_reports_the_true_objective_and_nearly_exhausts_each_line(is_preconditioned):
+    bench = Bench("ml", "model.probe.modes=2", REGULARIZED, f"train_conf.precondition={is_preconditioned}")
+    _, spectrum = bench.state()
 
-    def dot(first, second):
-        return sum(float((a.conj() * b).real.sum()) for a, b in zip(first, second, strict=True))
+    def objective(state):
+        return float(bench.loss(state) + bench.penalty(state, spectrum))
 
-    def moved(length):
-        return plain.object + length * direction[0], plain.spectrum + length * direction[1]
+    bench.run_epochs(3)
+    for _ in range(3):
+        before = bench.state()
+        tally = bench.run_epochs(1)
+        along = [
+            objective([old + length * (new - old) for old, new in zip(before, bench.state(), strict=True)])
+            for length in (0, 1, 0.6, 1.5)
+        ]
+        assert tally["loss"] == pytest.approx(along[1], rel=1e-9)
+        assert along[1] == min(along)
 
-    for iteration in range(4):
-        tally, light = plain.run_epoch(iteration), plain.light()
-        value, *gradient = plain.objective(plain.object, plain.spectrum, penalty_light)
-        across = (
-            gradient[1] - plain.spectrum * dot([gradient[1]], [plain.spectrum]) / plain.spectrum.norm() ** 2
-        )
-        on_probe = 20 * (plain.object.abs() ** 2 * light).sum() / light.sum()
-        steepest = [part / (2 * max(light.max(), on_probe)) for part in (gradient[0], across)]
-        if is_preconditioned:
-            weights = 1 / (floored(light) * (2 + 16 * WEIGHTS["smooth"]))
-            steepest = [plain.object_step(gradient[0], weights), across / (2 * on_probe)]
-        direction, square = [-part for part in steepest], dot(steepest, gradient)
-        if last:
-            memory = max(0, (square - dot(steepest, last[0])) / last[1])
-            direction = [part + memory * old for part, old in zip(direction, last[2], strict=True)]
-        slope, last = dot(direction, gradient), (gradient, square, direction)
-        bend = plain.objective(*moved(length), penalty_light)[0] - value - slope * length
-        length *= np.clip(-slope * length / (2 * bend), 0.1, 4) if bend > 0 else 4
-        plain.object, plain.spectrum = moved(length)
-        plain.assert_agrees()
-        assert tally[0] == pytest.approx(plain.objective(*moved(0), penalty_light)[0], rel=1e-9)
+
+def test_ml_gains_by_conjugate_directions_and_by_its_preconditioner():
+    def loss_after_a_while(*assignments, forgets=False):
+        bench = Bench("ml", *assignments, is_noisy=False)
+        for _ in range(25):
+            loss = bench.run_epochs(1)["loss"]
+            if forgets:
+                bench.engine.direction.zero_()
+        return loss
+
+    reached = loss_after_a_while()
+    assert reached < 0.7 * loss_after_a_while(forgets=True)
+    assert reached < 0.7 * loss_after_a_while("train_conf.precondition=false")
+
+
+def kept_waves(bench):
+    return torch.view_as_complex(bench.engine.frame_state()["exit_waves"]).clone()
+
+
+def test_the_difference_map_adds_the_projected_reflection_to_its_waves():
+    # Frames that were scaled down have no shot noise to allow for, so the projection is not relaxed.
+    bench = Bench("dm", "model.probe.modes=2", counts=1, is_noisy=False)
+    bench.run_epochs(1)
+    for _ in range(2):
+        modelled = bench.waves(bench.state())
+        before = kept_waves(bench)
+        tally = bench.run_epochs(1)
+        change = kept_waves(bench) - before
+        projected = change + modelled
+        torch.testing.assert_close(projected.abs().square().sum(1), bench.counts)
+        torch.testing.assert_close(projected.sgn(), (2 * modelled - before).sgn(), atol=1e-5, rtol=0)
+        assert tally["exit_error"] == pytest.approx(float(change.norm() ** 2), rel=1e-9)
+
+
+@pytest.mark.parametrize(("part", "refined"), [(0, "object"), (1, "probe")])
+def test_the_difference_map_fits_the_model_to_its_waves(part, refined):
+    bench = Bench("dm", f"train_conf.refine=[{refined}]")
+    before = bench.state()
+    bench.run_epochs(1)
+
+    def distance(state):
+        return (bench.waves(state) - kept_waves(bench)).abs().square().sum()
+
+    best = lowest(distance, before, parts=[part])
+    assert distance(bench.state()) - best < 0.05 * (distance(before) - best)
+
+
+@pytest.mark.parametrize("engine", ["gradient", "dm", "ml"])
+def test_a_model_that_explains_the_frames_stays(engine):
+    bench = Bench(engine, "model.probe.modes=2", is_noisy=False)
+    before = bench.state()
+    bench.stored_counts.copy_(bench.expected(before))
+    bench.run_epochs(2)
+    torch.testing.assert_close(bench.state(), before, atol=1e-7, rtol=0)

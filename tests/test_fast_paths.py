@@ -59,7 +59,7 @@ def test_replayed_steps_equal_plain_ones(monkeypatch):
     )
     plain = train(*flags, folder="plain")
     monkeypatch.setattr(gradient, "recorder_for", lambda _: recorder)
-    monkeypatch.setattr("ptyrecon.kernels.reference.ViewPatches", IndexedPatches)
+    monkeypatch.setattr("ptyrecon.physics.patches.ViewPatches", IndexedPatches)
     recorder = Traced()
     replayed = train(*flags)
     assert_same_run(replayed, plain, 1e-10)

@@ -1,112 +1,132 @@
+"""The operators and the three kernels, against a plain forward model under autograd."""
+
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pytest
 import torch
-from reference import plain_loss, plain_penalty, plain_waves
+from reference import plain_counts, plain_loss, plain_penalty
 
-from ptyrecon.kernels import reference as kernel_module
-from ptyrecon.kernels.cpu import kernel as native
+from ptyrecon.kernels import reference as reference_module
+from ptyrecon.kernels.cpu import kernel as compiled_module
+from ptyrecon.kernels.cpu.kernel import CompiledKernel
+from ptyrecon.kernels.cpu.library import why_not_compiled
 from ptyrecon.kernels.cuda import FusedKernel
-from ptyrecon.kernels.reference import Kernel
-from ptyrecon.kernels.selector import best_kernel
+from ptyrecon.kernels.reference import ReferenceKernel
+from ptyrecon.model.corrections import CORRECTIONS
 from ptyrecon.model.regularizers import Penalty
-from ptyrecon.physics.batch import Batch, Gradients
-from ptyrecon.physics.detector import Detector
-from ptyrecon.physics.noise import NOISE_MODELS
+from ptyrecon.physics import patches
+from ptyrecon.physics.batch import Batch, Gradients, curvature_of
+from ptyrecon.physics.comparisons import FitCounts, FitWaves, ReflectWaves
+from ptyrecon.physics.forward_model import ForwardModel
+from ptyrecon.physics.noise import NOISE_MODELS, deviance
+from ptyrecon.physics.operator import Operator, Setup
 from ptyrecon.physics.optics import electron_wavelength_m, orthogonal_modes, photon_wavelength_m
-from ptyrecon.physics.patches import IndexedPatches
-from ptyrecon.physics.projection import Reflection
 
-UNCOMPILED = native.why_plain_kernel((8, 8), torch.float32, is_near=False)
+UNCOMPILED = why_not_compiled(torch.float32)
 needs_compiler = pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILED))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Case:
-    transmission: torch.Tensor
-    spectrum: torch.Tensor
-    propagator: torch.Tensor
+    setup: Setup
+    shared: dict
     batch: Batch
-    good: torch.Tensor | None = None
-    background: torch.Tensor | None = None
-    near: torch.Tensor | None = None
+
+    @property
+    def values(self):
+        return self.shared | self.batch.own_values
 
     def to(self, device, dtype):
         def moved(item):
-            if isinstance(item, Case | Batch):
+            if isinstance(item, Case | Batch | Setup):
                 return type(item)(*map(moved, vars(item).values()))
-            if item is None or not (item.is_complex() or item.is_floating_point()):
-                return None if item is None else item.to(device)
-            return item.to(device, dtype.to_complex() if item.is_complex() else dtype)
+            if isinstance(item, dict):
+                return {name: moved(value) for name, value in item.items()}
+            if not isinstance(item, torch.Tensor):
+                return item
+            if item.is_complex():
+                return item.to(device, dtype.to_complex())
+            return item.to(device, dtype if item.is_floating_point() else None)
 
         return moved(self)
 
-    def kernel(self, kind=Kernel):
-        return kind(
-            self.propagator, Detector(self.good, self.background), *[self.near] * (self.near is not None)
-        )
+    def kernel(self, kind=ReferenceKernel):
+        operators = [each.operator for name, each in CORRECTIONS.items() if name in self.values]
+        return kind(ForwardModel(self.setup, [operator(self.setup) for operator in operators if operator]))
+
+    def gradients(self, names):
+        """Full of NaN, which a kernel must overwrite."""
+        arrays = {name: torch.full_like(self.values[name.split()[0]], torch.nan) for name in names}
+        by_row = {name: array for name, array in arrays.items() if name.split()[0] not in self.shared}
+        return Gradients({name: array for name, array in arrays.items() if name not in by_row}, by_row)
 
 
 def make_case(slices, modes, window, frames=5, is_real=False, is_near=False):
-    """A real experiment has a mask, a background and a flux. The propagators are lopsided."""
+    """A real experiment has a mask and every correction. The propagators are lopsided."""
     torch.manual_seed(0)
 
     def uniform(*shape):
         return torch.rand(shape, dtype=torch.float64)
 
+    setup = Setup(
+        slices=slices,
+        slice_propagator=torch.exp(6j * uniform(*window)),
+        near_propagator=torch.exp(6j * uniform(*window)) if is_near else None,
+        good=(uniform(*window) > 0.2).double() if is_real else None,
+    )
+    shared = {
+        "object": torch.randn(slices, window[0] + 12, window[1] + 15, dtype=torch.complex128),
+        "probe": 2 * torch.randn(modes, *window, dtype=torch.complex128),
+    }
+    own = {"positions": uniform(frames, 2) - 0.5}
+    if is_real:
+        shared["background"] = uniform(*window)
+        own["flux"] = uniform(frames) - 0.5
     counts = (3000 * torch.rand(frames, *window) ** 12).to(torch.int32).to(torch.uint16)
-    flux = uniform(frames) + 0.5 if is_real else None
-    return Case(
-        torch.randn(slices, window[0] + 12, window[1] + 15, dtype=torch.complex128),
-        2 * torch.randn(modes, *window, dtype=torch.complex128),
-        torch.exp(6j * uniform(*window)),
-        Batch(counts, torch.randint(13, (frames, 2)), uniform(frames, 2) - 0.5, torch.randperm(frames), flux),
-        *([(uniform(*window) > 0.2).double(), uniform(*window)] if is_real else [None, None]),
-        torch.exp(6j * uniform(*window)) if is_near else None,
-    )
+    return Case(setup, shared, Batch(counts, torch.randint(13, (frames, 2)), torch.randperm(frames), own))
 
 
-def run_kernel(case, noise, kernel=None):
-    kernel, rows = kernel or case.kernel(), len(case.batch)
-    shapes = ((2, *case.propagator.shape), (rows, 2), (rows, 2))
-    out = Gradients(
-        *(torch.full_like(tensor, torch.nan) for tensor in (case.transmission, case.spectrum)),
-        *(case.batch.shifts_px.new_full(shape, torch.nan) for shape in shapes),
-    )
-    state = (case.transmission, case.spectrum, [case.batch])
-    sums = kernel.loss_and_gradients(*state, NOISE_MODELS[noise], out)
-    by_frame = (out.shifts_px[case.batch.rows], out.log_flux[case.batch.rows, :1])
-    forward = (kernel.evaluate(*state), kernel.loss(*state, NOISE_MODELS[noise])[None])
-    return sums, out.transmission, out.probe_spectrum, out.background[0], *by_frame, *forward
+def run_kernel(case, noise, kernel=None, names=None, batches=None):
+    """The figures, the gradients, and the figures of two passes that go only forward."""
+    kernel = kernel or case.kernel()
+    gradients = case.gradients(names or case.values)
+    comparison = FitCounts(NOISE_MODELS[noise])
+    found = {"figures": kernel.run(case.shared, batches or [case.batch], comparison, gradients)[:3]}
+    found |= gradients.summed
+    found |= {name: by_row[case.batch.rows] for name, by_row in gradients.by_row.items()}
+    found["forward"] = kernel.run(case.shared, [case.batch], comparison, Gradients())[:3]
+    found["deviance"] = kernel.run(case.shared, [case.batch], FitCounts(deviance), Gradients())[:3]
+    return found
 
 
 def by_autograd(case, noise):
-    batch, background = case.batch, 0 * case.propagator.real if case.background is None else case.background
-    log_flux = 0 * batch.shifts_px[:, :1] if batch.flux is None else batch.flux.log()[:, None]
-    unknowns = (case.transmission, case.spectrum, background, batch.shifts_px, log_flux)
-    unknowns = transmission, spectrum, background, shifts_px, log_flux = [
-        x.clone().requires_grad_() for x in unknowns
-    ]
-    waves = plain_waves(transmission, spectrum, case.propagator, batch.corners, shifts_px, case.near)
-    model, counts = (
-        log_flux.exp()[..., None] * waves.abs().square().sum(1) + background,
-        batch.counts.double(),
-    )
-    if case.good is not None:
-        model, counts = model[:, case.good > 0], counts[:, case.good > 0]
+    setup = case.setup
+    values = {name: value.clone().requires_grad_() for name, value in case.values.items()}
+    model = plain_counts(values, case.batch.corners, setup.slice_propagator, setup.near_propagator)
+    counts = case.batch.counts.double()
+    if setup.good is not None:
+        model = model[:, setup.good > 0]
+        counts = counts[:, setup.good > 0]
     assert (model > 3 * counts + 2).any() and (model + 0.02 < counts / 41).any(), "the straight parts too"
-    (loss := plain_loss(noise, model, counts).sum()).backward()
+    loss = plain_loss(noise, model, counts).sum()
+    loss.backward()
     statistics = [((model.sqrt() - counts.sqrt()) ** 2).sum(), counts.sum()]
     deviance = 2 * (model - counts + (counts + 0.02) * ((counts + 0.02) / (model + 0.02)).log()).sum()
-    gradients = [unknown.grad for unknown in unknowns]
-    return torch.stack([loss, *statistics]), *gradients, torch.stack([deviance, *statistics]), loss[None]
+    expected = {name: value.grad for name, value in values.items()}
+    expected["figures"] = expected["forward"] = torch.stack([loss, *statistics])
+    return expected | {"deviance": torch.stack([deviance, *statistics])}
 
 
 def assert_close(found, expected, tolerance):
-    for ours, theirs in zip(found, expected, strict=True):
-        scale = theirs.abs() if theirs.ndim == 1 else theirs.abs().max()
-        assert ((ours.cpu() - theirs).abs() <= tolerance * scale).all()
+    for name, ours in found.items():
+        theirs = expected[name]
+        scale = theirs.abs() if name in ("figures", "forward", "deviance") else theirs.abs().max()
+        assert ((ours.cpu() - theirs).abs() <= tolerance * scale).all(), name
+
+
+def test_the_cases_hold_every_correction():
+    assert make_case(1, 1, (8, 8), is_real=True).values.keys() == {"object", "probe", *CORRECTIONS}
 
 
 @pytest.mark.parametrize("noise", NOISE_MODELS)
@@ -114,13 +134,29 @@ def assert_close(found, expected, tolerance):
 @pytest.mark.parametrize(
     ("slices", "modes", "window"), [(1, 1, (16, 16)), (1, 3, (15, 15)), (3, 2, (12, 19))]
 )
-def test_adjoint_equals_autograd(noise, is_real, is_near, slices, modes, window, device):
+def test_adjoint_equals_autograd(noise, is_real, is_near, slices, modes, window, device, monkeypatch):
     case = make_case(slices, modes, window, is_real=is_real, is_near=is_near)
-    expected, there = by_autograd(case, noise), case.to(device, torch.float64)
-    assert_close(run_kernel(there, noise), expected, 1e-10)
-    (batched := there.kernel()).patch_type = IndexedPatches
-    assert_close(run_kernel(there, noise, batched), expected, 1e-10)
+    expected = by_autograd(case, noise)
+    assert_close(run_kernel(case.to(device, torch.float64), noise), expected, 1e-10)
     assert_close(run_kernel(case.to(device, torch.float32), noise), expected, 5e-4)
+    monkeypatch.setattr(patches, "ViewPatches", patches.IndexedPatches)
+    assert_close(run_kernel(case.to(device, torch.float64), noise), expected, 1e-10)
+
+
+@pytest.mark.parametrize("name", [name for name, kind in CORRECTIONS.items() if kind.operator])
+def test_an_operator_works_without_its_written_adjoint(name, monkeypatch):
+    monkeypatch.setattr(CORRECTIONS[name].operator, "vjp", Operator.vjp)
+    case = make_case(2, 2, (12, 19), is_real=True)
+    assert_close(run_kernel(case, "poisson"), by_autograd(case, "poisson"), 1e-10)
+
+
+@pytest.mark.parametrize("kind", [ReferenceKernel, pytest.param(CompiledKernel, marks=needs_compiler)])
+@pytest.mark.parametrize("name", ["object", "probe", *CORRECTIONS])
+def test_each_gradient_can_be_had_alone(kind, name):
+    case = make_case(2, 2, (16, 24), is_real=True)
+    single = case.to("cpu", torch.float32)
+    found = run_kernel(single, "poisson", single.kernel(kind), names=[name])
+    assert_close(found, by_autograd(case, "poisson"), 5e-4)
 
 
 @needs_compiler
@@ -131,38 +167,37 @@ def test_adjoint_equals_autograd(noise, is_real, is_near, slices, modes, window,
 )
 def test_the_compiled_kernel_equals_autograd(noise, is_real, threads, slices, modes, window, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    monkeypatch.setattr(native, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(compiled_module, "CHUNK_BYTES", 1)
     case = make_case(slices, modes, window, is_real=is_real)
     single = case.to("cpu", torch.float32)
-    compiled, state = (
-        single.kernel(native.CompiledKernel),
-        (single.transmission, single.spectrum, [single.batch]),
-    )
-    assert_close(run_kernel(single, noise, compiled), by_autograd(case, noise), 5e-4)
-    modelled = [
-        [torch.cat(parts) for parts in zip(*each.modelled(*state), strict=True)]
-        for each in (compiled, single.kernel())
-    ]
-    assert_close(*modelled, 1e-5)
-    outs = [Gradients(None, None, torch.empty(2, *window), None, torch.empty(5, 2)) for _ in range(2)]
-    for kernel, out in zip((compiled, single.kernel()), outs, strict=True):
-        kernel.loss_and_gradients(*state, NOISE_MODELS[noise], out)
-    assert_close(*[(out.background[1], out.log_flux[:, 1]) for out in outs], 1e-4)
+    assert_close(run_kernel(single, noise, single.kernel(CompiledKernel)), by_autograd(case, noise), 5e-4)
+
+
+@needs_compiler
+def test_the_compiled_counts_and_curvatures_equal_the_plain_ones():
+    case = make_case(2, 2, (24, 32), is_real=True).to("cpu", torch.float32)
+    curvatures = [curvature_of(name) for name, kind in CORRECTIONS.items() if kind.has_curvature]
+    found = []
+    for kernel in (case.kernel(CompiledKernel), case.kernel()):
+        found.append(run_kernel(case, "poisson", kernel, names=[*case.values, *curvatures]))
+        found[-1]["counts"] = torch.cat([part for _, part in kernel.expected_counts(case.shared, case.batch)])
+        found[-1][curvature_of("background")] *= case.setup.good  # it means nothing at a bad pixel
+    assert_close(*found, 1e-4)
 
 
 @needs_compiler
 @pytest.mark.parametrize("is_fresh", [False, True])
 def test_the_compiled_difference_map_equals_the_plain_one(is_fresh):
-    case, found = make_case(1, 2, (24, 32), is_real=True).to("cpu", torch.float32), []
-    state, kept = (
-        (case.transmission, case.spectrum, [case.batch]),
-        torch.randn(5, 2, 24, 32, dtype=torch.complex64),
-    )
-    for kind in (native.CompiledKernel, Kernel):
-        waves, by_object, by_probe = kept.clone(), *map(torch.empty_like, state[:2])
-        figures = case.kernel(kind).reflect_waves(*state, Reflection(waves, is_fresh, 3e4), by_object)
-        case.kernel(kind).fit_waves(*state, waves, Gradients(probe_spectrum=by_probe))
-        found.append((figures, waves, by_object, by_probe))
+    case = make_case(1, 2, (24, 32), is_real=True).to("cpu", torch.float32)
+    kept = torch.randn(5, 2, 24, 32, dtype=torch.complex64)
+    found = []
+    for kernel in (case.kernel(CompiledKernel), case.kernel()):
+        waves = kept.clone()
+        by_object = case.gradients(["object"])
+        by_probe = case.gradients(["probe"])
+        figures = kernel.run(case.shared, [case.batch], ReflectWaves(waves, is_fresh, 3e4), by_object)
+        kernel.run(case.shared, [case.batch], FitWaves(waves), by_probe)
+        found.append({"figures": figures, "waves": waves} | by_object.summed | by_probe.summed)
     assert_close(*found, 1e-4)
 
 
@@ -171,28 +206,22 @@ def test_the_compiled_kernel_never_leaves_the_canvas():
     case = make_case(1, 1, (8, 8)).to("cpu", torch.float32)
     case.batch.corners[3, 1] = 16
     with pytest.raises(IndexError):
-        run_kernel(case, "poisson", case.kernel(native.CompiledKernel))
+        run_kernel(case, "poisson", case.kernel(CompiledKernel))
 
 
-def fused_gradients(case, noise, fuse):
-    kernel, out = (
-        case.kernel(partial(FusedKernel, fuse=fuse)),
-        Gradients(*map(torch.empty_like, (case.transmission, case.spectrum))),
-    )
-    sums = kernel.loss_and_gradients(
-        case.transmission, case.spectrum, case.batch.split(3), NOISE_MODELS[noise], out
-    )
-    return (sums, out.transmission, out.probe_spectrum), [warning.code for warning in kernel.warnings]
+def run_fused(case, noise, fuse):
+    kernel = case.kernel(partial(FusedKernel, fuse=fuse))
+    found = run_kernel(case, noise, kernel, names=["object", "probe"], batches=list(case.batch.split(3)))
+    return found, [warning.code for warning in kernel.warnings]
 
 
 @pytest.mark.parametrize("noise", NOISE_MODELS)
 @pytest.mark.parametrize(("slices", "is_real"), [(1, False), (3, True)])
 def test_the_fused_kernel_equals_autograd(noise, slices, is_real, device):
     case = make_case(slices, 2, (12, 19), is_real=is_real)
-    found, warnings = fused_gradients(
-        case.to(device, torch.float64), noise, torch.compile if device.type == "cuda" else lambda work: work
-    )
-    assert_close(found, by_autograd(case, noise)[:3], 1e-10)
+    fuse = torch.compile if device.type == "cuda" else lambda work: work
+    found, warnings = run_fused(case.to(device, torch.float64), noise, fuse)
+    assert_close(found, by_autograd(case, noise), 1e-10)
     assert warnings == []
 
 
@@ -201,31 +230,33 @@ def test_a_fused_kernel_that_is_wrong_or_fails_gives_way(fault):
     def spoilt(work):
         return (lambda *given: fault(work(*given))) if work.__name__ == "_to_probe" else work
 
-    found, warnings = fused_gradients(case := make_case(2, 2, (12, 19)), "poisson", spoilt)
-    assert_close(found, by_autograd(case, "poisson")[:3], 1e-10)
+    case = make_case(2, 2, (12, 19))
+    found, warnings = run_fused(case, "poisson", spoilt)
+    assert_close(found, by_autograd(case, "poisson"), 1e-10)
     assert warnings == ["gpu_fallback"]
 
 
 def test_uneven_chunks_change_nothing(monkeypatch, device):
     case = make_case(2, 2, (12, 19), is_real=True)
-    monkeypatch.setattr(kernel_module, "frames_per_chunk", lambda *_: 2)
+    monkeypatch.setattr(reference_module, "frames_per_chunk", lambda *_: 2)
     assert_close(run_kernel(case.to(device, torch.float64), "poisson"), by_autograd(case, "poisson"), 1e-10)
 
 
-def test_no_frames_give_zeros(device):
-    case = make_case(2, 2, (8, 8), frames=0).to(device, torch.float32)
-    assert not any(
-        part.any()
-        for part in run_kernel(case, "poisson", case.kernel(lambda *given: best_kernel(*given, None)))
-    )
+KERNELS = [ReferenceKernel, pytest.param(CompiledKernel, marks=needs_compiler)]
 
 
+@pytest.mark.parametrize("kind", KERNELS)
+def test_no_frames_give_zeros(kind):
+    case = make_case(2, 2, (8, 8), frames=0, is_real=True).to("cpu", torch.float32)
+    assert not any(part.any() for part in run_kernel(case, "poisson", case.kernel(kind)).values())
+
+
+@pytest.mark.parametrize("kind", KERNELS)
 @pytest.mark.parametrize("noise", NOISE_MODELS)
-def test_a_dark_model_has_finite_gradients(noise, device):
-    case = make_case(1, 1, (8, 8)).to(device, torch.float32)
-    dark = replace(case, transmission=0 * case.transmission)
-    for kernel in (dark.kernel(), best_kernel(dark.propagator, Detector(), None)):
-        assert all(part.isfinite().all() for part in run_kernel(dark, noise, kernel))
+def test_a_dark_model_has_finite_gradients(noise, kind):
+    case = make_case(1, 1, (8, 8)).to("cpu", torch.float32)
+    dark = replace(case, shared=case.shared | {"object": 0 * case.shared["object"]})
+    assert all(part.isfinite().all() for part in run_kernel(dark, noise, dark.kernel(kind)).values())
 
 
 def test_the_penalties_gradient_equals_autograd():
@@ -237,7 +268,7 @@ def test_the_penalties_gradient_equals_autograd():
     weights, gradient = {"smooth": 3, "tv": 0.2, "depth": 0.7}, torch.zeros_like(unknown)
     value = Penalty(**weights).add_gradient_(unknown, light, gradient)
     (expected := plain_penalty(torch.view_as_complex(unknown.requires_grad_()), light, **weights)).backward()
-    assert_close([value[None], gradient], [expected[None], unknown.grad], 1e-12)
+    torch.testing.assert_close((value, gradient), (expected.detach(), unknown.grad), rtol=1e-12, atol=1e-14)
 
 
 def test_wavelengths_match_the_tables():

@@ -5,7 +5,7 @@ from running import assert_same_run, problem_of, train
 from scans import make_scan
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ptyrecon.model.network import UNet
+from ptyrecon.model.network import FlatNetwork
 
 FLAGS = ("--set=truth.file=scan.truth.h5", "--set=data.validation_fraction=0.1")
 
@@ -46,8 +46,8 @@ def test_it_keeps_its_best_state_and_can_still_be_extended_exactly():
 
 @pytest.mark.parametrize("depth", [0, 3])
 def test_the_network_takes_any_shape_and_its_slices_are_independent(depth):
-    network, images = UNet(2, 4, depth), torch.randn(3, 2, 21, 34)
-    weights = 0.2 * torch.randn_like(network.first_weights(np.random.default_rng(0))).float()
+    network, images = FlatNetwork(2, 4, depth), torch.randn(3, 2, 21, 34)
+    weights = 0.2 * torch.randn_like(network.initial_weights(np.random.default_rng(0))).float()
     assert network(weights, images).shape == images.shape
     torch.testing.assert_close(network(weights, images)[1:2], network(weights, images[1:2]))
 

@@ -4,17 +4,15 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from running import EXACT, assert_same_run, invoke, problem_of, refusal, train
+from running import EXACT, assert_same_run, invoke, plan_of, problem_of, refusal, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 from scipy import ndimage
 
 from ptyrecon.analysis.score import Scorer
 from ptyrecon.data.truth import Truth
-from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.engines import ENGINES
 from ptyrecon.engines.base import Epoch
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.train.plan import make_plan
 
 SCORED = "--set=truth.file=scan.truth.h5"
 GIVEN_PROBE = "--set=model.probe={defocus: null, dataset: probe}"
@@ -75,7 +73,7 @@ def test_held_out_frames_and_the_truth_never_steer():
     scan.write()
     flags = ("--set=data.validation_fraction=0.2", "--set=precision=float64")
     run = train(*flags, SCORED)
-    held_out = make_plan(load_design("run/resolved", Overrides()), 1).partition.held_out
+    held_out = plan_of("run/resolved").partition.held_out
     grid = (run.attributes["pixel_m"], run.attributes["origin_m"])
     model = (
         expected_counts(run.arrays["object"], run.arrays["probe"], scan.positions_m[held_out], *grid) + 0.02
@@ -158,7 +156,10 @@ def test_a_step_runs_on_the_meta_device(model):
     engine = ENGINES["gradient"](stage, problem)
     for epoch in (Epoch(0, 0, 1.0), Epoch(10, 10, 0.3)):
         engine.begin_epoch(epoch)
-        assert engine.step(engine.schedule(epoch)[0], epoch).is_meta
+        sums = engine.compute_gradients(engine.schedule(epoch)[0], epoch)
+        problem.model.store.exchange(sums)
+        engine.update(epoch)
+        assert sums.flat.is_meta
     assert all(tensor.is_meta and not tensor.is_complex() for tensor in problem.model.state_dict().values())
 
 

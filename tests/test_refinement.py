@@ -2,12 +2,9 @@
 
 import numpy as np
 import pytest
-from running import train
+from running import plan_of, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 from scipy import ndimage
-
-from ptyrecon.design.loading import Overrides, load_design
-from ptyrecon.train.plan import make_plan
 
 SCORED = "--set=truth.file=scan.truth.h5"
 POSITIONS = "--set=train_conf.refine=[object, probe, positions]"
@@ -15,7 +12,7 @@ HELD_OUT = "--set=data.validation_fraction=0.1"
 
 
 def held_out_frames():
-    return make_plan(load_design("run/resolved", Overrides()), 1).partition.held_out
+    return plan_of("run/resolved").partition.held_out
 
 
 def errors_px(found_m, true_m):

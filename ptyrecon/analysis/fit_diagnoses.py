@@ -30,11 +30,6 @@ MIN_OUTLIER_UNEXPLAINED = 0.05
 # Where the whole fit is poor, outliers are a symptom unless they are this much more extreme.
 POOR_FIT_LENIENCY = 4.0
 MIN_FRAMES_FOR_OUTLIERS = 20
-_CURES = {
-    "positions": "add positions to train_conf.refine",
-    "flux": "add flux to train_conf.refine",
-    "background": "add background to train_conf.refine",
-}
 
 
 def has_other_unit(residuals: Residuals) -> bool:
@@ -87,7 +82,8 @@ def diagnose_fit(
     is_poor = (chi2 > MAX_CHI2 and unexplained > MAX_UNEXPLAINED) or (
         chi2 > MIN_TELLING_CHI2 and unexplained > MOSTLY_UNEXPLAINED
     )
-    if is_poor or helpful in _CURES:
+    is_correctable = helpful not in (None, "modes")
+    if is_poor or is_correctable:
         cause = "the geometry or the model is wrong"
         cure = (
             "Set data.position_axes and model.probe.defocus to auto, and for electrons "
@@ -98,10 +94,10 @@ def diagnose_fit(
             cure += (
                 f" If the image is right and the residuals are featureless, set data.gain: {gain * chi2:.2g}."
             )
-        if helpful in _CURES:
+        if helpful and is_correctable:
             cure = (
-                f"A short trial lowered the misfit by {1 - gains[helpful]:.0%} this way: {_CURES[helpful]}. "
-                f"If that is not enough: {cure}"
+                f"A short trial lowered the misfit by {1 - gains[helpful]:.0%} this way: "
+                f"add {helpful} to train_conf.refine. If that is not enough: {cure}"
             )
         if stage.engine == "dm":
             cure = (
@@ -158,7 +154,8 @@ def _listed(items: np.ndarray) -> str:
     return ", ".join(map(str, items[:6].tolist())) + (", ..." if len(items) > 6 else "")
 
 
-def diagnose_outliers(residuals: Residuals, stage: Stage) -> Iterator[RunWarning]:
+def diagnose_outliers(residuals: Residuals, unrefined: Sequence[str]) -> Iterator[RunWarning]:
+    """`unrefined` names the per-frame corrections that could still be added."""
     if np.isfinite(residuals.by_frame).sum() < MIN_FRAMES_FOR_OUTLIERS:
         return
     by_frame = np.nan_to_num(residuals.by_frame / np.nanpercentile(residuals.by_frame, 90))
@@ -170,12 +167,11 @@ def diagnose_outliers(residuals: Residuals, stage: Stage) -> Iterator[RunWarning
         frames := np.flatnonzero((by_frame > leniency * OUTLIER_FRAME_RATIO) & (residuals.by_frame > least))
     ):
         frames = frames[np.argsort(-by_frame[frames])]
-        unrefined = " and ".join(name for name in ("positions", "flux") if name not in stage.refine)
         yield RunWarning(
             "outlying_frames",
             f"These frames, {len(frames)} in all, fit up to {by_frame.max():.3g} times worse than the rest: "
             f"{_listed(frames)}. Leave them out with data.skip"
-            + (f", or add {unrefined} to train_conf.refine." if unrefined else "."),
+            + (f", or add {' or '.join(unrefined)} to train_conf.refine." if unrefined else "."),
             by_frame.max(),
         )
     by_pixel = np.nan_to_num(residuals.by_pixel)

@@ -1,4 +1,4 @@
-"""What refining the probe, positions, flux and background has found, in a few numbers."""
+"""What refining the probe and the positions has found, in a few numbers."""
 
 import math
 from typing import Any
@@ -42,8 +42,4 @@ def describe_refinement(result: Reconstruction) -> dict[str, Any]:
         found["scan_scale"] = math.sqrt(abs(np.linalg.det(matrix)))
         found["scan_turn_deg"] = math.degrees(math.atan2(matrix[1, 0] - matrix[0, 1], matrix.trace()))
         found["jitter_rms_px"] = math.sqrt(np.square(rest_m / result.pixel_m).sum(1).mean())
-    if result.flux is not None:
-        found["flux_rms"] = float(result.flux[result.used].std())
-    if result.background is not None:
-        found["background_counts"] = float(result.background.sum())
     return found

@@ -21,9 +21,9 @@ def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
     import yaml
 
     from ptyrecon.cluster.devices import usable_gpus
-    from ptyrecon.train.plan import make_plan
+    from ptyrecon.workflows.plan import make_plan, open_inputs
 
-    plan = make_plan(loaded, world_size)
+    plan = make_plan(open_inputs(loaded), world_size)
     if device == "auto":
         device = "cuda" if usable_gpus() else "cpu"
     derived = yaml.safe_dump(
@@ -146,9 +146,13 @@ def train(
     from ptyrecon.cluster.group import Timeouts
     from ptyrecon.workflows.run import Request
 
-    timeouts = Timeouts(startup_timeout, step_timeout)
-    sys.exit(
-        execute(
-            Request(partial(load_design, design, overrides), folder, device, verbosity, timeouts, frc), stop
-        )[0]
+    request = Request(
+        load_design=partial(load_design, design, overrides),
+        folder=folder,
+        device=device,
+        verbosity=verbosity,
+        timeouts=Timeouts(startup_timeout, step_timeout),
+        frc=frc,
     )
+    status, _ = execute(request, stop)
+    sys.exit(status)

@@ -1,6 +1,7 @@
 """The collectives. One rank makes the same calls as many, with no process group."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
@@ -52,18 +53,22 @@ class Ranks:
         """Replace a tensor by its sum over all ranks."""
         if tensor.is_complex() or not tensor.is_contiguous():
             raise TypeError("collectives take real, contiguous tensors")
-        if self._watch is not None:
-            self._watch.collectives += 1
-            try:
-                dist.all_reduce(tensor)
-            except RuntimeError as error:
-                raise RankFailure(str(error).splitlines()[0]) from error
+        self._together(lambda: dist.all_reduce(tensor))
         return tensor
+
+    def _together(self, collective: Callable[[], object]) -> None:
+        if self._watch is None:
+            return
+        self._watch.collectives += 1
+        try:
+            collective()
+        except RuntimeError as error:
+            raise RankFailure(str(error).splitlines()[0]) from error
 
     def buffer(self, shapes: dict[str, tuple[int, ...]], dtype: torch.dtype) -> FlatBuffer:
         return FlatBuffer({**shapes, "votes": (len(Vote),)}, dtype, self.device)
 
-    def exchange(self, buffer: FlatBuffer) -> None:
+    def all_reduce(self, buffer: FlatBuffer) -> None:
         """Sum a buffer over all ranks in one all-reduce. The votes ride along; no GPU is awaited."""
         buffer["votes"].copy_(self._own_votes)
         with self.exchange_clock.running():
@@ -106,21 +111,25 @@ class Ranks:
     def text_from(self, rank: int, text: str) -> str:
         """The text that `rank` passed, on every rank."""
         own = text.encode(errors="surrogateescape") if self.rank == rank else b""
-        length = int(self.sum_(torch.tensor([len(own)], device=self.device)))
-        codes = torch.tensor(list(own.ljust(length + 1, b"\0")), dtype=torch.int32, device=self.device)
-        return bytes(self.sum_(codes)[:length].tolist()).decode(errors="surrogateescape")
+        length = torch.tensor([len(own)], device=self.device)
+        self._together(lambda: dist.broadcast(length, rank))
+        # One more byte, as a backend need not accept an empty tensor.
+        codes = torch.tensor(list(own.ljust(int(length) + 1)), dtype=torch.uint8, device=self.device)
+        self._together(lambda: dist.broadcast(codes, rank))
+        return bytes(codes[:-1].tolist()).decode(errors="surrogateescape")
 
     @contextmanager
     def refusing_together(self) -> Iterator[None]:
         """Raise on all ranks the bad input that any of them meets inside. No collective may run inside."""
-        message = None
+        refusal = None
         try:
             yield
         except InputError as error:
-            message = str(error)
-        if refusers := self.those_where(message is not None):
-            raise shared_refusal(refusers[0], self.text_from(refusers[0], message or ""))
+            refusal = [str(error), error.key]
+        if refusers := self.those_where(refusal is not None):
+            message, key = json.loads(self.text_from(refusers[0], json.dumps(refusal)))
+            raise shared_refusal(refusers[0], message, key)
 
 
-def shared_refusal(rank: int, message: str) -> InputError:
-    return InputError(f"on rank {rank}: {message}" if rank else message)
+def shared_refusal(rank: int, message: str, key: str | None = None) -> InputError:
+    return InputError(f"on rank {rank}: {message}" if rank else message, key)

@@ -3,7 +3,7 @@
 import zlib
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from ptyrecon.design.fields import (
     AnyCase,
@@ -15,8 +15,11 @@ from ptyrecon.design.fields import (
     Whole,
     as_list,
 )
+from ptyrecon.messages import suggest
 
 MAX_STAGES = 100
+FULL_STEP_TENTHS = 7  # of a stage's epochs, for `decay_epochs: auto`
+REFINABLE = ["object", "probe", "positions", "flux", "background"]
 
 NoiseName = Literal["amplitude", "poisson", "gaussian"]
 
@@ -26,8 +29,14 @@ class StepFactors(Section):
     probe: Annotated[Number, Field(gt=0, le=1e6)] = 1
 
 
-Unknown = Literal["object", "probe", "positions", "flux", "background"]
-Refined = Annotated[tuple[Annotated[Unknown, AnyCase], ...], Field(min_length=1), BeforeValidator(as_list)]
+def _refinable(name: str) -> str:
+    if name not in REFINABLE:
+        raise ValueError(f"'{name}' is not a valid choice. {suggest(name, REFINABLE)}")
+    return name
+
+
+UnknownName = Annotated[str, AnyCase, AfterValidator(_refinable)]
+Refined = Annotated[tuple[UnknownName, ...], Field(min_length=1), BeforeValidator(as_list)]
 
 
 class Regularizers(Section):
@@ -59,10 +68,10 @@ class Stage(Section):
     @property
     def full_step_epochs(self) -> int:
         """The number of epochs before steps start to shrink."""
-        return 7 * self.epochs // 10 if self.decay_epochs is None else self.decay_epochs
+        return FULL_STEP_TENTHS * self.epochs // 10 if self.decay_epochs is None else self.decay_epochs
 
     @property
-    def refined(self) -> tuple[Unknown, ...]:
+    def refined(self) -> tuple[str, ...]:
         """Those of `refine` that the engine offers."""
         return tuple(name for name in self.refine if self.engine != "dm" or name in ("object", "probe"))
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.model.problem import Problem
 
 # The figures that every engine sums over an epoch. Its `extra_errors` follow them.
-TALLY = ("loss", "amplitude error", "counts", "frames")
+TALLY = ("loss", "amplitude_error", "counts", "frames")
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class Epoch:
 class Engine(nn.Module):
     """Runs one stage. Whatever must outlast a step is a registered buffer, so `state_dict` is complete.
 
-    An epoch is `begin_epoch`, a `step` for each entry of `schedule`, and `finish_epoch`. A run may stop and
-    resume between any two of them. Steps communicate only through `Ranks.exchange`.
+    An epoch is `begin_epoch`, a step for each entry of `schedule`, and `finish_epoch`. A run may stop and
+    resume between any two of them. A step is `compute_gradients`, the Trainer's all-reduce, and `update`.
     """
 
     # History keys of further sums, which are reported over the counts like the misfit.
@@ -33,8 +34,10 @@ class Engine(nn.Module):
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         super().__init__()
-        self.stage, self.problem = stage, problem
+        self.stage = stage
+        self.problem = problem
         self.warnings = problem.kernel.warnings  # the Trainer takes them at the end of each epoch
+        self.tally_names = (*TALLY, *self.extra_errors)
 
     def schedule(self, epoch: Epoch) -> Sequence[Tensor]:
         """This rank's rows for each step."""
@@ -43,8 +46,12 @@ class Engine(nn.Module):
     def begin_epoch(self, epoch: Epoch) -> None:
         """Not called when a run resumes in the middle of an epoch."""
 
-    def step(self, rows: Tensor, epoch: Epoch) -> Tensor:
-        """Improve the model on some frames, and return their tally, summed over all ranks."""
+    def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
+        """Sums over some of this rank's frames, with their tally under "tally"."""
+        raise NotImplementedError
+
+    def update(self, epoch: Epoch) -> None:
+        """Improve the model by those sums, which now hold all ranks' frames. Every rank does the same."""
         raise NotImplementedError
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
@@ -64,13 +71,15 @@ class Engine(nn.Module):
         """The sizes of the last epoch's steps, for plotting."""
         return {}
 
-    def empty_tally(self) -> Tensor:
-        size = len(TALLY) + len(self.extra_errors)
-        return torch.zeros(size, dtype=torch.float64, device=self.problem.device)
-
     def frame_state(self) -> dict[str, Tensor]:
         """Real tensors with a row for each of this rank's frames, which a checkpoint restores in place."""
         return {}
+
+    def empty_tally(self) -> Tensor:
+        return torch.zeros(len(self.tally_names), dtype=torch.float64, device=self.problem.device)
+
+    def tally_of(self, **figures: Tensor) -> Tensor:
+        return torch.stack([figures[name] for name in self.tally_names])
 
     def noise_name(self) -> str:
         if self.stage.noise != "auto":

@@ -9,17 +9,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Engine, Epoch
-from ptyrecon.model.light import floored, mean_illumination, mean_window, penalty_of
+from ptyrecon.model.light import floored, mean_illumination, mean_window
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.regularizers import TV_KNEE
+from ptyrecon.model.regularizers import penalty_of
 from ptyrecon.physics.batch import Gradients
+from ptyrecon.physics.comparisons import Figures, FitWaves, ReflectWaves
 from ptyrecon.physics.optics import power
-from ptyrecon.physics.projection import Reflection
 
 # A frame may keep this share of the amplitude error that its shot noise would cause.
 RELAXATION = 0.5
+# This share of the brightest light holds dim pixels at their old values.
 INERTIA = 0.01
 PENALTY_STEPS = 30
 
@@ -32,18 +34,19 @@ class DifferenceMap(Engine):
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         super().__init__(stage, problem)
-        model, scan = problem.model, problem.scan
+        model = problem.model
+        scan = problem.scan
         self._rounds = problem.partition.epoch_rounds(1)
-        self._penalty = penalty_of(stage, problem)
-        # (rows, modes, y, x)
-        self._waves = model.probe.value.new_zeros(len(problem.own_frames), *model.probe.value.shape)
-        self._allowed_error = (
-            RELAXATION * scan.shot_noise_misfit * scan.counts_per_frame if scan.is_counts else 0.0
-        )
-        self.register_buffer("object_gradient", torch.zeros_like(model.object.split))
+        self._penalty = penalty_of(stage, problem.experiment)
+        spectrum = model.probe.as_complex
+        self._waves = spectrum.new_zeros(len(scan.frames), *spectrum.shape)  # (rows, modes, y, x)
+        shot_noise_error = scan.shot_noise_misfit * scan.counts_per_frame if scan.is_counts else 0.0
+        self._allowed_error = RELAXATION * shot_noise_error
+        self.register_buffer("object_gradient", torch.zeros_like(model.object.value))
         self.register_buffer("waves_step_scale", torch.zeros((), dtype=torch.float64))
-        self._sums = problem.ranks.buffer({"object": model.object.split.shape, "tally": (7,)}, problem.dtype)
-        self._probe_sums = problem.ranks.buffer({"probe": model.probe.split.shape}, problem.dtype)
+        shapes = {"object": model.object.value.shape, "tally": (len(self.tally_names),)}
+        self._sums = problem.ranks.buffer(shapes, problem.dtype)
+        self._probe_sums = problem.ranks.buffer({"probe": model.probe.value.shape}, problem.dtype)
 
     def frame_state(self) -> dict[str, Tensor]:
         return {"exit_waves": torch.view_as_real(self._waves)}
@@ -55,61 +58,65 @@ class DifferenceMap(Engine):
     def begin_epoch(self, epoch: Epoch) -> None:
         self.object_gradient.zero_()
 
-    def step(self, rows: Tensor, epoch: Epoch) -> Tensor:
-        problem, model, sums = self.problem, self.problem.model, self._sums
+    def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
+        problem = self.problem
         # After a blow-up the waves are spoilt too, so they start again from the model.
         is_fresh = float(self.waves_step_scale) != epoch.step_scale
-        how = Reflection(self._waves, is_fresh, self._allowed_error)
-        batches = [problem.batch(rows)]
-        deviance, misfit, counts, fourier_error, exit_error = problem.kernel.reflect_waves(
-            model.object.transmission(),
-            model.probe.value,
-            batches,
-            how,
-            torch.view_as_complex(sums["object"]),
+        reflection = ReflectWaves(self._waves, is_fresh, self._allowed_error)
+        gradients = Gradients({"object": torch.view_as_complex(self._sums["object"])})
+        shared = problem.model.shared_values()
+        figures = Figures(*problem.kernel.run(shared, [problem.batch(rows)], reflection, gradients))
+        tally = self.tally_of(
+            loss=figures.amplitude_error,
+            amplitude_error=figures.amplitude_error,
+            counts=figures.counts,
+            frames=torch.full_like(figures.counts, len(rows)),
+            fourier_error=figures.fourier_error,
+            photon_error=figures.loss,
+            exit_error=figures.exit_error,
         )
-        frames = counts.new_full((), len(rows))
-        sums["tally"].copy_(
-            torch.stack([misfit, misfit, counts, frames, fourier_error, deviance, exit_error])
-        )
-        problem.ranks.exchange(sums)
-        self.object_gradient += sums["object"]
-        return sums["tally"]
+        self._sums["tally"].copy_(tally)
+        return self._sums
+
+    def update(self, epoch: Epoch) -> None:
+        self.object_gradient += self._sums["object"]
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         """The overlap projection: the object for the present probe, then the probe for that object."""
         model = self.problem.model
-        transmission = model.object.transmission()
+        transmission = model.store.read()
         if "object" in self.stage.refine:
             transmission = self._fitted_object(transmission, epoch.step_scale * self.stage.lr.object)
-        # An empty object says nothing of the probe.
-        if "probe" in self.stage.refine and (epoch.in_run > 0 or not model.began_empty):
-            model.probe.value.sub_(
-                self._probe_step(transmission), alpha=epoch.step_scale * self.stage.lr.probe
-            )
+        is_object_empty = model.began_empty and epoch.in_run == 0  # then it says nothing of the probe
+        if "probe" in self.stage.refine and not is_object_empty:
+            step = self._probe_step(transmission)
+            model.probe.as_complex.sub_(step, alpha=epoch.step_scale * self.stage.lr.probe)
         if "object" in self.stage.refine:
             model.object.move_to_(transmission)
         self.waves_step_scale.fill_(epoch.step_scale)
         return self.empty_tally()
 
     def _fitted_object(self, transmission: Tensor, share: float) -> Tensor:
-        light = self.problem.partition.frames_per_epoch * mean_illumination(self.problem)
-        held = 2 * (light + INERTIA * light.max())[..., None]
-        fitted = torch.view_as_real(transmission) - share * self.object_gradient / held
-        if not (penalty := self._penalty):
+        light = self.problem.partition.frames_per_epoch * mean_illumination(self.problem.model)
+        curvature = 2 * (light + INERTIA * light.max())[..., None]
+        fitted = torch.view_as_real(transmission) - share * self.object_gradient / curvature
+        if not self._penalty:
             return torch.view_as_complex(fitted)
-        smoothed, light = fitted.clone(), floored(light)
-        stiffness = held + light[..., None] * (penalty.stiffness + 8 * penalty.tv / TV_KNEE)
+        smoothed = fitted.clone()
+        light = floored(light)
+        stiffness = curvature + light[..., None] * self._penalty.max_stiffness
         for _ in range(PENALTY_STEPS):
-            gradient = (smoothed - fitted) * held
-            penalty.add_gradient_(smoothed, light, gradient)
+            gradient = (smoothed - fitted) * curvature
+            self._penalty.add_gradient_(smoothed, light, gradient)
             smoothed -= gradient / stiffness
         return torch.view_as_complex(smoothed)
 
     def _probe_step(self, transmission: Tensor) -> Tensor:
-        problem, gradient = self.problem, torch.view_as_complex(self._probe_sums["probe"])
-        out, batches = Gradients(probe_spectrum=gradient), problem.batches(self._rounds)
-        problem.kernel.fit_waves(transmission, problem.model.probe.value, batches, self._waves, out)
-        problem.ranks.exchange(self._probe_sums)
-        passed = problem.partition.frames_per_epoch * mean_window(problem, power(transmission[0]))
+        problem = self.problem
+        gradient = torch.view_as_complex(self._probe_sums["probe"])
+        shared = problem.model.shared_values() | {"object": transmission}
+        batches = problem.batches(self._rounds)
+        problem.kernel.run(shared, batches, FitWaves(self._waves), Gradients({"probe": gradient}))
+        problem.ranks.all_reduce(self._probe_sums)
+        passed = problem.partition.frames_per_epoch * mean_window(problem.model, power(transmission[0]))
         return torch.fft.fft2(torch.fft.ifft2(gradient) / (2 * (passed + INERTIA * passed.max())))

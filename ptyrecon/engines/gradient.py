@@ -1,21 +1,19 @@
-"""Stochastic gradient descent with momentum, preconditioned so that its steps need no tuning.
-
-docs/gradient.md explains the constants.
-"""
+"""Stochastic gradient descent with momentum, preconditioned so that its steps need no tuning."""
 
 import torch
 from torch import Tensor
 
+from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.object_step import best_object_step
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.replay import Replay, recorder_for
-from ptyrecon.engines.scan_map import refine_scan_map
 from ptyrecon.engines.stochastic import StochasticEngine
 from ptyrecon.model.light import floored
 from ptyrecon.model.problem import Problem
 
+# Several slices can settle on a wrong, wrapped object unless they start gently.
 WARM_UP_EPOCHS = 3
 
 
@@ -24,59 +22,63 @@ class GradientEngine(StochasticEngine):
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         model = problem.model
-        super().__init__(stage, problem, {"object": model.object.split.shape, "light": model.canvas.shape})
+        super().__init__(stage, problem, {"object": model.object.value.shape, "light": model.canvas.shape})
         self.coarse_phase = CoarsePhase(problem)
-        self.register_buffer("object_velocity", torch.zeros_like(model.object.split))
-        arrays = (self.sums["object"], self.sums["light"], self.object_velocity)
-        self._object_step = best_object_step(problem)(problem, self.step_sizes, self.coarse_phase, *arrays)
+        self.register_buffer("object_velocity", torch.zeros_like(model.object.value))
+        self._gradients = self.gradients_into(self.sums["object"])
+        self._object_step = best_object_step(problem)(
+            model.object, self.step_sizes, self.coarse_phase, self.sums, self.object_velocity
+        )
+        # A replayed step always reads the same memory.
         self._rows = torch.zeros(problem.partition.local_batch_size, dtype=torch.int64, device=problem.device)
-        changed = [
-            *model.unknowns(stage.refine).values(),
-            self.object_velocity,
-            self.probe_velocity,
-            *self.sums.arrays(),
-        ]
+        changed = [unknown.value for unknown in model.unknowns(stage.refine).values()]
+        changed += [self.object_velocity, self.probe_velocity, *self.sums.arrays()]
         self._replay = Replay(changed, recorder_for(problem), self.warnings)
+
+    def _is_warming_up(self, epoch: Epoch) -> bool:
+        model = self.problem.model
+        return model.slices > 1 and model.began_empty and epoch.in_run < WARM_UP_EPOCHS
 
     def begin_epoch(self, epoch: Epoch) -> None:
         super().begin_epoch(epoch)
         self.coarse_phase.measure(self.penalty, epoch.in_stage)
 
-    def step(self, rows: Tensor, epoch: Epoch) -> Tensor:
-        model = self.problem.model
-        # Several slices can settle on a wrong, wrapped object unless they start gently.
-        is_warming_up = model.slices > 1 and model.began_empty and epoch.in_run < WARM_UP_EPOCHS
-        noise = "amplitude" if is_warming_up and self.stage.noise == "auto" else self.noise_name()
+    def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
+        is_gentle = self._is_warming_up(epoch) and self.stage.noise == "auto"
+        noise = "amplitude" if is_gentle else self.noise_name()
         self._rows[: len(rows)] = rows
-        self.set_pace(epoch)
-        self._replay(self._before_exchange, len(rows), noise, self.frame_shares(epoch))
-        self.problem.ranks.exchange(self.sums)
-        self._replay(self._after_exchange, is_warming_up, self.share("background", epoch))
-        return self.sums["tally"]
+        self._replay(self._fit_rows, len(rows), noise, self.shares(self.corrections.per_frame, epoch))
+        return self.sums
 
-    def _before_exchange(self, frames: int, noise: str, frame_shares: tuple[float, float]) -> None:
-        batch = self.problem.batch(self._rows[:frames])
-        self.measure(batch, noise, frame_shares, self.sums["object"])
+    def _fit_rows(self, count: int, noise: str, frame_shares: tuple[float, ...]) -> None:
+        batch = self.problem.batch(self._rows[:count])
+        self.fit_batch(batch, noise, self._gradients, frame_shares)
         self._object_step.note_light(batch.corners)
 
-    def _after_exchange(self, is_warming_up: bool, background_share: float) -> None:
+    def update(self, epoch: Epoch) -> None:
+        self.set_pace(epoch)
+        self._replay(self._step_all, self._is_warming_up(epoch), self.shares(self.corrections.shared, epoch))
+
+    def _step_all(self, is_warming_up: bool, shared_shares: tuple[float, ...]) -> None:
         if self.penalty:
             light = floored(self.step_sizes.usual_light)
-            self.penalty.add_gradient_(self.problem.model.object.split, light, self.sums["object"])
+            self.penalty.add_gradient_(self.problem.model.object.value, light, self.sums["object"])
         if "object" in self.stage.refine:
             self._object_step.take(is_warming_up)
-        self.step_probe_and_background(background_share)
+        self.update_shared(shared_shares)
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
-        tally, refined = super().finish_epoch(epoch), self.stage.refine
-        # Interpolation blurs a little, so the last epochs leave the map alone.
-        if (
-            self.share("positions", epoch)
-            and "object" in refined
-            and epoch.in_stage < self.stage.full_step_epochs
-        ):
-            refine_scan_map(self.problem, epoch.in_run + 1, "probe" in refined, epoch.step_scale)
-            self.problem.constrain_()
+        tally = super().finish_epoch(epoch)
+        # A joint step may interpolate the object, which blurs a little, so the last epochs take none.
+        if epoch.in_stage < self.stage.full_step_epochs:
+            for correction in self.moving_with_object(epoch):
+                correction.move_with_object_(
+                    self.problem,
+                    epoch=epoch.in_run + 1,
+                    with_probe="probe" in self.stage.refine,
+                    step_scale=epoch.step_scale,
+                )
+                self.problem.model.project_()
         return tally
 
     def drop_momentum(self) -> None:

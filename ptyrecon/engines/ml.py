@@ -12,33 +12,29 @@ from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.cluster.signals import Stopped
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines import line_search
-from ptyrecon.engines.base import Engine, Epoch
-from ptyrecon.engines.frame_steps import FrameSteps
+from ptyrecon.engines.base import TALLY, Engine, Epoch
+from ptyrecon.engines.correction_steps import CorrectionSteps
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.slice_steps import slice_steps
 from ptyrecon.messages import RunWarning
-from ptyrecon.model.light import (
-    anchor_of,
-    dimming,
-    floored,
-    mean_illumination,
-    penalty_of,
-    transmitted_share,
-)
-from ptyrecon.model.objects import PotentialObject
+from ptyrecon.model.light import floored, mean_illumination, transmitted_share
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.regularizers import penalty_of
+from ptyrecon.model.unknown import RealSplitUnknown, Scope, dot
 from ptyrecon.physics.batch import Gradients
+from ptyrecon.physics.comparisons import Figures
 from ptyrecon.physics.noise import NOISE_MODELS
 
+LOSS = TALLY.index("loss")
+DEVIANCE_PER_LOSS = 4  # each loss is a quarter of the deviance that its noise model implies
 FIRST_LENGTH = 0.5
 MAX_QUIET_CUT = 20
-HELD_OUT_STEPS = (0.5, 1.0)  # shares of the Newton steps on position and flux
+# The detector sees about half of a change of object or probe, so their steps are half Newton steps too.
+CORRECTION_SHARE = 0.5
+# A direction must descend by this share of what the steepest one does.
+MIN_DESCENT = 0.01
 # A promised gain below this many roundings of the objective cannot be told from none.
 MIN_GAIN_ROUNDINGS = 0.1
-
-
-def _dot(first: Tensor, second: Tensor) -> float:
-    return float((first.double() * second).sum())
 
 
 class MaximumLikelihood(Engine):
@@ -46,26 +42,95 @@ class MaximumLikelihood(Engine):
 
     gradient: Tensor  # flat, at the present model
     last_gradient: Tensor  # flat, before the last step
-    direction: Tensor  # flat, of the last step; zero after a restart
+    direction: Tensor  # flat, of the last step
     penalty_light: Tensor  # (object y, object x), fixed for the stage so that the objective is
     tally: Tensor  # at the present model; its loss is the objective, penalties included
-    lengths: Tensor  # on the host: [the last step, the last gradient's preconditioned square]
-    settings: Tensor  # on the host: a fingerprint of the objective that `gradient` belongs to
+    last_length: Tensor  # on the host, like the next two
+    last_square: Tensor  # of the last gradient, preconditioned; zero after a restart
+    settings: Tensor  # a fingerprint of the objective that `gradient` belongs to
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         super().__init__(stage, problem)
         self._unknowns = problem.model.unknowns(stage.refine)
-        self._shapes = {name: tuple(tensor.shape) for name, tensor in self._unknowns.items()}
-        self._rounds, self._noise = problem.partition.epoch_rounds(1), NOISE_MODELS[self.noise_name()]
-        self._penalty, self._anchor = penalty_of(stage, problem), anchor_of(stage, problem)
+        self._shapes = {name: tuple(unknown.value.shape) for name, unknown in self._unknowns.items()}
+        self._rounds = problem.partition.epoch_rounds(1)
+        self._frames = torch.from_numpy(self._rounds[self._rounds >= 0]).to(problem.device)
+        self._noise = NOISE_MODELS[self.noise_name()]
+        self._penalty = penalty_of(stage, problem.experiment)
+        self._corrections = CorrectionSteps(problem, stage.refine)
         self.coarse_phase = CoarsePhase(problem)
-        self.frame_steps = FrameSteps(problem, stage.refine)
         for name in ("gradient", "last_gradient", "direction"):
             self.register_buffer(name, self._vector().flat)
-        self.register_buffer("penalty_light", problem.model.probe.split.new_zeros(problem.model.canvas.shape))
+        self.register_buffer("penalty_light", problem.experiment.zeros(*problem.model.canvas.shape))
         self.register_buffer("tally", self.empty_tally())
-        self.register_buffer("lengths", torch.tensor([FIRST_LENGTH, 0], dtype=torch.float64))
+        self.register_buffer("last_length", torch.tensor(FIRST_LENGTH, dtype=torch.float64))
+        self.register_buffer("last_square", torch.tensor(0, dtype=torch.float64))
         self.register_buffer("settings", torch.tensor(-1))
+
+    def begin_epoch(self, epoch: Epoch) -> None:
+        self.coarse_phase.measure(self._penalty, epoch.in_stage)
+        self._corrections.measure_curvature()
+        if epoch.in_stage == 0:
+            self.penalty_light.copy_(floored(len(self._frames) * mean_illumination(self.problem.model)))
+
+    def finish_epoch(self, epoch: Epoch) -> Tensor:
+        if self.settings != self.stage.objective_fingerprint:
+            self._accept(*self._measure())
+            self.last_square.zero_()
+            self.settings.fill_(self.stage.objective_fingerprint)
+        start = {name: unknown.value.clone() for name, unknown in self._unknowns.items()}
+        try:
+            self._descend(start, epoch.step_scale)
+        except Stopped:
+            self._place(start, self._vector(), 0)
+            raise
+        share = float(self.last_length) / FIRST_LENGTH
+        is_bold = max(self.stage.lr.object, self.stage.lr.probe) > 1
+        if epoch.in_stage == 0 and is_bold and share < 1 / MAX_QUIET_CUT:
+            message = f"Epoch {epoch.in_run + 1} needed {share:.2g} of the step that lr asks for."
+            self.warnings.append(RunWarning("step_shortened", message))
+        lone_shares = [correction.lone_step_share for correction in self._corrections.per_frame]
+        self._corrections.fit_held_out(self._noise, lone_shares)
+        return self.tally
+
+    def step_report(self) -> dict[str, float]:
+        return {"line_search": float(self.last_length)}
+
+    def _descend(self, start: dict[str, Tensor], step_scale: float) -> None:
+        direction, square = self._direction()
+        objective = float(self.tally[LOSS])
+        slope = dot(direction.flat, self.gradient)
+        guess = step_scale * float(self.last_length)
+        visited: list[Tensor] = []  # the gradient and the tally at the last visit
+
+        def peek(length: float) -> float:
+            self._place(start, direction, length)
+            return self._objective()
+
+        def visit(length: float) -> float:
+            self._place(start, direction, length)
+            gradient, tally = self._measure()
+            visited[:] = gradient, tally
+            return float(tally[LOSS]) if gradient.isfinite().all() else math.inf
+
+        length = 0.0
+        rounding = torch.finfo(self.problem.dtype).eps * abs(objective)
+        if math.isfinite(slope) and -slope * guess > MIN_GAIN_ROUNDINGS * rounding:
+            length = line_search.search(objective, slope, guess, peek, visit)
+        if length == 0:  # stay, and next time try a shorter step straight downhill
+            self._place(start, self._vector(), 0)
+            self.last_length.fill_(line_search.MIN_SHRINKAGE * guess)
+            self.last_square.zero_()
+            return
+        self.last_gradient.copy_(self.gradient)
+        self.direction.copy_(direction.flat)
+        self.last_length.fill_(length)
+        self.last_square.fill_(square)
+        self._accept(*visited)
+
+    def _accept(self, gradient: Tensor, tally: Tensor) -> None:
+        self.gradient.copy_(gradient)
+        self.tally.copy_(tally)
 
     def _vector(self, values: Tensor | None = None) -> FlatBuffer:
         vector = FlatBuffer(self._shapes, self.problem.dtype, self.problem.device)
@@ -75,174 +140,111 @@ class MaximumLikelihood(Engine):
 
     def _place(self, start: dict[str, Tensor], direction: FlatBuffer, length: float) -> None:
         for name, unknown in self._unknowns.items():
-            torch.add(start[name], direction[name], alpha=length, out=unknown)
-        self.problem.constrain_()
+            torch.add(start[name], direction[name], alpha=length, out=unknown.value)
+        self.problem.model.project_()
 
-    def _penalised(self, gradient: FlatBuffer) -> Tensor | float:
-        value: Tensor | float = 0.0
-        if self._penalty:
-            split = self.problem.model.object.split
-            value = self._penalty.add_gradient_(split, self.penalty_light, gradient["object"])
-        if self._anchor:
-            background, frames = self._unknowns["background"], self.problem.partition.frames_per_epoch
-            value = value + self._anchor.add_gradient_(background, frames, gradient["background"])
-        return value
+    # The objective and its gradient
 
     def _summed(self, values: Tensor) -> Tensor:
         buffer = self.problem.ranks.buffer({"values": values.shape}, values.dtype)
         buffer["values"].copy_(values)
-        self.problem.ranks.exchange(buffer)
+        self.problem.model.store.exchange(buffer)
         return buffer["values"]
 
+    def _add_penalties_(self, gradient: FlatBuffer) -> Tensor | float:
+        """Returns their sum."""
+        total: Tensor | float = 0.0
+        if self._penalty:
+            specimen = self.problem.model.object
+            total = self._penalty.add_gradient_(specimen.value, self.penalty_light, gradient["object"])
+        for correction in self._corrections.shared:
+            total = total + correction.add_penalty_(gradient[correction.name], len(self._frames))
+        return total
+
     def _objective(self) -> float:
-        problem, model = self.problem, self.problem.model
-        batches = problem.batches(self._rounds)
-        loss = problem.kernel.loss(model.object.transmission(), model.probe.value, batches, self._noise)
-        return float(self._summed(loss) + self._penalised(self._vector()))
+        own = self.problem.fit_counts(self.problem.batches(self._rounds), self._noise)
+        return float(Figures(*self._summed(own)).loss + self._add_penalties_(self._vector()))
 
     def _measure(self) -> tuple[Tensor, Tensor]:
         """The flat gradient and the tally of the present model."""
-        problem, model, steps, gradient = self.problem, self.problem.model, self.frame_steps, self._vector()
-        waves = {
+        problem = self.problem
+        gradient = self._vector()
+        summed = {
             name: torch.view_as_complex(gradient[name])
-            for name in ("object", "probe")
-            if name in self._shapes
+            if isinstance(unknown, RealSplitUnknown)
+            else gradient[name]
+            for name, unknown in self._unknowns.items()
+            if unknown.scope is not Scope.FRAME
         }
-        background = (
-            gradient.flat.new_zeros(2, *model.canvas.window) if "background" in self._shapes else None
-        )
-        by_frame = (None if rows is None else rows.zero_() for rows in (steps.by_shift, steps.by_log_flux))
-        out = Gradients(waves.get("object"), waves.get("probe"), background, *by_frame)
-        transmission, batches = model.object.transmission(), problem.batches(self._rounds)
-        sums = problem.kernel.loss_and_gradients(transmission, model.probe.value, batches, self._noise, out)
-        if out.transmission is not None:
-            model.object.pull_back_(out.transmission, transmission)
-        if out.background is not None:
-            gradient["background"].copy_(out.background[0])
-        if out.shifts_px is not None:
-            gradient["positions"][problem.own_frames] = out.shifts_px
-        if out.log_flux is not None:
-            gradient["flux"][problem.own_frames] = out.log_flux[:, 0]
+        by_row = {
+            each.name: self._corrections.by_row[each.name].zero_() for each in self._corrections.per_frame
+        }
+        own = problem.fit_counts(problem.batches(self._rounds), self._noise, Gradients(summed, by_row))
+        for name, rows in by_row.items():
+            gradient[name][problem.experiment.own_frames] = rows
         gradient.flat.copy_(self._summed(gradient.flat))
-        loss, error, counts = self._summed(sums)
-        frames = loss.new_tensor(problem.partition.frames_per_epoch)
-        # Each loss is a quarter of the deviance that its noise model implies.
-        return gradient.flat, torch.stack([loss + self._penalised(gradient), error, counts, frames, 4 * loss])
-
-    def _free_(self, vector: FlatBuffer, downhill: float) -> FlatBuffer:
-        """Remove what would push against a bound. `downhill` is the vector's sign as a step."""
-        model = self.problem.model
-        bounded = (
-            [(vector["background"], self._unknowns["background"])] if "background" in self._shapes else []
+        figures = Figures(*self._summed(own))
+        tally = self.tally_of(
+            loss=figures.loss + self._add_penalties_(gradient),
+            amplitude_error=figures.amplitude_error,
+            counts=figures.counts,
+            frames=torch.full_like(figures.counts, len(self._frames)),
+            photon_error=DEVIANCE_PER_LOSS * figures.loss,
         )
-        if "object" in self._shapes and isinstance(model.object, PotentialObject):
-            bounded.append((vector["object"][..., 1], model.object.split[..., 1]))
-        for part, unknown in bounded:
-            part.masked_fill_((unknown <= 0) & (downhill * part < 0), 0)
-        return vector
+        return gradient.flat, tally
 
-    def _gauge_(self, vector: FlatBuffer) -> FlatBuffer:
-        """Remove what the object could make up for: the probe's scale, and the mean position."""
-        if {"object", "probe"} <= self._shapes.keys():
-            probe = self.problem.model.probe.split
-            vector["probe"].sub_(probe, alpha=_dot(vector["probe"], probe) / _dot(probe, probe))
-        if {"object", "positions"} <= self._shapes.keys():
-            training = torch.from_numpy(self._rounds[self._rounds >= 0]).to(self.problem.device)
-            vector["positions"][training] -= vector["positions"][training].mean(0)
-        return vector
-
-    def _precondition_(self, vector: FlatBuffer) -> None:
-        """Divide by the curvature that the loss would have if each unknown were alone."""
-        problem, frames = self.problem, self.problem.partition.frames_per_epoch
-        light = frames * mean_illumination(problem)
-        transmitted = transmitted_share(problem, light)
-        for name in self._shapes:
-            part = vector[name]
-            if not self.stage.precondition:  # one factor for all, which only gives the first length a meaning
-                part /= 2 * torch.maximum(light.max(), frames * transmitted)
-            elif name == "object":
-                curvature = floored(light) * (2 * dimming(problem, transmitted) + self._penalty.stiffness)
-                self.coarse_phase.step_from_(
-                    part, self.stage.lr.object / curvature, slice_steps(problem.model.object)
-                )
-            elif name == "probe":
-                part *= self.stage.lr.probe / (2 * frames * transmitted)
-            elif name == "background" and self._anchor:
-                least = 1e-6 * problem.scan.counts_per_frame / part.numel()
-                part *= (problem.scan.mean_frame.to(part) + least) / (frames * (1 + self._anchor.strength))
-            elif name == "flux":
-                part /= problem.scan.counts_per_frame
-            elif self.frame_steps.compliance is not None:
-                part.copy_((self.frame_steps.compliance * part[:, None]).sum(2) / 2)
+    # The direction
 
     def _direction(self) -> tuple[FlatBuffer, float]:
         """Polak-Ribière, restarted where that would not lead downhill; and the preconditioned square."""
-        steepest = self._gauge_(self._free_(self._vector(self.gradient), -1))
+        steepest = self._vector(self.gradient)
+        self._respect_bounds_(steepest, sign_as_step=-1)
+        self._fix_gauge_(steepest)
         self._precondition_(steepest)
-        self._free_(self._gauge_(steepest), -1)
-        square, last_square = _dot(steepest.flat, self.gradient), float(self.lengths[1])
-        memory = (
-            max(0, (square - _dot(steepest.flat, self.last_gradient)) / last_square) if last_square > 0 else 0
-        )
-        direction = self._free_(self._vector(memory * self.direction - steepest.flat), 1)
-        is_downhill = _dot(direction.flat, self.gradient) < -0.01 * square
-        return direction if is_downhill else self._vector(-steepest.flat), square
+        self._fix_gauge_(steepest)
+        self._respect_bounds_(steepest, sign_as_step=-1)
+        square = dot(steepest.flat, self.gradient)
+        memory = 0.0
+        if self.last_square > 0:
+            memory = max(0, (square - dot(steepest.flat, self.last_gradient)) / float(self.last_square))
+        direction = self._vector(memory * self.direction - steepest.flat)
+        self._respect_bounds_(direction, sign_as_step=1)
+        if dot(direction.flat, self.gradient) < -MIN_DESCENT * square:
+            return direction, square
+        return self._vector(-steepest.flat), square
 
-    def begin_epoch(self, epoch: Epoch) -> None:
-        self.coarse_phase.measure(self._penalty, epoch.in_stage)
-        self.frame_steps.measure_curvature()
-        if epoch.in_stage == 0:
-            self.penalty_light.copy_(
-                floored(self.problem.partition.frames_per_epoch * mean_illumination(self.problem))
-            )
+    def _respect_bounds_(self, vector: FlatBuffer, sign_as_step: int) -> None:
+        for name, unknown in self._unknowns.items():
+            is_bound = unknown.at_lower_bound()
+            if is_bound is not None:
+                vector[name].masked_fill_(is_bound & (sign_as_step * vector[name] < 0), 0)
 
-    def finish_epoch(self, epoch: Epoch) -> Tensor:
-        if self.settings != (fingerprint := self.stage.objective_fingerprint):
-            gradient, tally = self._measure()
-            self.gradient.copy_(gradient)
-            self.tally.copy_(tally)
-            self.lengths[1], self.settings[()] = 0, fingerprint
-        start = {name: unknown.clone() for name, unknown in self._unknowns.items()}
-        try:
-            self._descend(start, epoch.step_scale)
-        except Stopped:
-            self._place(start, self._vector(), 0)
-            raise
-        is_bold = max(self.stage.lr.object, self.stage.lr.probe) > 1
-        if epoch.in_stage == 0 and is_bold and self.lengths[0] < FIRST_LENGTH / MAX_QUIET_CUT:
-            share = self.lengths[0] / FIRST_LENGTH
-            message = f"Epoch {epoch.in_run + 1} needed {share:.2g} of the step that lr asks for."
-            self.warnings.append(RunWarning("step_shortened", message))
-        self.frame_steps.fit_held_out(self._noise, *HELD_OUT_STEPS)
-        return self.tally
-
-    def step_report(self) -> dict[str, float]:
-        return {"line_search": float(self.lengths[0])}
-
-    def _descend(self, start: dict[str, Tensor], step_scale: float) -> None:
-        direction, square = self._direction()
-        objective, slope = float(self.tally[0]), _dot(direction.flat, self.gradient)
-        guess, length = step_scale * float(self.lengths[0]), 0.0
-        found: list[Tensor] = []
-
-        def peek(length: float) -> float:
-            self._place(start, direction, length)
-            return self._objective()
-
-        def visit(length: float) -> float:
-            self._place(start, direction, length)
-            found[:] = self._measure()
-            return float(found[1][0]) if found[0].isfinite().all() else math.inf
-
-        rounding = torch.finfo(self.problem.dtype).eps * abs(objective)
-        if math.isfinite(slope) and -slope * guess > MIN_GAIN_ROUNDINGS * rounding:
-            length = line_search.search(objective, slope, guess, peek, visit)
-        if length == 0:  # stay, and next time try a shorter step straight downhill
-            self._place(start, self._vector(), 0)
-            self.lengths.copy_(torch.tensor([line_search.MIN_SHRINKAGE * guess, 0]))
+    def _fix_gauge_(self, vector: FlatBuffer) -> None:
+        if "object" not in self._unknowns:
             return
-        self.last_gradient.copy_(self.gradient)
-        self.direction.copy_(direction.flat)
-        self.gradient.copy_(found[0])
-        self.tally.copy_(found[1])
-        self.lengths[0], self.lengths[1] = length, square
+        for name, unknown in self._unknowns.items():
+            part = vector[name]
+            unknown.fix_gauge_(part, self._frames)
+            if unknown.scope is Scope.FRAME:  # the other frames are not in the objective, so they stay
+                fitted = part[self._frames]
+                part.zero_().index_copy_(0, self._frames, fitted)
+
+    def _precondition_(self, vector: FlatBuffer) -> None:
+        """Divide by the curvature that the loss would have if each unknown were alone."""
+        model = self.problem.model
+        frames = len(self._frames)
+        light = frames * mean_illumination(model)
+        transmitted = transmitted_share(model, light)
+        if not self.stage.precondition:  # one factor for all, which only gives the first length a meaning
+            vector.flat.div_(2 * torch.maximum(light.max(), frames * transmitted))
+            return
+        if "object" in self._unknowns:
+            per_light = 2 * model.object.curvature_factor(transmitted) + self._penalty.stiffness
+            weights = self.stage.lr.object / (floored(light) * per_light)
+            self.coarse_phase.step_from_(vector["object"], weights, slice_steps(model.object))
+        if "probe" in self._unknowns:
+            vector["probe"].mul_(self.stage.lr.probe / (2 * frames * transmitted))
+        for correction in self._corrections.refined:
+            part = vector[correction.name]
+            per_frame = part / frames if correction.scope is Scope.SHARED else part
+            part.copy_(CORRECTION_SHARE * correction.precondition(per_frame))

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.slice_steps import slice_steps
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes
@@ -10,8 +11,9 @@ from ptyrecon.engines.stochastic import MOMENTUM, nesterov_
 from ptyrecon.kernels.cpu import update
 from ptyrecon.kernels.cpu.library import why_not_compiled
 from ptyrecon.model.light import ILLUMINATION_FLOOR, floored
-from ptyrecon.model.objects import PotentialObject
+from ptyrecon.model.objects import Object
 from ptyrecon.model.problem import Problem
+from ptyrecon.physics.patches import patches_for
 
 # While a potential warms up, each slice's phase sinks by this share of its RMS step. The frames do not see
 # that offset, but it keeps the space between atoms at zero, where the bound stops atoms turning into holes.
@@ -20,56 +22,50 @@ WARM_UP_SINK = 0.2
 
 class ObjectStep:
     def __init__(
-        self,
-        problem: Problem,
-        sizes: StepSizes,
-        coarse: CoarsePhase,
-        gradient: Tensor,
-        light: Tensor,
-        velocity: Tensor,
+        self, specimen: Object, sizes: StepSizes, coarse: CoarsePhase, sums: FlatBuffer, velocity: Tensor
     ) -> None:
-        """`gradient` and `light` are views of the flat buffer, which a step uses up."""
-        self._problem, self._object, self._sizes, self._coarse = problem, problem.model.object, sizes, coarse
-        self._gradient, self._light, self._velocity = gradient, light, velocity
-        self._is_potential = isinstance(self._object, PotentialObject)
+        """A step uses up the "object" and "light" of `sums`."""
+        self._object = specimen
+        self._sizes = sizes
+        self._coarse = coarse
+        self._gradient = sums["object"]  # (slices, y, x, 2)
+        self._light = sums["light"]  # (y, x)
+        self._velocity = velocity
 
     def note_light(self, corners: Tensor) -> None:
-        patches = self._problem.kernel.patches(corners, self._light)
-        patches.scatter(self._sizes.intensity.expand(len(corners), -1, -1), self._light.zero_())
+        intensity = self._sizes.intensity
+        patches = patches_for(corners, (intensity.shape[0], intensity.shape[1]), self._light)
+        patches.scatter(intensity.expand(len(corners), -1, -1), self._light.zero_())
 
     def take(self, is_warming_up: bool) -> None:
         usual = self._sizes.usual_light
+        # The larger of this batch's light and the usual, so that a rarely lit pixel takes no leap.
         weights = self._sizes.object * self._sizes.pace / floored(torch.maximum(self._light, usual))
         step = self._coarse.step_from_(self._gradient, weights, slice_steps(self._object, is_warming_up))
-        if is_warming_up and self._is_potential:
+        if is_warming_up and self._object.is_unwrapped:
             self._sink((step[..., 1].square() * usual).sum(2))
-        nesterov_(self._object.split, self._velocity, step)
-        self._object.constrain_()
+        nesterov_(self._object.value, self._velocity, step)
+        self._object.project_()
 
     def _sink(self, lit_squares: Tensor) -> None:
         rms_rad = (lit_squares.sum(1) / self._sizes.usual_light.sum()).sqrt().to(self._gradient.dtype)
-        self._object.split[..., 1].sub_(rms_rad[:, None, None], alpha=WARM_UP_SINK)
+        self._object.phase_rad().sub_(rms_rad[:, None, None], alpha=WARM_UP_SINK)
 
 
 class CompiledObjectStep(ObjectStep):
     def __init__(
-        self,
-        problem: Problem,
-        sizes: StepSizes,
-        coarse: CoarsePhase,
-        gradient: Tensor,
-        light: Tensor,
-        velocity: Tensor,
+        self, specimen: Object, sizes: StepSizes, coarse: CoarsePhase, sums: FlatBuffer, velocity: Tensor
     ) -> None:
-        super().__init__(problem, sizes, coarse, gradient, light, velocity)
-        arrays = {
-            "gradient": gradient,
-            "light": light,
-            "usual_light": sizes.usual_light,
-            "velocity": velocity,
-        }
+        super().__init__(specimen, sizes, coarse, sums, velocity)
         self._passes = update.CompiledUpdate(
-            self._is_potential, ILLUMINATION_FLOOR, MOMENTUM, unknown=self._object.split, **arrays
+            is_potential=specimen.kind == "potential",
+            floor_share=ILLUMINATION_FLOOR,
+            momentum=MOMENTUM,
+            unknown=specimen.value,
+            gradient=self._gradient,
+            light=self._light,
+            usual_light=sizes.usual_light,
+            velocity=velocity,
         )
 
     def note_light(self, corners: Tensor) -> None:
@@ -79,11 +75,11 @@ class CompiledObjectStep(ObjectStep):
         shared, differing = slice_steps(self._object, is_warming_up).by_part(len(self._gradient))
         weights, by_phase, power = self._passes.weigh(float(self._sizes.object) * float(self._sizes.pace))
         boost_rad = self._coarse.boost_rad(by_phase / power.clamp(min=1), weights * shared[1])
-        is_sinking = is_warming_up and self._is_potential
+        is_sinking = is_warming_up and self._object.is_unwrapped
         lit_squares = self._passes.step(boost_rad, shared, differing, is_clamped=not is_sinking)
         if is_sinking:
             self._sink(lit_squares)
-            self._object.constrain_()
+            self._object.project_()
 
 
 def best_object_step(problem: Problem) -> type[ObjectStep]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ptyrecon.data.counts import Resident
-from ptyrecon.kernels.cpu.library import is_plain_asked_for
+from ptyrecon.kernels.base import is_plain_asked_for
 from ptyrecon.messages import RunWarning, gpu_fallback
 from ptyrecon.model.problem import Problem
 

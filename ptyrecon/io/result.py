@@ -1,6 +1,7 @@
 """`recon.h5`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,21 @@ import numpy as np
 
 from ptyrecon.io.files import replacing
 from ptyrecon.io.folder import RESULT_NAME
-from ptyrecon.io.formats import find_array, open_container, read_whole, reading
+from ptyrecon.io.formats import Container, find_array, open_container, read_whole, reading
 from ptyrecon.messages import InputError
 from ptyrecon.physics.optics import interaction_rad_per_va
 
 FORMAT_VERSION = 1
 _FACTS = {"wavelength_m": float, "radiation": str, "propagation": str}
-_OPTIONAL = {
-    "flux": "flux",
-    "background": "background",
-    "recorded_positions": "recorded_positions_m",
-    "used": "is_used",
+# Every other array of numbers in the file belongs to a correction, which knows what it means.
+_CORE_DATASETS = {
+    "object",
+    "phase",
+    "probe",
+    "positions",
+    "recorded_positions",
+    "used",
+    "projected_potential",
 }
 
 
@@ -32,8 +37,7 @@ class Reconstruction:
     positions_m: np.ndarray  # (frames, 2)
     pixel_m: tuple[float, float]
     origin_m: tuple[float, float]
-    flux: np.ndarray | None = None  # (frames,)
-    background: np.ndarray | None = None  # (y, x) counts, laid out like the frames
+    corrections: Mapping[str, np.ndarray] = field(default_factory=dict)  # by the names of their datasets
     recorded_positions_m: np.ndarray | None = None  # (frames, 2), before they were refined
     is_used: np.ndarray | None = None  # (frames,) bool; None if all frames were
     wavelength_m: float | None = None
@@ -65,18 +69,19 @@ def write_result(result: Reconstruction, folder: Path) -> None:
         file["phase"].attrs["unwrapped"] = int(result.is_unwrapped)
         file["probe"] = result.probe
         file["positions"] = result.positions_m
-        file.attrs.update({key: value for key in _FACTS if (value := getattr(result, key))})
-        if (potential_va := result.projected_potential_va()) is not None:
+        file.attrs.update({key: getattr(result, key) for key in _FACTS if getattr(result, key)})
+        potential_va = result.projected_potential_va()
+        if potential_va is not None:
             file["projected_potential"] = potential_va
             file["projected_potential"].attrs["units"] = "V Å"
-        for name, field in _OPTIONAL.items():
-            if (values := getattr(result, field)) is not None:
-                file[name] = values
+        if result.recorded_positions_m is not None:
+            file["recorded_positions"] = result.recorded_positions_m
+        if result.is_used is not None:
+            file["used"] = result.is_used
+        file.update(result.corrections)
 
 
-def read_result(path: Path, key: str) -> Reconstruction:
-    """`key` is the design key that named the file."""
-    container = open_container(path, key)
+def _check_version(container: Container, path: Path, key: str) -> None:
     with reading(path, key):
         version = container.attributes(("format_version",)).get("format_version")
     if not isinstance(version, int | np.integer):
@@ -85,48 +90,65 @@ def read_result(path: Path, key: str) -> Reconstruction:
         )
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, from a newer ptyrecon. Upgrade to read it.", key)
-    names = ("object", "phase", "probe", "positions")
-    transmission, phase, probe, positions = (
-        read_whole(find_array(container, name, key), key) for name in names
+
+
+def _read_corrections(container: Container, key: str) -> dict[str, np.ndarray]:
+    with reading(container.path, key):
+        others = {name: container.array(name) for name in container.names() if name not in _CORE_DATASETS}
+    return {
+        name: read_whole(array, key)
+        for name, array in others.items()
+        if "/" not in name and array and array.dtype.kind in "iuf"
+    }
+
+
+def _is_whole(result: Reconstruction) -> bool:
+    positions_m = result.positions_m
+    recorded_m = positions_m if result.recorded_positions_m is None else result.recorded_positions_m
+    fit_together = (
+        result.transmission.ndim == result.probe.ndim == 3
+        and result.phase_rad.shape == result.transmission.shape
+        and positions_m.shape[1:] == np.shape(result.pixel_m) == np.shape(result.origin_m) == (2,)
+        and recorded_m.shape == positions_m.shape
+        and (result.is_used is None or result.is_used.shape == positions_m.shape[:1])
     )
-    optional = {
-        field: read_whole(find_array(container, name, key), key)
-        for name, field in _OPTIONAL.items()
-        if name in container.names()
-    }
-    fitting = {
-        "flux": positions.shape[:1],
-        "is_used": positions.shape[:1],
-        "background": probe.shape[1:],
-        "recorded_positions_m": positions.shape,
-    }
+    arrays = (result.transmission, result.phase_rad, result.probe, positions_m, recorded_m)
+    is_finite = all(np.isfinite(array).all() for array in (*arrays, result.pixel_m, result.origin_m))
+    return fit_together and is_finite and bool(result.probe.any() and result.transmission.any())
+
+
+def read_result(path: Path, key: str) -> Reconstruction:
+    """`key` is the design key that named the file."""
+    container = open_container(path, key)
+    _check_version(container, path, key)
+
+    def dataset(name: str) -> np.ndarray:
+        return read_whole(find_array(container, name, key), key)
+
+    def optional(name: str) -> np.ndarray | None:
+        return dataset(name) if name in container.names() else None
+
+    transmission = dataset("object")
+    phase_rad = dataset("phase")
     with reading(path, key):
-        grid = container.attributes(("pixel_m", "origin_m"), of="object")
-        pixel_m, origin_m = (np.array(grid.get(name, []), float) for name in ("pixel_m", "origin_m"))
-        facts = {name: _FACTS[name](value) for name, value in container.attributes(tuple(_FACTS)).items()}
+        stated = container.attributes(("pixel_m", "origin_m"), of="object")
+        fields: dict[str, Any] = {
+            name: tuple(np.ravel(stated.get(name, [])).astype(float).tolist())
+            for name in ("pixel_m", "origin_m")
+        }
+        fields |= {name: _FACTS[name](value) for name, value in container.attributes(tuple(_FACTS)).items()}
         is_unwrapped = bool(container.attributes(("unwrapped",), of="phase").get("unwrapped"))
-    shapes = (transmission.ndim, probe.ndim, phase.shape, positions.shape[1:], pixel_m.shape, origin_m.shape)
-    is_finite = all(
-        np.isfinite(array).all()
-        for array in (transmission, phase, probe, positions, pixel_m, origin_m, *optional.values())
+    result = Reconstruction(
+        transmission=transmission,
+        phase_rad=phase_rad,
+        is_unwrapped=is_unwrapped,
+        probe=dataset("probe").astype(complex),
+        positions_m=dataset("positions"),
+        corrections=_read_corrections(container, key),
+        recorded_positions_m=optional("recorded_positions"),
+        is_used=optional("used"),
+        **fields,
     )
-    if shapes != (3, 3, transmission.shape, (2,), (2,), (2,)) or not (
-        is_finite
-        and probe.any()
-        and transmission.any()
-        and all(values.shape == fitting[field] for field, values in optional.items())
-        and np.all(optional.get("flux", 1) > 0)
-    ):
+    if not _is_whole(result):
         raise InputError(f"{path} is damaged: its arrays are empty, not finite, or do not fit together.", key)
-    pixel, origin = (tuple(pair.tolist()) for pair in (pixel_m, origin_m))
-    extras: dict[str, Any] = optional | facts
-    return Reconstruction(
-        transmission,
-        phase,
-        is_unwrapped,
-        probe.astype(complex),
-        positions,
-        pixel,
-        origin,
-        **extras,
-    )
+    return result

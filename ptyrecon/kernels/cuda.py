@@ -1,21 +1,27 @@
 """The kernel for a GPU: whole batches, with all pointwise work between two FFTs compiled into one pass.
 
 The compiler fuses real tensors but not complex ones, so those passes take real-split arrays, (..., 2). As in
-the plain kernel, the backward pass carries dL/dψ.
+the operators, the backward pass carries dL/dψ.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, view_as_complex, view_as_real
 
-from ptyrecon.kernels.reference import Kernel, frames_per_chunk
+from ptyrecon.kernels.base import Demands
+from ptyrecon.kernels.reference import ReferenceKernel
 from ptyrecon.messages import gpu_fallback
-from ptyrecon.physics.batch import Batch, Gradients
-from ptyrecon.physics.detector import Detector
+from ptyrecon.physics.batch import Gradients
+from ptyrecon.physics.comparisons import Comparison, FitCounts
+from ptyrecon.physics.forward_model import ForwardModel
 from ptyrecon.physics.noise import Noise, amplitude_error
+from ptyrecon.physics.operator import Chunk
+from ptyrecon.physics.ramps import PhaseRamps
 
+APPLIED_CORRECTIONS = {"positions", "flux", "background", "beam_shift"}
+REFINED_UNKNOWNS = {"object", "probe"}
 # Of the largest gradient. The two kernels add in different orders.
 TOLERANCE = {torch.float32: 1e-3, torch.float64: 1e-9}
 
@@ -54,114 +60,121 @@ def _back_through_slice(
 def _at_detector(
     wave: Tensor, counts: Tensor, flux: Tensor, background: Tensor, good: Tensor, noise: Noise
 ) -> tuple[Tensor, Tensor]:
-    model, counts = (flux * wave.square().sum((1, 4)) + background) * good, counts * good
-    statistics = amplitude_error(model, counts), counts.sum()
+    model = (flux * wave.square().sum((1, 4)) + background) * good
+    counts = counts * good
+    error = amplitude_error(model, counts)
+    total = counts.sum()
     loss, slope = noise(model, counts)
     slope = (slope * flux)[:, None]
-    return torch.stack([slope * wave[..., 0], -slope * wave[..., 1]], -1), torch.stack([loss, *statistics])
+    back = torch.stack([slope * wave[..., 0], -slope * wave[..., 1]], -1)
+    return back, torch.stack([loss, error, total])
 
 
 def _to_probe(back: Tensor, ramps: Tensor) -> Tensor:
     return _times(back, ramps).sum(0)
 
 
-class FusedKernel(Kernel):
-    """It fuses the far field's gradients by object and probe, and leaves all else to the plain kernel.
+class FusedKernel(ReferenceKernel):
+    """It fuses the passes that give the object's gradient, and leaves the others to the reference kernel.
 
-    Its first batch under each loss is also given to the plain kernel, which takes over if the two differ.
+    Its first chunk under each loss is also given to the reference kernel, which takes over if the two differ.
     """
 
-    def __init__(
-        self, slice_propagator: Tensor, detector: Detector, fuse: Callable[[Any], Any] = torch.compile
-    ) -> None:
-        super().__init__(slice_propagator, detector)
-        passes = (_times, _through_slice, _back_through_slice, _at_detector, _to_probe)
-        self._times, self._through, self._back_through, self._detect, self._to_spectrum = map(fuse, passes)
-        self._transfer = view_as_real(self.between_slices.transfer)
-        ones = torch.ones_like(self._transfer[..., 0])
-        self._good = ones if detector.good is None else detector.good
-        self._background = 0 * ones if detector.background is None else detector.background
+    name = "batched"
+
+    def __init__(self, forward_model: ForwardModel, fuse: Callable[[Any], Any] = torch.compile) -> None:
+        super().__init__(forward_model)
+        self._times = fuse(_times)
+        self._through_slice = fuse(_through_slice)
+        self._back_through_slice = fuse(_back_through_slice)
+        self._at_detector = fuse(_at_detector)
+        self._to_probe = fuse(_to_probe)
+        self._transfer = view_as_real(forward_model.free_space.transfer)  # (y, x, 2)
+        self._exit_ramps = PhaseRamps.on_wave(self.setup)
+        self._no_background = torch.zeros_like(self._transfer[..., 0])
+        self._good = self._no_background + 1 if self.setup.good is None else self.setup.good
         self._checked: set[Noise] = set()
         self._has_failed = False
 
-    def loss_and_gradients(
-        self, transmission: Tensor, spectrum: Tensor, batches: Iterable[Batch], noise: Noise, out: Gradients
-    ) -> Tensor:
-        wants_more = any(each is not None for each in (out.background, out.shifts_px, out.log_flux))
-        if self._has_failed or wants_more or out.transmission is None:
-            return super().loss_and_gradients(transmission, spectrum, batches, noise, out)
-        sums, size = (
-            torch.zeros(3, dtype=torch.float64, device=self.device),
-            frames_per_chunk(spectrum.nbytes, len(transmission), "cuda"),
-        )
-        out.clear_()
-        for chunk in (chunk for batch in filter(len, batches) for chunk in batch.split(size)):
-            if noise not in self._checked and not self._has_failed:
-                self._check(transmission, spectrum, chunk, noise)
-            sums += (self._add_plain if self._has_failed else self._add_fused)(
-                transmission, spectrum, chunk, noise, out
-            )
-        out.conjugate_()
-        return sums
+    @classmethod
+    def unsupported(cls, demands: Demands) -> str | None:
+        if demands.is_near:
+            return "the propagation is near"
+        if demands.keeps_waves:
+            return "the engine is dm"
+        if unknown := demands.corrections - APPLIED_CORRECTIONS:
+            return f"the {cls.name} kernel does not model {min(unknown)}"
+        if unknown := demands.refined - REFINED_UNKNOWNS:
+            return f"the {cls.name} kernel does not refine {min(unknown)}"
+        return None if "object" in demands.refined else "the object is not refined"
 
-    def _add_plain(
-        self, transmission: Tensor, spectrum: Tensor, chunk: Batch, noise: Noise, out: Gradients
-    ) -> Tensor:
-        own = Gradients(torch.empty_like(transmission), torch.empty_like(spectrum))
-        sums = super().loss_and_gradients(transmission, spectrum, [chunk], noise, own)
-        for total, part in ((out.transmission, own.transmission), (out.probe_spectrum, own.probe_spectrum)):
-            if total is not None and part is not None:
-                total.add_(part.conj(), alpha=0.5)
-        return sums
+    def _forward_backward(self, chunk: Chunk, comparison: Comparison) -> list[Tensor]:
+        if not isinstance(comparison, FitCounts) or "object" not in chunk.gradients:
+            return super()._forward_backward(chunk, comparison)
+        if comparison.noise not in self._checked and not self._has_failed:
+            self._check(chunk, comparison)
+        if self._has_failed:
+            return super()._forward_backward(chunk, comparison)
+        return self._fused(chunk, comparison)
 
-    @torch.no_grad()
-    def _add_fused(
-        self, transmission: Tensor, spectrum: Tensor, chunk: Batch, noise: Noise, out: Gradients
-    ) -> Tensor:
-        assert out.transmission is not None
-        layers, gradients = view_as_real(transmission).unbind(), view_as_real(out.transmission).unbind()
-        ramps = view_as_real(next(self.shift.ramps(chunk.shifts_px, len(chunk))))
-        wave, incident = self._times(view_as_real(spectrum)[None], ramps), []
-        for index, layer in enumerate(layers):
-            incident.append(_ifft(self._times(wave, self._transfer) if index else wave))
-            wave = _fft(self._through(incident[-1], layer, chunk.corners))
-        flux = torch.ones_like(chunk.shifts_px[:, 0]) if chunk.flux is None else chunk.flux
-        wave, sums = self._detect(
-            wave, chunk.counts.to(self.dtype), flux[:, None, None], self._background, self._good, noise
+    def _fused(self, chunk: Chunk, comparison: FitCounts) -> list[Tensor]:
+        values = chunk.values
+        corners = chunk.batch.corners
+        layers = view_as_real(values["object"]).unbind()
+        by_layers = view_as_real(chunk.gradients.summed["object"]).unbind()
+        ramps = view_as_real(self.forward_model.illuminate.ramps.of(values["positions"]))
+        exit_ramps = (
+            view_as_real(self._exit_ramps.of(values["beam_shift"])) if "beam_shift" in values else None
         )
+        flux = values["flux"].exp() if "flux" in values else torch.ones_like(values["positions"][:, 0])
+
+        incident = [_ifft(self._times(view_as_real(values["probe"])[None], ramps))]
+        for layer in layers[:-1]:
+            spectrum = _fft(self._through_slice(incident[-1], layer, corners))
+            incident.append(_ifft(self._times(spectrum, self._transfer)))
+        wave = self._through_slice(incident[-1], layers[-1], corners)
+        if exit_ramps is not None:
+            wave = self._times(wave, exit_ramps)
+        back, figures = self._at_detector(
+            _fft(wave),
+            counts=chunk.batch.counts.to(self.setup.dtype),
+            flux=flux[:, None, None],
+            background=values.get("background", self._no_background),
+            good=self._good,
+            noise=comparison.noise,
+        )
+
+        back = _fft(back)
+        if exit_ramps is not None:
+            back = self._times(back, exit_ramps)
         for index in reversed(range(len(layers))):
-            wave = _ifft(
-                self._back_through(_fft(wave), incident.pop(), layers[index], chunk.corners, gradients[index])
-            )
-            wave = self._times(wave, self._transfer) if index else wave
-        if out.probe_spectrum is not None:
-            view_as_real(out.probe_spectrum).add_(self._to_spectrum(wave, ramps))
-        return sums
+            back = self._back_through_slice(back, incident.pop(), layers[index], corners, by_layers[index])
+            back = _ifft(back)
+            if index:
+                back = _fft(self._times(back, self._transfer))
+        if "probe" in chunk.gradients:
+            chunk.add_derivative("probe", view_as_complex(self._to_probe(back, ramps)))
+        return list(figures)
 
-    def _check(self, transmission: Tensor, spectrum: Tensor, chunk: Batch, noise: Noise) -> None:
-        found = []
-        cause: object
+    def _outcome(
+        self, method: Callable[[Chunk, FitCounts], list[Tensor]], chunk: Chunk, comparison: FitCounts
+    ) -> list[Tensor]:
+        """The figures and derivatives by one method, on arrays of their own."""
+        derivatives = {name: torch.zeros_like(chunk.values[name]) for name in ("object", "probe")}
+        figures = method(Chunk(chunk.values, chunk.batch, Gradients(derivatives)), comparison)
+        return [torch.stack(figures), *derivatives.values()]
+
+    def _check(self, chunk: Chunk, comparison: FitCounts) -> None:
+        self._checked.add(comparison.noise)
+        cause: object = "its gradients differ from the plain kernel's"
         try:
-            for add in (self._add_plain, self._add_fused):
-                by_object, by_probe = torch.zeros_like(transmission), torch.zeros_like(spectrum)
-                found.append(
-                    (
-                        add(transmission, spectrum, chunk, noise, Gradients(by_object, by_probe)),
-                        by_object,
-                        by_probe,
-                    )
-                )
-            errors = [
-                (ours - plain).abs().max() / plain.abs().max() for plain, ours in zip(*found, strict=True)
-            ]
-            cause = (
-                None
-                if all(error < TOLERANCE[self.dtype] for error in errors)
-                else "its gradients differ from the plain kernel's"
-            )
+            expected = self._outcome(super()._forward_backward, chunk, comparison)
+            found = self._outcome(self._fused, chunk, comparison)
+            pairs = zip(found, expected, strict=True)
+            errors = [(ours - plain).abs().max() / plain.abs().max() for ours, plain in pairs]
+            if all(error < TOLERANCE[self.setup.dtype] for error in errors):
+                return
         except Exception as error:  # a missing compiler or Triton fails in many ways
             cause = error
-        self._checked.add(noise)
-        if cause:
-            self._has_failed = True
-            self.warnings.append(gpu_fallback("The fused kernel", cause))
+        self._has_failed = True
+        self.warnings.append(gpu_fallback("The fused kernel", cause))

@@ -1,18 +1,29 @@
-"""Which of the three kernels serves an experiment."""
+"""Which kernel serves a stage. `--dry-run` and the run both ask here."""
 
-from torch import Tensor
+from dataclasses import dataclass
 
-from ptyrecon.kernels.cpu.kernel import CompiledKernel, why_plain_kernel
-from ptyrecon.kernels.cpu.library import is_plain_asked_for
+from ptyrecon.kernels.base import Demands, Kernel, is_plain_asked_for
+from ptyrecon.kernels.cpu.kernel import CompiledKernel
 from ptyrecon.kernels.cuda import FusedKernel
-from ptyrecon.kernels.reference import Kernel
-from ptyrecon.physics.detector import Detector
+from ptyrecon.kernels.reference import ReferenceKernel
+
+FAST_KERNELS: dict[str, type[Kernel]] = {"cpu": CompiledKernel, "cuda": FusedKernel}
 
 
-def best_kernel(slice_propagator: Tensor, detector: Detector, near_propagator: Tensor | None) -> Kernel:
-    plain, is_near = Kernel(slice_propagator, detector, near_propagator), near_propagator is not None
-    if plain.device.type == "cuda" and not (is_near or is_plain_asked_for()):
-        return FusedKernel(slice_propagator, detector)
-    if plain.device.type == "cpu" and why_plain_kernel(plain.window, plain.dtype, is_near) is None:
-        return CompiledKernel(slice_propagator, detector)
-    return plain
+@dataclass(frozen=True)
+class KernelChoice:
+    kernel: type[Kernel]
+    reason: str | None = None  # why it is not a fast one
+
+    def __str__(self) -> str:
+        return f"{self.kernel.name}, because {self.reason}" if self.reason else self.kernel.name
+
+
+def select_kernel(demands: Demands) -> KernelChoice:
+    if is_plain_asked_for():
+        return KernelChoice(ReferenceKernel, "PTYRECON_KERNEL is plain")
+    if demands.device_type not in FAST_KERNELS:
+        return KernelChoice(ReferenceKernel, f"the device is {demands.device_type}")
+    fast = FAST_KERNELS[demands.device_type]
+    reason = fast.unsupported(demands)
+    return KernelChoice(ReferenceKernel, reason) if reason else KernelChoice(fast)

@@ -41,6 +41,15 @@ class Guide(nn.Module):
         for name, shape in (shapes | {"dither": shapes["detail"]}).items():
             self.register_buffer(name, split.new_zeros(shape))
 
+    @staticmethod
+    def channels(slices: int) -> int:
+        """Of `features`."""
+        return 2 if slices == 1 else 4
+
+    @property
+    def noise(self) -> Tensor:
+        return self.scales[1]
+
     def take(self, split: Tensor, lit: Tensor, noise: Tensor, random: np.random.Generator) -> None:
         """`lit` is (y, x), from 0 to 1, and `noise` the standard deviation of a well-lit pixel."""
         parts = split.movedim(-1, 1)
@@ -55,6 +64,7 @@ class Guide(nn.Module):
         self.scales.copy_(torch.stack([contrast, noise]))
 
     def dithered(self, random: np.random.Generator) -> Tensor:
+        """With fresh noise in every step, the network learns to remove such noise and cannot rely on it."""
         return self.detail + self.dither.roll(random.integers(self.detail.shape[2:]).tolist(), (2, 3))
 
     def features(self, detail: Tensor) -> Tensor:

@@ -1,82 +1,84 @@
-"""The state that the engines improve and every rank holds in full."""
+"""All the unknowns of a reconstruction, and the forward model that they make."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ptyrecon.data.canvas import Canvas
-from ptyrecon.model.objects import OBJECT_KINDS, resliced
-from ptyrecon.model.real_split import ComplexUnknown
-from ptyrecon.physics.optics import power
-
-EXTRAS = ("positions", "flux", "background")
-
-
-class Probe(ComplexUnknown):
-    """The unknown is the (modes, y, x) spectrum, which is what a sub-pixel shift acts on."""
-
-    def waves(self) -> Tensor:
-        """(modes, y, x) at the entrance surface, centred."""
-        return torch.fft.ifft2(self.value, norm="ortho")
-
-    def intensity(self) -> Tensor:
-        """(y, x), of all modes together."""
-        return power(self.waves()).sum(0)
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.probe import Probe
+from ptyrecon.model.store import ObjectStore
+from ptyrecon.model.unknown import Scope, Unknown
+from ptyrecon.physics.forward_model import ForwardModel
 
 
 class Model(nn.Module):
-    # Each is None unless the run has a use for it. Within an epoch, only a rank's own frames are up to date.
-    moves_px: Tensor | None  # (all frames, 2), from the recorded positions
-    log_flux: Tensor | None  # (all frames,)
-    background: Tensor | None  # (y, x) counts, laid out like the frames in memory
-
     def __init__(
-        self,
-        kind: str,
-        slices: int,
-        canvas: Canvas,
-        spectrum: Tensor,
-        recorded_m: np.ndarray,
-        extras: Collection[str] = (),
+        self, experiment: Experiment, store: ObjectStore, probe: Probe, corrections: Sequence[Correction]
     ) -> None:
-        """Start from empty space. The probe's spectrum also sets the precision and the device.
-
-        `extras` says which of positions, flux and background the model has.
-        """
         super().__init__()
-        object_type = OBJECT_KINDS[kind]
-        self.object = object_type(spectrum.new_full((slices, *canvas.shape), object_type.empty_space))
-        self.probe = Probe(spectrum)
-        self.slices, self.canvas = slices, canvas
+        self.experiment = experiment
+        self.store = store
+        self.object = store.held
+        self.probe = probe
+        self.corrections = {correction.name: correction for correction in corrections}
+        for correction in corrections:
+            self.add_module(correction.name, correction)
+        operators = [each.operator(experiment.setup) for each in corrections if each.operator]
+        self.forward_model = ForwardModel(experiment.setup, operators)
+        self.canvas = experiment.canvas
+        self.slices = experiment.setup.slices
         self.began_empty = True
-        self.recorded_m = recorded_m  # (all frames, 2)
-        for extra, name, shape in (
-            ("positions", "moves_px", recorded_m.shape),
-            ("flux", "log_flux", recorded_m.shape[:1]),
-            ("background", "background", canvas.window),
-        ):
-            self.register_buffer(name, self.probe.split.new_zeros(shape) if extra in extras else None)
+        self.given_probe_scale: float | None = None  # the factor that brought a given probe to the counts
+
+    def unknowns(self, names: Collection[str] | None = None) -> dict[str, Unknown]:
+        """All of them, or those of the names that a stage's `refine` lists."""
+        every: list[Unknown] = [self.object, self.probe, *self.corrections.values()]
+        return {unknown.name: unknown for unknown in every if names is None or unknown.name in names}
+
+    def project_(self) -> None:
+        for unknown in self.unknowns().values():
+            unknown.project_()
+
+    def shared_values(self) -> dict[str, Tensor]:
+        """What a kernel needs beside a batch."""
+        values = {name: each.value for name, each in self.corrections.items() if each.scope is Scope.SHARED}
+        return values | {"object": self.store.read(), "probe": self.probe.as_complex}
+
+    def own_values(self, frames: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The corners and the own values of a batch of these frames."""
+        values = {
+            name: each.value[frames]
+            for name, each in self.corrections.items()
+            if each.scope is Scope.FRAME and each.operator
+        }
+        corners, values["positions"] = self.located(frames)
+        return corners, values
+
+    def located(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """The corners and shifts of frames at their present positions, which stay on the canvas."""
+        all_corners, all_shifts_px = self.experiment.recorded_windows
+        corners = all_corners[frames]
+        shifts_px = all_shifts_px[frames]
+        if "positions" not in self.corrections:
+            return corners, shifts_px
+        # A blown-up state must reach the guard, and not an index error.
+        shifts_px += self.corrections["positions"].value[frames].nan_to_num_()
+        moved = torch.minimum((corners + shifts_px.round().long()).clamp_(min=0), self.experiment.last_corner)
+        return moved, shifts_px - (moved - corners)
 
     @property
     def positions_m(self) -> np.ndarray:
-        if self.moves_px is None:
-            return self.recorded_m
-        return self.recorded_m + self.moves_px.cpu().double().numpy() * self.canvas.pixel_m
+        """(all frames, 2)."""
+        recorded_m = self.experiment.source.positions_m
+        if "positions" not in self.corrections:
+            return recorded_m
+        return recorded_m + self.corrections["positions"].value.cpu().double().numpy() * self.canvas.pixel_m
 
-    def unknowns(self, names: Collection[str]) -> dict[str, Tensor]:
-        """The real tensors behind the names that a stage's `refine` uses."""
-        tensors = {
-            "object": self.object.split,
-            "probe": self.probe.split,
-            "background": self.background,
-            "positions": self.moves_px,
-            "flux": self.log_flux,
-        }
-        return {name: tensor for name, tensor in tensors.items() if name in names and tensor is not None}
-
-    def start_from(self, exponent: Tensor) -> None:
-        """Take over an object of any number of slices, given as log-amplitude + i·phase."""
-        self.object.assign_(resliced(exponent, self.slices))
-        self.began_empty = False
+    def sample_frames(self, count: int) -> Tensor:
+        """A few training frames from all over the scan, the same on every rank."""
+        training = self.experiment.training_frames
+        stride = len(training) // count or 1
+        return training[stride // 2 :: stride][:count]

@@ -1,19 +1,20 @@
-"""What every engine works on."""
+"""What every engine works on: a model, this rank's frames, and the kernel that connects them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ptyrecon.cluster.ranks import Ranks
-from ptyrecon.data.geometry import Optics
-from ptyrecon.data.lanes import Partition
-from ptyrecon.data.scan import Scan
-from ptyrecon.kernels.selector import best_kernel
+from ptyrecon.design.stages import Stage
+from ptyrecon.kernels.base import Demands, Kernel
+from ptyrecon.kernels.selector import select_kernel
 from ptyrecon.model.model import Model
-from ptyrecon.physics.batch import Batch
-from ptyrecon.physics.detector import Detector
+from ptyrecon.model.unknown import Scope
+from ptyrecon.physics.batch import Batch, Gradients
+from ptyrecon.physics.comparisons import FitCounts
+from ptyrecon.physics.noise import Noise
 
 # A long pass looks for a stop after so many rounds of the lanes, or so many pixels on all ranks together.
 ROUNDS_PER_POLL = 12
@@ -21,60 +22,52 @@ PIXELS_PER_POLL = 2**22
 
 
 class Problem:
-    """A model, this rank's frames, and the kernel that connects them."""
+    kernel: Kernel
 
-    def __init__(
-        self, model: Model, scan: Scan, partition: Partition, optics: Optics, spacing_m: float, ranks: Ranks
-    ) -> None:
-        """`spacing_m` is the distance between slices."""
-        self.model, self.scan, self.partition, self.optics, self.ranks = model, scan, partition, optics, ranks
-        self.dtype, self.device = model.probe.split.dtype, ranks.device
+    def __init__(self, model: Model, ranks: Ranks) -> None:
+        self.model = model
+        self.ranks = ranks
+        self.experiment = model.experiment
+        self.scan = model.experiment.scan
+        self.partition = model.experiment.partition
+        self.dtype = model.experiment.dtype
+        self.device = model.experiment.device
         # Every rank calls this together, in the middle of long work. It may raise Stopped.
         self.poll: Callable[[], None] = lambda: None
-        self.rounds_per_poll = min(
-            ROUNDS_PER_POLL, 1 + PIXELS_PER_POLL // (partition.global_batch_size * scan.good.numel())
-        )
-        good = None if scan.good.all() else scan.good.to(self.device, self.dtype)
-        near = optics.near_propagator()
-        self.kernel = best_kernel(
-            optics.propagator(spacing_m if model.slices > 1 else 0).to(self.device, self.dtype.to_complex()),
-            Detector(good, model.background),
-            None if near is None else near.to(self.device, self.dtype.to_complex()),
-        )
-        self.own_frames = torch.from_numpy(scan.frames).to(self.device)  # (rows,): the frame in each row
-        self.training_frames = torch.from_numpy(partition.training).to(self.device)  # of all ranks
-        corners, shifts_px = model.canvas.locate(model.recorded_m)
-        self._corners = torch.from_numpy(corners).to(self.device)  # (all frames, 2), as recorded
-        self._shifts_px = torch.from_numpy(shifts_px).to(self.device, self.dtype)  # the same
-        self._last_corner = torch.tensor(
-            np.subtract(model.canvas.shape, model.canvas.window), device=self.device
-        )
+        round_pixels = self.partition.global_batch_size * self.scan.good.numel()
+        self.rounds_per_poll = min(ROUNDS_PER_POLL, 1 + PIXELS_PER_POLL // round_pixels)
 
-    def located(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """The corners and shifts of frames at their present positions, which stay on the canvas."""
-        corners, shifts_px = self._corners[frames], self._shifts_px[frames]
-        if self.model.moves_px is None:
-            return corners, shifts_px
-        shifts_px += self.model.moves_px[frames].nan_to_num_()
-        # A blown-up state must reach the guard, and not an index error.
-        moved = torch.minimum((corners + shifts_px.round().long()).clamp_(min=0), self._last_corner)
-        return moved, shifts_px - (moved - corners)
+    def begin_stage(self, stage: Stage) -> None:
+        """Take the kernel that suits this stage."""
+        experiment = self.experiment
+        demands = Demands.of(
+            stage,
+            optics=experiment.source.optics,
+            precision=experiment.design.precision,
+            corrections=self.model.corrections,
+            device_type=self.device.type,
+        )
+        self.kernel = select_kernel(demands).kernel(self.model.forward_model)
 
     def batch(self, rows: Tensor) -> Batch:
-        frames, log_flux = self.own_frames[rows], self.model.log_flux
-        flux = None if log_flux is None else log_flux[frames].exp()
-        return Batch(self.scan.counts.select(rows), *self.located(frames), rows, flux)
+        corners, own_values = self.model.own_values(self.experiment.own_frames[rows])
+        return Batch(self.scan.counts.select(rows), corners, rows, own_values)
+
+    def blank_batch(self, frames: Tensor) -> Batch:
+        """Any rank's frames, without their counts. It serves only to model them."""
+        corners, own_values = self.model.own_values(frames)
+        counts = self.experiment.zeros(len(frames), *self.model.canvas.window)
+        return Batch(counts, corners, torch.zeros_like(frames), own_values)
 
     def own_rows(self, rounds: np.ndarray, merged: int = 1) -> list[Tensor]:
         """This rank's rows for each group of `merged` rounds of a (rounds, lanes) table of frames."""
         own = self.partition.own(rounds, self.ranks.rank)
-        rows = [self.scan.rows_of(own[start : start + merged]) for start in range(0, len(own), merged)]
-        self.scan.counts.expect(rows)
-        return (
-            list(torch.from_numpy(np.concatenate(rows)).to(self.device).split(list(map(len, rows))))
-            if rows
-            else []
-        )
+        groups = [self.scan.rows_of(own[start : start + merged]) for start in range(0, len(own), merged)]
+        self.scan.counts.expect(groups)
+        if not groups:
+            return []
+        joined = torch.from_numpy(np.concatenate(groups)).to(self.device)  # one transfer for all
+        return list(joined.split([len(rows) for rows in groups]))
 
     def batches(self, rounds: np.ndarray) -> Iterator[Batch]:
         """This rank's share of a long pass, during which a stop is noticed."""
@@ -83,18 +76,21 @@ class Problem:
                 self.poll()
             yield self.batch(rows)
 
-    def constrain_(self) -> None:
-        """Return every unknown to its allowed values."""
-        model = self.model
-        model.object.constrain_()
-        if model.background is not None:
-            model.background.clamp_(min=0)
-        if model.moves_px is not None:
-            recorded_px = self._corners + self._shifts_px
-            model.moves_px.clamp_(-recorded_px, self._last_corner - recorded_px)
+    def fit_counts(
+        self, batches: Iterable[Batch], noise: Noise, gradients: Gradients | None = None
+    ) -> Tensor:
+        """The `Figures` of this rank's batches. `gradients` are overwritten with those by the unknowns."""
+        gradients = gradients or Gradients()
+        shared = self.model.shared_values()
+        figures = self.kernel.run(shared, batches, FitCounts(noise), gradients)
+        if "object" in gradients:
+            self.model.store.accumulate_(gradients.summed["object"], shared["object"])
+        return figures
 
     def share_frame_unknowns(self) -> None:
-        """Give every rank the positions and fluxes that the frames' owners hold."""
-        for tensor in self.model.unknowns(("positions", "flux")).values():
-            own = tensor[self.own_frames]
-            self.ranks.sum_(tensor.zero_().index_copy_(0, self.own_frames, own))
+        """Give every rank the per-frame values that the frames' owners hold."""
+        own_frames = self.experiment.own_frames
+        for correction in self.model.corrections.values():
+            if correction.scope is Scope.FRAME:
+                own = correction.value[own_frames]
+                self.ranks.sum_(correction.value.zero_().index_copy_(0, own_frames, own))

@@ -1,12 +1,21 @@
-"""Penalties on the object. docs/regularizers.md says how their weights are scaled."""
+"""Penalties on the object. They grow with the light as the loss does, so a weight suits any dose."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ptyrecon.design.stages import Stage
+from ptyrecon.model.experiment import Experiment
+
 # Total variation turns into a parabola for differences below this, so that it has a gradient everywhere.
 TV_KNEE = 0.01
+# What `true` stands for, at one count on each object pixel. The first two fall with the dose as noise does.
+SMOOTH_AT_ONE_COUNT = 1.0
+SMOOTH_DOSE_POWER = 0.75
+TV_AT_ONE_COUNT = 0.12
+TV_DOSE_POWER = 0.5
+DEPTH = 0.02
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,11 @@ class Penalty:
     def stiffness(self) -> float:
         """A bound on the curvature of the squared terms, over the light."""
         return 16 * self.smooth + 8 * self.depth
+
+    @property
+    def max_stiffness(self) -> float:
+        """The same of all terms, with total variation at its knee."""
+        return self.stiffness + 8 * self.tv / TV_KNEE
 
     def add_gradient_(self, unknown: Tensor, light: Tensor, gradient: Tensor) -> Tensor:
         """Add the penalty's gradient to `gradient`, and return the penalty, in float64."""
@@ -50,3 +64,18 @@ class Penalty:
             gradient[1:].add_(pull, alpha=2)
             gradient[:-1].sub_(pull, alpha=2)
         return value
+
+
+def penalty_of(stage: Stage, experiment: Experiment) -> Penalty:
+    """The stage's regularisers. A weight for `true` depends on the scan alone."""
+    weights = stage.regularize
+    if not weights.is_used or "object" not in stage.refine:
+        return Penalty()
+    counts = experiment.scan.counts_per_frame * len(experiment.partition.training)
+    dose = max(1.0, counts / experiment.canvas.scanned_area_px(experiment.source.positions_m))
+    automatic = {
+        "smooth": SMOOTH_AT_ONE_COUNT / dose**SMOOTH_DOSE_POWER,
+        "tv": TV_AT_ONE_COUNT / dose**TV_DOSE_POWER,
+        "depth": DEPTH,
+    }
+    return Penalty(**{name: automatic[name] if given is True else float(given) for name, given in weights})

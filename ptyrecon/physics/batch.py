@@ -1,49 +1,67 @@
-"""What the kernel takes, and where it writes."""
+"""What a kernel takes, and where it writes. Everything is keyed by the name of its unknown."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import repeat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
+
+# What all frames share. "object" is the complex (slices, object y, object x) transmission, and "probe" is the
+# complex (modes, y, x) unitary FFT of the probe. The others are real.
+SharedValues = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Batch:
     counts: Tensor  # (frames, y, x) in their stored type; in the far field, zero frequency at [0, 0]
     corners: Tensor  # (frames, 2) int64, the object pixel under each window's pixel [0, 0]
-    shifts_px: Tensor  # (frames, 2), the rest of each position, within ±0.5
-    rows: Tensor  # (frames,) int64, each frame's row in per-frame arrays
-    flux: Tensor | None = None  # (frames,)
+    rows: Tensor  # (frames,) int64, each frame's row in a rank's per-frame arrays
+    # Each is (frames, ...). "positions" is always there: what the corners leave over, within ±0.5 pixels.
+    own_values: Mapping[str, Tensor]
 
     def __len__(self) -> int:
         return len(self.counts)
 
     def split(self, size: int) -> Iterator["Batch"]:
-        parts = (tensor.split(size) for tensor in (self.counts, self.corners, self.shifts_px, self.rows))
-        return map(Batch, *parts, repeat(None) if self.flux is None else self.flux.split(size))
+        """Parts of up to `size` frames. An empty batch has none."""
+        if 0 < len(self) <= size:
+            yield self
+            return
+        for start in range(0, len(self), size):
+            part = slice(start, start + size)
+            own_values = {name: values[part] for name, values in self.own_values.items()}
+            yield Batch(self.counts[part], self.corners[part], self.rows[part], own_values)
+
+
+def curvature_of(name: str) -> str:
+    """The key for the loss's second derivative by an unknown, near a good fit."""
+    return f"{name} curvature"
 
 
 @dataclass(frozen=True)
 class Gradients:
-    """What is None is not computed. As in torch, a complex gradient is dL/dRe + i·dL/dIm.
+    """A kernel computes those that have an array here. As in torch, a complex one is dL/dRe + i·dL/dIm."""
 
-    A curvature is the second derivative near a good fit. Per-frame arrays get a batch's rows alone.
-    """
+    summed: Mapping[str, Tensor] = field(default_factory=dict)  # over the frames; each like its shared value
+    by_row: Mapping[str, Tensor] = field(
+        default_factory=dict
+    )  # each (rows, ...); other rows stay as they are
 
-    transmission: Tensor | None = None  # (slices, object y, object x) complex
-    probe_spectrum: Tensor | None = None  # (modes, y, x) complex
-    background: Tensor | None = None  # (2, y, x): gradient and curvature
-    shifts_px: Tensor | None = None  # (rows, 2)
-    log_flux: Tensor | None = None  # (rows, 2): gradient and curvature
+    def __bool__(self) -> bool:
+        return bool(self.summed or self.by_row)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.summed or name in self.by_row
+
+    def get(self, name: str) -> Tensor | None:
+        return self.summed.get(name, self.by_row.get(name))
 
     def clear_(self) -> None:
-        for summed in (self.transmission, self.probe_spectrum, self.background):
-            if summed is not None:
-                summed.zero_()
+        for total in self.summed.values():
+            total.zero_()
 
     def conjugate_(self) -> None:
-        """Turn the derivatives by the two waves, dL/dψ, into their gradients."""
-        for derivative in (self.transmission, self.probe_spectrum):
-            if derivative is not None:
-                torch.view_as_real(derivative.conj_physical_()).mul_(2)
+        """Turn the derivatives by complex values, dL/dψ, into their gradients."""
+        for total in self.summed.values():
+            if total.is_complex():
+                torch.view_as_real(total.conj_physical_()).mul_(2)

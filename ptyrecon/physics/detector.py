@@ -1,55 +1,53 @@
-"""The detector: it adds the modes' intensities and a background, and sees nothing at its bad pixels."""
+"""From the waves at the detector to the counts that it is expected to record."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from ptyrecon.physics.batch import Batch, Gradients
-from ptyrecon.physics.noise import POISSON_FLOOR_COUNTS, Noise, amplitude_error
+from ptyrecon.physics.operator import Chunk, Operator, Pullback, Setup, forward_through, vjp_through
 from ptyrecon.physics.scalars import scalar
 
 
-class Detector:
-    def __init__(self, good: Tensor | None = None, background: Tensor | None = None) -> None:
-        self.good = good  # (y, x), 1 or 0 in the working precision; None when all are good
-        self.background = background  # (y, x) counts, which their owner changes in place
+class Intensity(Operator):
+    """Adds the intensities of a (frames, modes, y, x) wave's modes."""
 
-    def _masked(self, counts: Tensor) -> Tensor:
-        return counts if self.good is None else counts.mul_(self.good)
-
-    def counts(self, stored: Tensor, dtype: torch.dtype) -> Tensor:
-        """A copy of (frames, y, x) measured counts in the working precision."""
-        return self._masked(stored.to(dtype, copy=True))
-
-    def intensity(self, wave: Tensor, flux: Tensor | None) -> Tensor:
-        """(frames, y, x) expected counts of a (frames, modes, y, x) wave."""
-        first, *others = torch.view_as_real(wave).unbind(1)
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        first, *others = torch.view_as_real(signal).unbind(1)
         squares = first * first
         for mode in others:
             squares.addcmul_(mode, mode)
-        model = torch.add(*squares.unbind(-1))
-        if flux is not None:
-            model.mul_(flux[:, None, None])
-        if self.background is not None:
-            model.add_(self.background)
-        return self._masked(model)
+        return torch.add(*squares.unbind(-1))
 
-    def send_back(self, wave: Tensor, slope: Tensor) -> None:
-        """Overwrite the wave with slope·conj(wave), the loss's derivative by it."""
-        plus_and_minus = slope.to(wave.dtype).mul_(scalar(1 - 1j, wave.dtype))
-        torch.view_as_real(wave).mul_(torch.view_as_real(plus_and_minus)[:, None])
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        def pullback(slope: Tensor) -> Tensor:
+            # This is slope·conj(wave), in one pass of real products.
+            plus_and_minus = slope.to(signal.dtype).mul_(scalar(1 - 1j, signal.dtype))
+            torch.view_as_real(signal).mul_(torch.view_as_real(plus_and_minus)[:, None])
+            return signal
 
-    def compare(self, wave: Tensor, batch: Batch, noise: Noise, out: Gradients) -> Tensor:
-        """Return [loss, amplitude error, counts], and turn the wave into the loss's derivative by it."""
-        model = self.intensity(wave, batch.flux)
-        counts = self.counts(batch.counts, model.dtype)
-        statistics = amplitude_error(model, counts), counts.sum()
-        is_model_needed = out.background is not None or out.log_flux is not None
-        loss, slope = noise(model.clone() if is_model_needed else model, counts)
-        if out.background is not None:
-            out.background[0].add_(slope.sum(0))
-            out.background[1].add_((model + POISSON_FLOOR_COUNTS).reciprocal_().sum(0), alpha=0.5)
-        if out.log_flux is not None:
-            signal = model if self.background is None else self._masked(model.sub_(self.background))
-            out.log_flux[batch.rows] = torch.stack([(signal * slope).sum((1, 2)), signal.sum((1, 2)) / 2], 1)
-        self.send_back(wave, slope if batch.flux is None else slope.mul_(batch.flux[:, None, None]))
-        return torch.stack([loss, *statistics])
+        return self.forward(signal, chunk), pullback
+
+
+class Detector:
+    """Both the expected and the measured counts are zero at bad pixels, where every loss then vanishes."""
+
+    def __init__(self, setup: Setup, operators: Sequence[Operator] = ()) -> None:
+        """`operators` act on the intensity."""
+        self._setup = setup
+        self.operators = [Intensity(setup), *operators]
+
+    def _masked_(self, counts: Tensor) -> Tensor:
+        return counts if self._setup.good is None else counts.mul_(self._setup.good)
+
+    def measured(self, stored: Tensor) -> Tensor:
+        """A copy of (frames, y, x) counts in the working precision."""
+        return self._masked_(stored.to(self._setup.dtype, copy=True))
+
+    def expected(self, wave: Tensor, chunk: Chunk) -> Tensor:
+        """(frames, y, x) counts."""
+        return self._masked_(forward_through(self.operators, wave, chunk))
+
+    def vjp(self, wave: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        expected, pullback = vjp_through(self.operators, wave, chunk)
+        return self._masked_(expected), pullback

@@ -59,7 +59,9 @@ def amplitude_error(model: Tensor, counts: Tensor) -> Tensor:
     return _dot(residual, residual)
 
 
-def poisson_deviance(model: Tensor, counts: Tensor) -> Tensor:
-    """The summed deviance behind `val_loss`: it has a higher floor than the Poisson loss, and no clamp."""
-    model, counts = model + DEVIANCE_FLOOR_COUNTS, counts + DEVIANCE_FLOOR_COUNTS
-    return 2 * (model - counts + counts * (counts / model).log()).sum()
+def deviance(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """The Poisson deviance behind `val_loss`. It only judges, so it has its own floor, and no clamp."""
+    model.add_(DEVIANCE_FLOOR_COUNTS)
+    counts.add_(DEVIANCE_FLOOR_COUNTS)
+    ratio = counts / model
+    return 2 * (model - counts + counts * ratio.log()).sum(), 2 * (1 - ratio)

@@ -1,6 +1,7 @@
 """Wavelengths and Fourier optics. Every spectrum has its zero frequency at index [0, 0]."""
 
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -43,6 +44,11 @@ def fresnel_propagator(k_y: Tensor, k_x: Tensor, wavelength_m: float, distance_m
 def power(wave: Tensor) -> Tensor:
     """|wave|², without the square root that makes complex abs() slow."""
     return torch.addcmul(wave.real.square(), wave.imag, wave.imag)
+
+
+def sum_along_(waves: Tensor, axis: int) -> Tensor:
+    """The sum over a short axis, which may overwrite the waves. On a CPU, that is quicker than sum()."""
+    return reduce(Tensor.add_, waves.unbind(axis)) if waves.is_cpu else waves.sum(axis)
 
 
 def image_slopes(image: Tensor) -> tuple[Tensor, Tensor]:

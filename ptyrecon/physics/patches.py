@@ -46,3 +46,8 @@ class IndexedPatches:
 
     def scatter(self, patches: Tensor, canvas: Tensor) -> None:
         canvas.view(-1).index_add_(0, self._pixels.flatten(), patches.flatten())
+
+
+def patches_for(corners: Tensor, window: tuple[int, int], canvas: Tensor) -> Patches:
+    patch_type = ViewPatches if canvas.is_cpu else IndexedPatches
+    return patch_type(corners, window, canvas.shape[-1])

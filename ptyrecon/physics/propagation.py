@@ -1,14 +1,18 @@
-"""The linear parts of the forward model, each with its transpose. Waves are (frames, modes, y, x).
+"""The operators that carry the probe through the specimen to the detector. Waves are (frames, modes, y, x).
 
 No FFT here is normalised, because that costs a pass over the wave. The factors are folded into arrays
 that multiply the wave anyway.
 """
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+
+from ptyrecon.physics.operator import Chunk, Operator, Pullback, Setup
+from ptyrecon.physics.optics import sum_along_
+from ptyrecon.physics.patches import Patches, patches_for
+from ptyrecon.physics.ramps import PhaseRamps
 
 
 def _fft(wave: Tensor) -> Tensor:
@@ -19,81 +23,107 @@ def _ifft(spectrum: Tensor) -> Tensor:
     return torch.fft.ifft2(spectrum, norm="forward")
 
 
-class ProbeShift:
-    """Turns the probe's spectrum into the wave that enters the object, moved by a fraction of a pixel."""
+class Illuminate(Operator):
+    """Turns the probe's (modes, y, x) spectrum into each frame's wave, moved by a fraction of a pixel."""
 
-    def __init__(
-        self, window: tuple[int, int], gain: float, dtype: torch.dtype, device: torch.device
-    ) -> None:
-        self._height = window[0]
-        cycles_per_px = torch.cat([torch.fft.fftfreq(size, dtype=torch.float64) for size in window])
-        # (2, y + x): a shift along y acts on the first y columns, one along x on the rest.
-        along_y = torch.arange(len(cycles_per_px)) < window[0]
-        self._rad_per_px = (-2 * math.pi * cycles_per_px * torch.stack([along_y, ~along_y])).to(device, dtype)
-        self._amplitude = math.sqrt(gain / math.sqrt(window[0] * window[1]))
+    reads = ("positions",)
 
-    def ramps(self, shifts_px: Tensor, frames_per_chunk: int) -> Iterator[Tensor]:
-        """(frames, 1, y, x) phase ramps for (frames, 2) shifts, a chunk at a time."""
-        phase = (shifts_px[:, :, None] * self._rad_per_px).sum(1)
-        factors = torch.complex(phase.cos(), phase.sin()).mul_(self._amplitude)
-        along_y, along_x = factors[:, None, : self._height, None], factors[:, None, None, self._height :]
-        return map(torch.mul, along_y.split(frames_per_chunk), along_x.split(frames_per_chunk))
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        # This normalises its own FFT, and in the far field the last one too.
+        transforms = 2 if setup.near_propagator is None else 1
+        self.ramps = PhaseRamps.on_spectrum(setup, 1, amplitude=math.prod(setup.window) ** (-transforms / 2))
 
-    def forward(self, spectrum: Tensor, ramps: Tensor) -> Tensor:
-        return _ifft(spectrum * ramps)
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        return self.vjp(signal, chunk)[0]
 
-    def transpose(self, back: Tensor, ramps: Tensor) -> Tensor:
-        """Each frame's derivative by the spectrum."""
-        return _ifft(back).mul_(ramps)
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        ramps = self.ramps.of(chunk.values["positions"])
 
-    def shift_gradient(self, by_log_ramp: Tensor) -> Tensor:
-        """(frames, 2) gradients by the shifts, from (frames, y, x) derivatives by the ramps' logarithm."""
-        sums = torch.cat([by_log_ramp.sum(2), by_log_ramp.sum(1)], 1).imag
-        return -2 * (sums[:, None] * self._rad_per_px).sum(2)
+        def pullback(back: Tensor) -> Tensor:
+            if "probe" not in chunk.gradients and "positions" not in chunk.gradients:
+                return torch.zeros_like(signal)  # which spares an FFT
+            shares = _ifft(back).mul_(ramps)
+            if "positions" in chunk.gradients:
+                chunk.add_derivative("positions", self.ramps.by_shift(shares * signal))
+            return sum_along_(shares, 0)
+
+        return _ifft(signal * ramps), pullback
 
 
-class FreeSpace:
+class Transmit(Operator):
+    """Multiplies each frame's wave by its window on one slice."""
+
+    reads = ("object",)
+
+    def __init__(self, setup: Setup, index: int) -> None:
+        super().__init__(setup)
+        self._index = index
+
+    def _patches(self, chunk: Chunk) -> Patches:
+        return patches_for(chunk.batch.corners, self.setup.window, chunk.values["object"])
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        return self.vjp(signal, chunk)[0]
+
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        patches = self._patches(chunk)
+        transmission = patches.gather(chunk.values["object"][self._index])[:, None]
+
+        def pullback(back: Tensor) -> Tensor:
+            if "object" in chunk.gradients:
+                by_patches = sum_along_(signal.mul_(back), 1)
+                patches.scatter(by_patches, chunk.gradients.summed["object"][self._index])
+            return back.mul_(transmission)
+
+        return signal * transmission, pullback
+
+
+class FreeSpace(Operator):
     """Propagation from one slice to the next."""
 
-    def __init__(self, propagator: Tensor) -> None:
-        self.transfer = propagator / propagator.numel()  # (y, x)
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.transfer = setup.slice_propagator / math.prod(setup.window)  # (y, x)
 
-    def forward(self, wave: Tensor) -> Tensor:
-        return _ifft(_fft(wave).mul_(self.transfer))
+    def forward(self, signal: Tensor, chunk: Chunk | None = None) -> Tensor:
+        return _ifft(_fft(signal).mul_(self.transfer))
 
-    def transpose(self, back: Tensor) -> Tensor:
-        return _fft(_ifft(back).mul_(self.transfer))
-
-
-class FarField:
-    """Propagation to a distant detector. It is unitary on a wave that already carries `gain`."""
-
-    def __init__(self, window: tuple[int, int]) -> None:
-        self.gain = 1 / math.sqrt(window[0] * window[1])
-
-    def forward(self, wave: Tensor, ramps: Tensor) -> tuple[Tensor, Tensor | None]:
-        return _fft(wave), None
-
-    def transpose(self, back: Tensor, ramps: Tensor, shifted_back: Tensor | None) -> Tensor:
-        return _fft(back)
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        return self.forward(signal), lambda back: _fft(_ifft(back).mul_(self.transfer))
 
 
-class NearField:
+class FarField(Operator):
+    """Propagation to a distant detector."""
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        return _fft(signal)
+
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        return _fft(signal), _fft
+
+
+class NearField(Operator):
     """Fresnel propagation to a detector that stays with the probe, so the probe's shift is undone."""
 
-    gain = 1.0
+    reads = ("positions",)
 
-    def __init__(self, propagator: Tensor) -> None:
-        self._transfer = propagator / math.sqrt(propagator.numel())  # (y, x); the ramps carry as much again
+    def __init__(self, setup: Setup, propagator: Tensor) -> None:
+        super().__init__(setup)
+        self._propagator = propagator  # (y, x)
+        self._ramps = PhaseRamps.on_spectrum(setup, -1, amplitude=1 / math.prod(setup.window))
 
-    def forward(self, wave: Tensor, ramps: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The wave at the detector, and its spectrum."""
-        shifted_back = _fft(wave).mul_(self._transfer * ramps.conj())
-        return _ifft(shifted_back), shifted_back
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        return self.vjp(signal, chunk)[0]
 
-    def transpose(self, back: Tensor, ramps: Tensor, shifted_back: Tensor | None) -> Tensor:
-        """Also turns the spectrum from `forward`, if given, into the derivative by its logarithm."""
-        by_spectrum = _ifft(back)
-        if shifted_back is not None:
-            shifted_back.mul_(by_spectrum)
-        return _fft(by_spectrum.mul_(self._transfer * ramps.conj()))
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        transfer = self._ramps.of(chunk.values["positions"]).mul_(self._propagator)
+        spectrum = _fft(signal).mul_(transfer)
+
+        def pullback(back: Tensor) -> Tensor:
+            by_spectrum = _ifft(back)
+            if "positions" in chunk.gradients:
+                chunk.add_derivative("positions", self._ramps.by_shift(spectrum.mul_(by_spectrum)))
+            return _fft(by_spectrum.mul_(transfer))
+
+        return _ifft(spectrum), pullback

@@ -7,6 +7,7 @@ checkpoint stands.
 
 import json
 import shutil
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -22,12 +23,12 @@ from pydantic import TypeAdapter
 from ptyrecon.io.files import replacing
 from ptyrecon.io.folder import CHECKPOINT_NAME, FRAME_STATE_PATTERN
 from ptyrecon.messages import InputError
-from ptyrecon.model.model import EXTRAS
 from ptyrecon.train.frame_store import FrameStore
+from ptyrecon.train.migration import migrate_manifest, migrate_tensors
 from ptyrecon.train.progress import Progress
-from ptyrecon.train.trainer import Trainer
+from ptyrecon.train.state import StageState
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Manifest:
     progress: Progress
     frame_folder: str
     room_px: int = 0  # around the canvas, for positions to move in
-    extras: tuple[str, ...] = ()  # which of positions, flux and background the model has
+    corrections: tuple[str, ...] = ()  # that the model has
     calibration: dict[str, Any] = field(default_factory=dict)  # what was found for `auto`
 
 
@@ -63,55 +64,68 @@ def read_manifest(run: Path) -> Manifest:
             raise InputError(
                 f"the checkpoint in {run} has format {tree['format_version']}. Upgrade ptyrecon to resume it."
             )
-        return TypeAdapter(Manifest).validate_python(tree)
+        return TypeAdapter(Manifest).validate_python(migrate_manifest(tree))
 
 
-def _frame_store(trainer: Trainer, run: Path, name: str) -> FrameStore:
-    return FrameStore((run / CHECKPOINT_NAME).with_name(name), trainer.problem.partition, trainer.ranks.rank)
+@dataclass(kw_only=True)
+class Checkpointer:
+    """Its methods run on all ranks together."""
 
+    folder: Path  # the run's
+    interval_s: float
+    identity: dict[str, Any]
+    room_px: int
+    calibration: dict[str, Any] = field(default_factory=dict)
+    resumed: Manifest | None = None  # of the checkpoint to go on from
+    _saved_at_s: float = field(default_factory=time.monotonic, init=False)
 
-def save_checkpoint(
-    trainer: Trainer, run: Path, identity: dict[str, Any], room_px: int, calibration: dict[str, Any]
-) -> None:
-    """On all ranks together."""
-    ranks, frame_state = trainer.ranks, trainer.state.engine.frame_state()
-    # A name of its own, so that a straggler from an earlier job cannot write into it.
-    store = _frame_store(
-        trainer, run, ranks.text_from(0, FRAME_STATE_PATTERN.replace("*", uuid.uuid4().hex[:12]))
-    )
-    if ranks.is_first:
-        store.create(frame_state)
-    ranks.barrier()
-    store.write(frame_state)
-    ranks.barrier()
-    if not ranks.is_first:
-        return
-    stages = [stage.model_dump(mode="json") for stage in trainer.stages]
-    batch_size = trainer.problem.partition.global_batch_size
-    extras = tuple(trainer.problem.model.unknowns(EXTRAS))
-    manifest = Manifest(
-        FORMAT_VERSION,
-        batch_size,
-        identity,
-        stages,
-        trainer.progress,
-        store.folder.name,
-        room_px,
-        extras,
-        calibration,
-    )
-    arrays: dict[str, Any] = {
-        name: tensor.cpu().numpy() for name, tensor in trainer.state.state_dict().items()
-    }
-    with replacing(run / CHECKPOINT_NAME) as partial, partial.open("wb") as file:
-        np.savez(file, manifest=np.frombuffer(json.dumps(asdict(manifest)).encode(), np.uint8), **arrays)
-    for outdated in set(store.folder.parent.glob(FRAME_STATE_PATTERN)) - {store.folder}:
-        shutil.rmtree(outdated, ignore_errors=True)
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved_at_s >= self.interval_s
 
+    def load(self, state: StageState) -> None:
+        if self.resumed is None:
+            return
+        with state.problem.ranks.refusing_together(), _opened(self.folder) as arrays:
+            saved = {name: torch.from_numpy(arrays[name]) for name in arrays if name != "manifest"}
+            state.restore_(migrate_tensors(saved, self.resumed.format_version))
+            self._frame_store(state, self.resumed.frame_folder).read_into(state.engine.frame_state())
 
-def load_checkpoint(trainer: Trainer, run: Path, manifest: Manifest) -> None:
-    with _opened(run) as arrays:
-        saved = {name: torch.from_numpy(arrays[name]) for name in arrays if name != "manifest"}
-        trainer.state.restore(saved)
-        store = _frame_store(trainer, run, manifest.frame_folder)
-        store.read_into(trainer.state.engine.frame_state())
+    def save(self, state: StageState, progress: Progress) -> None:
+        ranks = state.problem.ranks
+        state.problem.share_frame_unknowns()
+        # A name of its own, so that a straggler from an earlier job cannot write into it.
+        name = ranks.text_from(0, FRAME_STATE_PATTERN.replace("*", uuid.uuid4().hex[:12]))
+        store = self._frame_store(state, name)
+        frame_state = state.engine.frame_state()
+        if ranks.is_first:
+            store.create(frame_state)
+        ranks.barrier()
+        store.write(frame_state)
+        ranks.barrier()
+        if ranks.is_first:
+            self._write_shared(state, progress, name)
+            for outdated in set(store.folder.parent.glob(FRAME_STATE_PATTERN)) - {store.folder}:
+                shutil.rmtree(outdated, ignore_errors=True)
+        self._saved_at_s = time.monotonic()
+
+    def _frame_store(self, state: StageState, name: str) -> FrameStore:
+        folder = (self.folder / CHECKPOINT_NAME).with_name(name)
+        return FrameStore(folder, state.problem.partition, state.problem.ranks.rank)
+
+    def _write_shared(self, state: StageState, progress: Progress, frame_folder: str) -> None:
+        problem = state.problem
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            global_batch_size=problem.partition.global_batch_size,
+            identity=self.identity,
+            stages=[stage.model_dump(mode="json") for stage in problem.experiment.design.train_conf.stages],
+            progress=progress,
+            frame_folder=frame_folder,
+            room_px=self.room_px,
+            corrections=tuple(problem.model.corrections),
+            calibration=self.calibration,
+        )
+        arrays: dict[str, Any] = {name: tensor.cpu().numpy() for name, tensor in state.tensors().items()}
+        arrays["manifest"] = np.frombuffer(json.dumps(asdict(manifest)).encode(), np.uint8)
+        with replacing(self.folder / CHECKPOINT_NAME) as partial, partial.open("wb") as file:
+            np.savez(file, **arrays)

@@ -6,32 +6,46 @@ import numpy as np
 import torch
 
 from ptyrecon.model.problem import Problem
-from ptyrecon.physics.noise import poisson_deviance
+from ptyrecon.physics.comparisons import Figures
+from ptyrecon.physics.noise import deviance
 
 
 @dataclass(frozen=True)
-class Fit:
+class Goodness:
     deviance_per_pixel: float
     misfit: float
 
 
-def evaluate(problem: Problem, rounds: np.ndarray, may_stop: bool = True) -> Fit:
+def evaluate(problem: Problem, rounds: np.ndarray, may_stop: bool = True) -> Goodness:
     """The fit to a (rounds, lanes) table of frames."""
-    model = problem.model
     batches = problem.batches(rounds) if may_stop else map(problem.batch, problem.own_rows(rounds))
-    sums = problem.kernel.evaluate(model.object.transmission(), model.probe.value, batches)
-    deviance, amplitude_error, counts = problem.ranks.sum_(sums.clone()).tolist()
-    return Fit(deviance / _good_pixels(problem, rounds), amplitude_error / (counts or 1))
+    own = problem.fit_counts(batches, deviance)
+    figures = Figures(*problem.ranks.sum_(own.clone()).cpu())
+    return Goodness(
+        deviance_per_pixel=float(figures.loss) / _good_pixels(problem, rounds),
+        misfit=float(figures.amplitude_error) / (float(figures.counts) or 1),
+    )
+
+
+def validate(problem: Problem) -> dict[str, float]:
+    """The held-out frames' figures, by their keys in the summary; none if there are no such frames."""
+    rounds = problem.partition.held_out_rounds()
+    if not (rounds >= 0).any():
+        return {}
+    goodness = evaluate(problem, rounds)
+    return {"val_loss": goodness.deviance_per_pixel, "val_misfit": goodness.misfit}
+
+
+def final_figures(problem: Problem) -> dict[str, float]:
+    return {"misfit": evaluate(problem, problem.partition.fitted_lanes).misfit, **validate(problem)}
 
 
 def blank_deviance_per_pixel(problem: Problem, rounds: np.ndarray) -> float:
     """The deviance of a few rounds of frames from the mean frame, which knows nothing of the object."""
-    scan = problem.scan
-    counts = problem.kernel.detector.counts(
-        scan.counts.select(torch.cat(problem.own_rows(rounds))), problem.dtype
-    )
-    deviance = poisson_deviance(scan.mean_frame.to(counts), counts).double()
-    return float(problem.ranks.sum_(deviance)) / _good_pixels(problem, rounds)
+    stored = problem.scan.counts.select(torch.cat(problem.own_rows(rounds)))
+    measured = problem.model.forward_model.detector.measured(stored)
+    own, _ = deviance(problem.experiment.on_device(problem.scan.mean_frame), measured)
+    return float(problem.ranks.sum_(own.double())) / _good_pixels(problem, rounds)
 
 
 def _good_pixels(problem: Problem, rounds: np.ndarray) -> int:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.evaluation import blank_deviance_per_pixel, evaluate
@@ -26,37 +26,41 @@ class Diverged(Exception):
     """Raised on every rank when shorter steps have not helped. The model is at its last good state."""
 
 
-class Guard(nn.Module):
+def _witnesses(problem: Problem) -> np.ndarray:
+    """A (rounds, lanes) table of frames; of a large batch, a few from all over the scan."""
+    partition = problem.partition
+    rounds = partition.epoch_rounds(0)[: math.ceil(MIN_WITNESS_FRAMES / partition.global_batch_size)]
+    lanes = np.arange(partition.global_batch_size)
+    rounds[:, lanes % max(1, len(lanes) // MIN_WITNESS_FRAMES) > 0] = -1
+    return rounds
+
+
+class Guard:
     """Watches one stage. It decides from all-reduced numbers only, so all ranks decide alike."""
 
-    deviances: Tensor  # [at the start, best], on the host
-    setbacks: Tensor
-
-    def __init__(self, problem: Problem, watched: list[Tensor]) -> None:
-        super().__init__()
-        self._problem, self._watched = problem, watched
-        rounds = math.ceil(MIN_WITNESS_FRAMES / problem.partition.global_batch_size)
-        self._witnesses = problem.partition.epoch_rounds(0)[:rounds]
-        lanes = np.arange(self._witnesses.shape[1])  # of a large batch, a few from all over the scan
-        self._witnesses[:, lanes % max(1, len(lanes) // MIN_WITNESS_FRAMES) > 0] = -1
+    def __init__(self, problem: Problem, watched: dict[str, Tensor]) -> None:
+        self._problem = problem
+        self._watched = watched
+        self._witnesses = _witnesses(problem)
         self._blank = blank_deviance_per_pixel(problem, self._witnesses)
-        for index, tensor in enumerate(watched):
-            self.register_buffer(f"good_{index}", tensor.detach().clone())
-        self.register_buffer("deviances", torch.full((2,), self._deviance(), dtype=torch.float64))
-        self.register_buffer("setbacks", torch.tensor(0))
+        self.good = {name: tensor.clone() for name, tensor in watched.items()}
+        self.deviances = torch.full((2,), self._deviance(), dtype=torch.float64)  # at the start, and the best
+        self.setbacks = torch.tensor(0)
 
     @property
     def step_scale(self) -> float:
         return BACK_OFF ** int(self.setbacks)
 
     def _deviance(self) -> float:
-        if self._problem.ranks.those_where(not all(tensor.sum().isfinite() for tensor in self._watched)):
+        is_finite = all(tensor.sum().isfinite() for tensor in self._watched.values())
+        if self._problem.ranks.those_where(not is_finite):
             return math.inf
         return evaluate(self._problem, self._witnesses, may_stop=False).deviance_per_pixel
 
     def accepts_epoch(self, loss: float) -> bool:
         """Keep the present state as good, or else go back to the last one that was."""
-        (start, best), deviance = self.deviances.tolist(), self._deviance()
+        start, best = self.deviances.tolist()
+        deviance = self._deviance()
         limit = min(
             MAX_OVER_START * max(start, self._blank),
             max(MAX_OVER_BEST * best, HARMLESS_SHARE_OF_BLANK * self._blank),
@@ -73,10 +77,10 @@ class Guard(nn.Module):
         return False
 
     def keep(self) -> None:
-        for index, tensor in enumerate(self._watched):
-            self.get_buffer(f"good_{index}").copy_(tensor)
+        for name, tensor in self._watched.items():
+            self.good[name].copy_(tensor)
 
     def restore(self) -> None:
         """Go back to the end of the last good epoch."""
-        for index, tensor in enumerate(self._watched):
-            tensor.copy_(self.get_buffer(f"good_{index}"))
+        for name, tensor in self._watched.items():
+            tensor.copy_(self.good[name])

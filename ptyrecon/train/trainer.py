@@ -1,199 +1,166 @@
 """The loop over stages, epochs and steps. It is the same for every engine and any number of ranks."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ptyrecon.cluster.ranks import Vote
 from ptyrecon.cluster.signals import Stopped, StopRequest
-from ptyrecon.design.stages import Stage
-from ptyrecon.engines import ENGINES
 from ptyrecon.engines.base import Epoch
 from ptyrecon.messages import RunWarning
 from ptyrecon.model.problem import Problem
-from ptyrecon.train.evaluation import evaluate
-from ptyrecon.train.guard import Guard
+from ptyrecon.train.checkpoint import Checkpointer
+from ptyrecon.train.evaluation import validate
+from ptyrecon.train.observer import Observer
 from ptyrecon.train.progress import Progress
+from ptyrecon.train.state import StageState
 
 # Reading the votes makes the host wait for a GPU, so there it is done only now and then.
 GPU_STEPS_PER_POLL = 16
-
-
-class Observer(Protocol):
-    def step_done(self, progress: Progress, steps_per_epoch: int) -> None: ...
-
-    def epoch_done(self, progress: Progress, step_sizes: dict[str, float]) -> None:
-        """May add to the newest entry of the history."""
-
-    def warn(self, warning: RunWarning) -> None: ...
-
-
-class NullObserver:
-    """An observer that does nothing."""
-
-    def step_done(self, progress: Progress, steps_per_epoch: int) -> None: ...
-
-    def epoch_done(self, progress: Progress, step_sizes: dict[str, float]) -> None: ...
-
-    def warn(self, warning: RunWarning) -> None: ...
-
-
-class StageState(nn.Module):
-    """All the tensors that the stage under way needs in order to go on exactly."""
-
-    tally: Tensor  # the engine's, of the epoch so far
-
-    def __init__(self, stage: Stage, problem: Problem) -> None:
-        super().__init__()
-        self.model = problem.model
-        self.engine = ENGINES[stage.engine](stage, problem)
-        self.guard = Guard(problem, [*self.model.parameters(), *self.engine.buffers(), *self.model.buffers()])
-        self.register_buffer("tally", self.engine.empty_tally())
-
-    def restore(self, saved: dict[str, Tensor]) -> None:
-        """Take over a checkpoint's tensors. If the stage now has other unknowns, those start afresh."""
-        own = self.state_dict()
-        fitting = {
-            name: saved[name] for name in own.keys() & saved.keys() if own[name].shape == saved[name].shape
-        }
-        if lacking := {f"model.{name}" for name, _ in self.model.named_parameters()} - fitting.keys():
-            raise KeyError(min(lacking))
-        self.load_state_dict(fitting, strict=False)
-        if not len(fitting) == len(own) == len(saved):
-            self.guard.keep()
 
 
 class Trainer:
     def __init__(
         self,
         problem: Problem,
-        stages: Sequence[Stage],
+        *,
         progress: Progress,
         stop: StopRequest,
-        save: Callable[["Trainer"], None],
-        save_interval_s: float,
+        observer: Observer,
+        checkpointer: Checkpointer | None,
     ) -> None:
-        self.problem, self.stages, self.progress, self.ranks = problem, stages, progress, problem.ranks
-        self._stop, self._save, self._save_interval_s = stop, save, save_interval_s
-        self._saved_at_s = time.monotonic()
+        self.problem = problem
+        self.progress = progress
+        self.ranks = problem.ranks
+        self.store = problem.model.store
+        self.stages = problem.experiment.design.train_conf.stages
+        self._stop = stop
+        self._observer = observer
+        self._checkpointer = checkpointer
         self._steps_per_poll = 1 if problem.device.type == "cpu" else GPU_STEPS_PER_POLL
         self._only_votes = self.ranks.buffer({}, torch.float32)
         problem.poll = self._stop_if_asked
-        with self._timed():
-            self.state = StageState(stages[progress.stage], problem)
+        self._begin_stage()
+        if checkpointer:
+            checkpointer.load(self.state)
 
-    def train(self, observer: Observer) -> None:
+    def train_step(self, rows: Tensor, epoch: Epoch) -> Tensor:
+        """One batch, of which this rank has `rows`. Returns the tally of the whole batch."""
+        engine = self.state.engine
+        sums = engine.compute_gradients(rows, epoch)  # on this rank's frames, into one flat, real buffer
+        self.store.exchange(sums)  # the all-reduce, with the votes riding along
+        engine.update(epoch)  # the same on every rank
+        return sums["tally"]
+
+    def train(self) -> None:
         """Run what is left of the stages. May raise Stopped or Diverged on all ranks."""
         progress = self.progress
         while True:
             while progress.epoch_in_stage < self.stages[progress.stage].epochs:
-                self._run_epoch(observer)
-                self._close_epoch(observer)
+                self._train_epoch()
+                self._close_epoch()
             self.state.engine.finish_stage()
             self.state.guard.keep()
             if progress.stage + 1 == len(self.stages):
                 return
-            progress.stage, progress.epoch_in_stage = progress.stage + 1, 0
+            progress.stage += 1
+            progress.epoch_in_stage = 0
             del self.state  # first, as it may hold the exit waves
-            with self._timed():
-                self.state = StageState(self.stages[progress.stage], self.problem)
-
-    def final_fit(self) -> dict[str, float]:
-        misfit = evaluate(self.problem, self.problem.partition.fitted_lanes).misfit
-        return {"misfit": misfit, **self._validate()}
+            self._begin_stage()
 
     def save(self) -> None:
-        self.problem.share_frame_unknowns()
-        self._save(self)
-        self._saved_at_s = time.monotonic()
+        if self._checkpointer:
+            self._checkpointer.save(self.state, self.progress)
 
-    def _run_epoch(self, observer: Observer) -> None:
-        progress, state, engine = self.progress, self.state, self.state.engine
-        epoch = Epoch(progress.epochs_done, progress.epoch_in_stage, state.guard.step_scale)
+    def _begin_stage(self) -> None:
         with self._timed():
-            steps = [partial(engine.step, rows) for rows in engine.schedule(epoch)] + [
-                partial(engine.finish_epoch)
-            ]
+            self.state = StageState(self.stages[self.progress.stage], self.problem)
+
+    def _train_epoch(self) -> None:
+        progress = self.progress
+        epoch = Epoch(progress.epochs_done, progress.epoch_in_stage, self.state.guard.step_scale)
+        with self._timed():
+            schedule = self.state.engine.schedule(epoch)
             if progress.step == 0:
-                state.tally.zero_()
-                engine.begin_epoch(epoch)
-        while progress.step < len(steps):
+                self.state.tally.zero_()
+                self.state.engine.begin_epoch(epoch)
+        steps = len(schedule) + 1  # the last is the engine's work on the whole scan
+        while progress.step < steps:
             with self._timed():
-                for step in steps[progress.step : progress.step + self._steps_per_poll]:
-                    self._cast_votes()
-                    state.tally.add_(
-                        step(
-                            replace(epoch, share_done=min(1, (progress.step + 0.5) / max(1, len(steps) - 1)))
-                        )
-                    )
-                    progress.step += 1
+                for _ in range(min(self._steps_per_poll, steps - progress.step)):
+                    self._advance(schedule, epoch)
                 votes = self.ranks.take_votes()
-            observer.step_done(progress, len(steps))
+            self._observer.step_done(progress, steps)
             if Vote.STOP in votes:
                 raise Stopped
             if Vote.SAVE in votes:
                 self.save()
 
-    def _close_epoch(self, observer: Observer) -> None:
+    def _advance(self, schedule: Sequence[Tensor], epoch: Epoch) -> None:
+        step = self.progress.step
+        self._cast_votes()
+        if step < len(schedule):
+            tally = self.train_step(schedule[step], replace(epoch, share_done=(step + 0.5) / len(schedule)))
+        else:
+            tally = self.state.engine.finish_epoch(epoch)
+        self.state.tally.add_(tally)
+        self.progress.step += 1
+
+    def _close_epoch(self) -> None:
         """Enter the epoch in the history, or take it back if it blew up."""
-        progress, guard = self.progress, self.state.guard
-        loss, amplitude_error, counts, frames, *errors = self.state.tally.tolist()
-        validation = self._validate()  # first, because a stop may cut it short
+        progress = self.progress
+        engine = self.state.engine
+        guard = self.state.guard
+        tally = dict(zip(engine.tally_names, self.state.tally.tolist(), strict=True))
+        validation = validate(self.problem)  # first, because a stop may cut it short
         progress.step = 0
         with self._timed():
-            is_good = guard.accepts_epoch(loss)
-        warnings = self.state.engine.warnings
+            is_good = guard.accepts_epoch(tally["loss"])
+        while engine.warnings:
+            self._warn(engine.warnings.pop(0))
         if not is_good:
-            self.state.engine.drop_momentum()
-            scale = guard.step_scale
-            message = f"Epoch {progress.epochs_done + 1} blew up; repeating it at {scale:.2g} of the step."
-            warnings.append(RunWarning("step_shortened", message))
-        for warning in warnings:
-            progress.warnings.append(warning)
-            observer.warn(warning)
-        warnings.clear()
-        if not is_good:
+            engine.drop_momentum()
+            number = progress.epochs_done + 1
+            message = f"Epoch {number} blew up; repeating it at {guard.step_scale:.2g} of the step."
+            self._warn(RunWarning("step_shortened", message))
             return
-        entry: dict[str, Any] = {
-            "epoch": progress.epochs_done + 1,
-            "engine": self.stages[progress.stage].engine,
-        }
-        entry["frames"] = round(frames)
-        entry["loss"] = loss / (frames * int(self.problem.scan.good.sum()))
-        entry["misfit"] = amplitude_error / (counts or 1)
-        entry |= {
-            key: error / (counts or 1)
-            for key, error in zip(self.state.engine.extra_errors, errors, strict=True)
-        }
         if validation:
-            self.state.engine.note_val_loss(validation["val_loss"])
+            engine.note_val_loss(validation["val_loss"])
             guard.keep()
-        progress.history.append(entry | validation | {"train_s": progress.train_s})
+        progress.history.append(self._history_entry(tally) | validation | {"train_s": progress.train_s})
         progress.epoch_in_stage += 1
-        observer.epoch_done(progress, self.state.engine.step_report())
+        self._observer.epoch_done(progress, engine.step_report())
 
-    def _validate(self) -> dict[str, float]:
-        if not (self.problem.partition.held_out_rounds() >= 0).any():
-            return {}
-        fit = evaluate(self.problem, self.problem.partition.held_out_rounds())
-        return {"val_loss": fit.deviance_per_pixel, "val_misfit": fit.misfit}
+    def _history_entry(self, tally: dict[str, float]) -> dict[str, Any]:
+        counts = tally["counts"] or 1
+        return {
+            "epoch": self.progress.epochs_done + 1,
+            "engine": self.stages[self.progress.stage].engine,
+            "frames": round(tally["frames"]),
+            "loss": tally["loss"] / (tally["frames"] * int(self.problem.scan.good.sum())),
+            "misfit": tally["amplitude_error"] / counts,
+            **{name: tally[name] / counts for name in self.state.engine.extra_errors},
+        }
+
+    def _warn(self, warning: RunWarning) -> None:
+        self.progress.warnings.append(warning)
+        self._observer.warn(warning)
 
     def _cast_votes(self) -> None:
         if self._stop:
             self.ranks.vote(Vote.STOP)
-        if self.ranks.is_first and time.monotonic() - self._saved_at_s >= self._save_interval_s:
+        if self.ranks.is_first and self._checkpointer and self._checkpointer.is_due():
             self.ranks.vote(Vote.SAVE)
 
     def _stop_if_asked(self) -> None:
         if self._stop:
             self.ranks.vote(Vote.STOP)
-        self.ranks.exchange(self._only_votes)
+        self.ranks.all_reduce(self._only_votes)
         if self.ranks.take_votes([Vote.STOP]):
             raise Stopped
 

@@ -9,38 +9,36 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from ptyrecon.analysis.refinement import probe_defocus_m
-from ptyrecon.analysis.region import scanned_region
+from ptyrecon.analysis.twin import sign_evidence
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.canvas import canvas_for
 from ptyrecon.data.centering import find_center
 from ptyrecon.data.loading import load_alone
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
-from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.stages import Stage
 from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import RunWarning
-from ptyrecon.train.plan import Plan, make_plan
 from ptyrecon.workflows.orientation import Candidate, GeometrySearchSpace, Search
+from ptyrecon.workflows.plan import Inputs, open_inputs
 from ptyrecon.workflows.trials import middle_of, run_trial, with_model
 
 log = logging.getLogger(__name__)
 
 MAX_FRAMES = 1300
-# A trial takes the fewest frames, between these, that hold so many counts.
-TRIAL_FRAMES, TRIAL_COUNTS = 300, 1e8
-TRIAL_EPOCHS, SLICED_TRIAL_EPOCHS = 4, 6
+# A trial takes at least so many frames, and more until they hold so many counts.
+TRIAL_FRAMES = 300
+TRIAL_COUNTS = 1e8
+TRIAL_EPOCHS = 4
+SLICED_TRIAL_EPOCHS = 6
 # A candidate with this share of the best direct score gets a trial too.
 RIVAL_SHARE = 0.7
 # Two trials' misfits tell them apart beyond this ratio.
 CLEAR_MISFIT_RATIO = 1.03
-# Below these, an image does not tell itself from its conjugate.
-MIN_CORRELATION, MIN_ABSORPTION_PER_RAD, MIN_SKEWNESS = 0.2, 0.02, 0.2
 
 
 @dataclass
@@ -78,51 +76,23 @@ def search_of(source: ScanSource, scan: Scan, search_space: GeometrySearchSpace)
     return Search(source, scan, recorded_m(source)[source.input_indices(scan.frames)], search_space)
 
 
-def _run_trial(plan: Plan, scan: Scan, candidate: Candidate, sets_defocus: bool, stop: StopRequest) -> Trial:
-    slices = plan.design.model.object.slices
-    if sets_defocus:
-        plan = with_model(plan, "probe", defocus_m=candidate.defocus_m)
-    if slices == 1:  # only a complex object treats both signs of the phase alike
-        plan = with_model(plan, "object", kind="complex")
-    source = replace(plan.source, input_positions_m=recorded_m(plan.source) @ candidate.turn.T)
-    source = replace(source, canvas=canvas_for(source.positions_m, source.optics, slices, "data"))
-    stage = Stage(epochs=TRIAL_EPOCHS if slices == 1 else SLICED_TRIAL_EPOCHS)
-    misfit, result = run_trial(replace(plan, source=source), scan, stage, stop)
+def _run_trial(
+    design: DesignValues, source: ScanSource, scan: Scan, candidate: Candidate, stop: StopRequest
+) -> Trial:
+    specimen = design.model.object
+    if "defocus_m" in design.autos():
+        # The direct estimate is from the middle of the slices.
+        middle_m = specimen.slice_spacing_m * (specimen.slices - 1) / 2
+        candidate = replace(candidate, defocus_m=candidate.defocus_m + middle_m)
+        design = with_model(design, "probe", defocus_m=candidate.defocus_m)
+    if specimen.slices == 1:  # only a complex object treats both signs of the phase alike
+        design = with_model(design, "object", kind="complex")
+    source = replace(source, input_positions_m=recorded_m(source) @ candidate.turn.T)
+    source = replace(source, canvas=canvas_for(source.positions_m, source.optics, specimen.slices, "data"))
+    stage = Stage(epochs=TRIAL_EPOCHS if specimen.slices == 1 else SLICED_TRIAL_EPOCHS)
+    misfit, result = run_trial(design, source, scan, stage, stop=stop)
     log.debug("Trial of %s: misfit %.4g", _describe(candidate), misfit)
     return Trial(candidate, misfit, result)
-
-
-def _evidence(result: Reconstruction) -> float:
-    """Positive if the image is physical, negative if its conjugate is; beyond ±1 where that is clear."""
-    inside = scanned_region(result.positions_px, result.phase_rad.shape[1:], 0.95, margin_px=1)
-    wave = result.transmission.prod(0)
-
-    def band(image: np.ndarray) -> np.ndarray:
-        return ndimage.gaussian_filter(image, 1.5) - ndimage.gaussian_filter(image, 12)
-
-    level = ndimage.gaussian_filter(wave, 12)
-    phase = band(result.phase_rad.sum(0) if result.is_unwrapped else np.angle(wave * level.conj()))
-    # A slightly wrong defocus turns the phase's curvature into amplitude, which says nothing of its sign.
-    nuisance = np.column_stack([ndimage.laplace(phase)[inside], np.ones(inside.sum())])
-    parts = np.column_stack([phase[inside], band(abs(wave) / abs(wave)[inside].mean())[inside]])
-    (of_phase, shared), (_, of_amplitude) = np.cov(
-        (parts - nuisance @ np.linalg.lstsq(nuisance, parts)[0]).T
-    ) + 1e-30 * np.eye(2)
-    correlation, absorption = shared / math.sqrt(of_phase * of_amplitude), shared / of_phase
-    skewness = np.mean((phase[inside] - phase[inside].mean()) ** 3) / (phase[inside].std() ** 3 + 1e-30)
-    log.debug(
-        "Skewness %.2f; correlation with the amplitude %.2f, at %.3f a radian.",
-        skewness,
-        correlation,
-        absorption,
-    )
-    if result.radiation == "electron":  # matter is sparse and advances the phase
-        return float(skewness / MIN_SKEWNESS)
-    # Matter absorbs X-rays and lowers their phase; glass and cells, in light, raise it.
-    is_light = (result.wavelength_m or 0) > 1e-7
-    return float(min(correlation / MIN_CORRELATION, absorption / MIN_ABSORPTION_PER_RAD, key=abs)) * (
-        -1 if is_light else 1
-    )
 
 
 def _describe(candidate: Candidate) -> str:
@@ -133,95 +103,90 @@ def _describe(candidate: Candidate) -> str:
     )
 
 
+def _tie_warning(evidence: float) -> RunWarning:
+    return RunWarning(
+        "geometry_tie",
+        "The frames fit as well with the scan turned by 180°, the opposite defocus and the opposite phase, "
+        f"and the image hardly tells which is physical (evidence {abs(evidence):.2f}, of 1 needed). "
+        "State model.probe.defocus with its sign.",
+    )
+
+
 def _settle(
-    plan: Plan,
+    design: DesignValues,
+    source: ScanSource,
     search_space: GeometrySearchSpace,
     candidates: list[Candidate],
-    sets_defocus: bool,
     stop: StopRequest,
 ) -> tuple[Candidate, list[RunWarning]]:
     """Choose among the candidates and their twins by short reconstructions."""
-    scan, slices, warnings = load_alone(plan.source), plan.design.model.object.slices, []
-    is_symmetric = slices == 1 and plan.given_probe is None and plan.source.optics.near_distance_m is None
+    scan = load_alone(source)
+    is_far = source.optics.near_distance_m is None
+    # Then a twin fits exactly as well, and needs no trial.
+    is_symmetric = is_far and design.model.object.slices == 1 and source.probe is None
+    if is_far and not is_symmetric:
+        candidates = [*candidates, *filter(None, map(search_space.twin, candidates))]
+    trials = [_run_trial(design, source, scan, candidate, stop) for candidate in candidates]
+    best, *others = sorted(trials, key=lambda trial: trial.misfit)
+    close = [trial for trial in others if trial.misfit < CLEAR_MISFIT_RATIO * best.misfit]
+    twin = search_space.twin(best.candidate)
+    close_twins = [trial for trial in close if twin and trial.candidate.is_like(twin)]
+    rivals = [trial for trial in close if not (twin and trial.candidate.is_like(twin))]
 
-    def tried(candidate: Candidate) -> Trial:
-        if sets_defocus:  # the direct estimate is from the middle of the slices
-            middle_m = plan.design.model.object.slice_spacing_m * (slices - 1) / 2
-            candidate = replace(candidate, defocus_m=candidate.defocus_m + middle_m)
-        return _run_trial(plan, scan, candidate, sets_defocus, stop)
-
-    twins = (
-        []
-        if is_symmetric or plan.source.optics.near_distance_m
-        else list(filter(None, map(search_space.twin, candidates)))
-    )
-    best, *others = sorted(map(tried, [*candidates, *twins]), key=lambda trial: trial.misfit)
-    twin, close = (
-        search_space.twin(best.candidate),
-        [trial for trial in others if trial.misfit < CLEAR_MISFIT_RATIO * best.misfit],
-    )
-    chosen, close_twins = best.candidate, [trial for trial in close if twin and trial.candidate.is_like(twin)]
+    warnings = []
     is_conjugate = False
     if twin and (is_symmetric or close_twins):
-        evidence = _evidence(best.result)
-        best, is_conjugate = (
-            (close_twins[0] if evidence < 0 and close_twins else best),
-            evidence < 0 and not close_twins,
-        )
+        evidence = sign_evidence(best.result)
         if abs(evidence) < 1:
-            message = (
-                "The frames fit as well with the scan turned by 180°, "
-                "the opposite defocus and the opposite phase, and the image hardly tells which is physical"
-            )
-            warnings.append(
-                RunWarning(
-                    "geometry_tie",
-                    f"{message} (evidence {abs(evidence):.2f}, of 1 needed). "
-                    "State model.probe.defocus with its sign.",
-                )
-            )
-    chosen = (
-        replace(best.candidate, defocus_m=probe_defocus_m(best.result) or 0.0)
-        if sets_defocus
-        else best.candidate
-    )
-    chosen = (is_conjugate and search_space.twin(chosen)) or chosen
-    if rivals := [trial for trial in close if trial not in close_twins]:
-        message = f"The frames fit {_describe(chosen)} hardly better than {_describe(rivals[0].candidate)}"
-        warnings.append(
-            RunWarning(
-                "geometry_weak",
-                f"{message} (misfit {best.misfit:.3g} against {rivals[0].misfit:.3g}). State what you know.",
-            )
+            warnings.append(_tie_warning(evidence))
+        if evidence < 0 and close_twins:
+            best = close_twins[0]
+        is_conjugate = evidence < 0 and not close_twins
+    chosen = best.candidate
+    if "defocus_m" in design.autos():
+        chosen = replace(chosen, defocus_m=probe_defocus_m(best.result) or 0.0)
+    if is_conjugate:
+        chosen = search_space.twin(chosen) or chosen
+    if rivals:
+        message = (
+            f"The frames fit {_describe(chosen)} hardly better than {_describe(rivals[0].candidate)} "
+            f"(misfit {best.misfit:.3g} against {rivals[0].misfit:.3g}). State what you know."
         )
+        warnings.append(RunWarning("geometry_weak", message))
     return chosen, warnings
 
 
-def _find_geometry(plan: Plan, design: DesignValues, stop: StopRequest) -> Calibration:
-    search_space, sets_defocus = search_space_of(design, plan.source), "defocus_m" in design.autos()
-    source = middle_of(plan.source, MAX_FRAMES)
-    scan = load_alone(source)
-    candidates, warnings = search_space.orientations(), []
-    if source.optics.near_distance_m is None:
-        search = search_of(source, scan, search_space)
-        found = search.candidates()
-        log.debug("Direct estimates: %s", "; ".join(f"{_describe(each)}: {each.score:.3g}" for each in found))
-        candidates = [each for each in found if each.score >= RIVAL_SHARE * found[0].score] or found
-        if (significance := search.significance(found[0])) < 1:
-            message = (
-                f"The bright field says little of the geometry (evidence {significance:.2f}, of 1 needed)."
-            )
-            warnings.append(
-                RunWarning("geometry_weak", f"{message} Check the image, or state what you know.")
-            )
-    frames = max(TRIAL_FRAMES, round(TRIAL_COUNTS / scan.counts_per_frame))
-    chosen, doubts = _settle(
-        replace(plan, source=middle_of(source, frames)), search_space, candidates, sets_defocus, stop
+def _direct_estimate(
+    source: ScanSource, scan: Scan, search_space: GeometrySearchSpace
+) -> tuple[list[Candidate], list[RunWarning]]:
+    """The candidates that deserve a trial."""
+    if source.optics.near_distance_m is not None:
+        return search_space.orientations(), []
+    search = search_of(source, scan, search_space)
+    found = search.candidates()
+    log.debug("Direct estimates: %s", "; ".join(f"{_describe(each)}: {each.score:.3g}" for each in found))
+    candidates = [each for each in found if each.score >= RIVAL_SHARE * found[0].score] or found
+    significance = search.significance(found[0])
+    if significance >= 1:
+        return candidates, []
+    message = (
+        f"The bright field says little of the geometry (evidence {significance:.2f}, of 1 needed). "
+        "Check the image, or state what you know."
     )
-    rotation_deg = round(math.degrees(math.remainder(chosen.rotation_rad, 2 * math.pi)), 2) + 0.0
+    return candidates, [RunWarning("geometry_weak", message)]
+
+
+def _find_geometry(design: DesignValues, whole: ScanSource, stop: StopRequest) -> Calibration:
+    search_space = search_space_of(design, whole)
+    source = middle_of(whole, MAX_FRAMES)
+    scan = load_alone(source)
+    candidates, warnings = _direct_estimate(source, scan, search_space)
+    frames = max(TRIAL_FRAMES, round(TRIAL_COUNTS / scan.counts_per_frame))
+    chosen, doubts = _settle(design, middle_of(source, frames), search_space, candidates, stop)
+    rotation_deg = math.degrees(math.remainder(chosen.rotation_rad, 2 * math.pi))
     values = {
         "position_axes": list(chosen.axes),
-        "scan_rotation_deg": rotation_deg,
+        "scan_rotation_deg": round(rotation_deg, 2) + 0.0,  # which turns -0.0 into 0.0
         "defocus_m": float(f"{chosen.defocus_m:.4g}"),
     }
     return Calibration(
@@ -229,11 +194,12 @@ def _find_geometry(plan: Plan, design: DesignValues, stop: StopRequest) -> Calib
     )
 
 
-def calibrate(loaded: LoadedDesign, plan: Plan, stop: StopRequest) -> Calibration:
+def calibrate(inputs: Inputs, stop: StopRequest) -> Calibration:
     values: dict[str, Any] = {}
-    if "center" in loaded.design.autos():
-        values["center"] = list(find_center(plan.source))
-        loaded = loaded.with_found(values)
-        plan = make_plan(loaded, 1)
-    found = _find_geometry(plan, loaded.design, stop) if loaded.design.autos() else Calibration()
+    if "center" in inputs.loaded.design.autos():
+        values["center"] = list(find_center(inputs.source))
+        inputs = open_inputs(inputs.loaded.with_found(values))
+    if not inputs.loaded.design.autos():
+        return Calibration(values)
+    found = _find_geometry(inputs.loaded.design, inputs.source, stop)
     return Calibration(values | found.values, found.warnings)

@@ -1,27 +1,21 @@
 """Reconstructs two halves of the frames apart, for the Fourier ring correlation.
 
-Each starts from empty space, with the run's probe, positions, flux and background, and has a checkpoint
+Each starts from empty space, with the run's probe and corrections, and has a checkpoint
 of its own. The ranks keep their frames, and leave out those of the other half.
 """
 
 import logging
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ptyrecon.cluster.signals import Stopped, StopRequest
+from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.io.folder import CHECKPOINT_NAME, HALF_NAME
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.model import Model
-from ptyrecon.model.problem import Problem
-from ptyrecon.train.checkpoint import load_checkpoint, read_manifest, save_checkpoint
-from ptyrecon.train.initial import result_of
-from ptyrecon.train.plan import Plan
-from ptyrecon.train.progress import Progress
-from ptyrecon.train.trainer import NullObserver, Trainer
+from ptyrecon.train.checkpoint import Checkpointer, read_manifest
+from ptyrecon.train.fit import Fit, fit
 
 log = logging.getLogger(__name__)
 
@@ -37,49 +31,44 @@ def interleaved_halves(frames: np.ndarray, positions_m: np.ndarray, seed: int) -
     return list(generator(seed, Stream.HALVES).permuted(pairs, axis=1).T)
 
 
-def _half(plan: Plan, whole: Trainer, frames: np.ndarray, folder: Path, stop: StopRequest) -> Reconstruction:
-    fitted, scan, ranks = whole.problem.model, whole.problem.scan, whole.ranks
-    plan = replace(plan, partition=plan.partition.without(np.setdiff1d(plan.partition.training, frames)))
-    model = Model(
-        plan.object_kind, fitted.slices, fitted.canvas, fitted.probe.value, fitted.recorded_m, plan.extras
-    )
-    for name, unknown in model.unknowns(plan.extras).items():
-        unknown.copy_(fitted.unknowns([name])[name])
-    problem = Problem(
-        model, scan, plan.partition, plan.source.optics, plan.design.model.object.slice_spacing_m, ranks
-    )
+def _half(whole: Fit, frames: np.ndarray, folder: Path, stop: StopRequest) -> Reconstruction:
+    ranks = whole.problem.ranks
+    partition = whole.spec.partition
+    spec = replace(whole.spec, partition=partition.without(np.setdiff1d(partition.training, frames)))
     # A half belongs to one state of the run, and starts again if the run has gone on since.
-    identity = {"history": [entry["loss"] for entry in whole.progress.history]}
+    identity = {"history": [entry["loss"] for entry in whole.trainer.progress.history]}
     with ranks.refusing_together():
         manifest = read_manifest(folder) if (folder / CHECKPOINT_NAME).exists() else None
-    manifest = manifest if manifest and manifest.identity == identity else None
-    save = partial(save_checkpoint, run=folder, identity=identity, room_px=plan.room_px, calibration={})
-    trainer = Trainer(
-        problem,
-        whole.stages,
-        manifest.progress if manifest else Progress(),
-        stop,
-        save,
-        plan.design.checkpoint_interval_s,
+    if manifest and manifest.identity != identity:
+        manifest = None
+    checkpointer = Checkpointer(
+        folder=folder,
+        interval_s=spec.design.checkpoint_interval_s,
+        identity=identity,
+        room_px=spec.room_px,
+        resumed=manifest,
     )
-    with ranks.refusing_together():
-        if manifest:
-            load_checkpoint(trainer, folder, manifest)
-    try:
-        trainer.train(NullObserver())
-    except Stopped:
-        trainer.save()
-        raise
-    trainer.save()
-    return result_of(model, plan, scan)
+    half = fit(
+        spec,
+        whole.problem.scan,
+        ranks,
+        stop=stop,
+        beam_from=whole.problem.model,
+        progress=manifest.progress if manifest else None,
+        checkpointer=checkpointer,
+    )
+    half.trainer.save()
+    if half.cut_short_by:
+        raise half.cut_short_by
+    return half.result()
 
 
-def reconstruct_halves(plan: Plan, whole: Trainer, run: Path, stop: StopRequest) -> list[Reconstruction]:
+def reconstruct_halves(whole: Fit, run: Path, stop: StopRequest) -> list[Reconstruction]:
     """On all ranks together. May raise Stopped or Diverged."""
+    spec = whole.spec
+    halves = interleaved_halves(spec.partition.training, spec.source.positions_m, spec.design.seed)
     results = []
-    for number, frames in enumerate(
-        interleaved_halves(plan.partition.training, plan.source.positions_m, plan.design.seed), 1
-    ):
+    for number, frames in enumerate(halves, 1):
         log.info("Reconstructing half %d of 2, for the resolution.", number)
-        results.append(_half(plan, whole, frames, run / HALF_NAME.replace("*", str(number)), stop))
+        results.append(_half(whole, frames, run / HALF_NAME.replace("*", str(number)), stop))
     return results

@@ -12,8 +12,11 @@ from ptyrecon.data.scan import Scan
 from ptyrecon.design.stages import Stage
 from ptyrecon.messages import InputError, RunWarning
 from ptyrecon.train.checkpoint import Manifest
-from ptyrecon.train.plan import Plan
+from ptyrecon.workflows.plan import Plan
 
+# Positions are rounded, since another machine's sine and cosine may differ in their last digit. A prime keeps
+# those of a regular raster away from the halfway points.
+POSITION_STEPS_PER_PX = 997
 _CURE = "Restore that, or start a new run; model.start_from can take over this one's recon.h5."
 
 
@@ -24,10 +27,8 @@ def _checksum(values: np.ndarray) -> str:
 def design_identity(plan: Plan) -> dict[str, Any]:
     """The facts known before any frame is read. Paths are not among them, so files may move."""
     design, source, probe = plan.design, plan.source, plan.design.model.probe
-    # Rounded, since another machine's sine and cosine may differ in their last digit.
-    positions = np.rint((source.positions_m - source.positions_m[0]) / source.optics.pixel_m * 997).astype(
-        "<i8"
-    )
+    offsets_px = (source.positions_m - source.positions_m[0]) / source.optics.pixel_m
+    positions = np.rint(offsets_px * POSITION_STEPS_PER_PX).astype("<i8")
     return {
         "the number of frames": source.frames.num_frames,
         "the frame shape": list(source.optics.frame_shape),

@@ -2,45 +2,78 @@
 
 import logging
 import threading
-from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from datetime import timedelta
+from typing import Any
 
 from ptyrecon.analysis.refinement import describe_refinement
 from ptyrecon.analysis.score import Scorer
-from ptyrecon.data.truth import Truth
-from ptyrecon.io.folder import RunFolder
+from ptyrecon.cluster.devices import describe_device
+from ptyrecon.design.loading import design_text
+from ptyrecon.io.files import replace_text
+from ptyrecon.io.folder import CHECKPOINT_NAME, DESIGN_NAME, LOG_NAME, SUMMARY_NAME, RunFolder
 from ptyrecon.io.result import Reconstruction, write_result
 from ptyrecon.io.summary import Status, Summary, SummaryFile
 from ptyrecon.messages import RunWarning
+from ptyrecon.model.model import Model
+from ptyrecon.model.problem import Problem
 from ptyrecon.report.board import Board
 from ptyrecon.report.display import Display
 from ptyrecon.report.text import pairs
+from ptyrecon.train.outcome import reconstruction_of
 from ptyrecon.train.progress import Progress
+from ptyrecon.workflows.plan import Plan
 from ptyrecon.workflows.verdict import Verdict
 
 log = logging.getLogger(__name__)
+
 EVERY_STEP = logging.DEBUG - 1
+_HEADLINE_FACTS = ("num_frames", "frame_shape", "object_pixel", "global_batch_size", "kernel")
+_LOGGED_SCORES = ("loss", "misfit", "val_loss", "nrmse")
+
+
+@dataclass
+class Throughput:
+    """Over whole epochs. The first also pays for planning the FFTs, so it counts only while it is alone."""
+
+    epochs: int = 0
+    frames: int = 0
+    seconds: float = 0.0
+
+    def add_epoch(self, frames: int, seconds: float) -> None:
+        self.epochs += 1
+        if self.epochs == 2:
+            self.frames = 0
+            self.seconds = 0.0
+        self.frames += frames
+        self.seconds += seconds
 
 
 class Record:
+    """The observer of a run's fit. It changes nothing in the folder until that fit begins."""
+
+    _model: Model
+
     def __init__(
-        self,
-        folder: RunFolder,
-        summary: Summary,
-        display: Display,
-        result: Callable[[], Reconstruction],
-        truth: Truth | None,
+        self, folder: RunFolder, plan: Plan, summary: Summary, display: Display, *, overwrite: bool
     ) -> None:
-        self.summary, self._folder, self._display, self._result = summary, folder, display, result
+        """The summary's warnings so far are shown when the fit begins."""
+        self.summary = summary
+        self._folder = folder
+        self._plan = plan
+        self._display = display
+        self._overwrite = overwrite
+        self._design_text = design_text(plan.resolved())
         self._file = SummaryFile(folder.path)
         self._writing = threading.Lock()  # a failure is reported from another thread
+        self._has_begun = False
         self._scorer: Scorer | None = None
-        self._whole_epochs: list[tuple[int, float]] = []  # frames and seconds: of the first, and of all later
         self._board: Board | None = None
-        self._epoch_began_s: float | None = None
-        if truth is not None:
-            self._scorer = Scorer(truth, result())
+        self._throughput = Throughput()
+        self._epoch_began_s: float | None = None  # None in an epoch that an earlier job began
+
+    def _result(self) -> Reconstruction:
+        return reconstruction_of(self._model)
 
     def _write(self, status: Status = "running") -> None:
         with self._writing:
@@ -49,17 +82,48 @@ class Record:
             self._file.write(self.summary)
 
     def _update(self, progress: Progress) -> None:
-        self.summary.history, self.summary.epochs_done = progress.history, progress.epochs_done
+        self.summary.history = progress.history
+        self.summary.epochs_done = progress.epochs_done
         self.summary.timing |= {"train_s": progress.train_s, "comm_s": progress.comm_s}
-        if self._whole_epochs:  # the first also pays for planning the FFTs, so it counts only while alone
-            frames, seconds = self._whole_epochs[-1]
-            self.summary.timing["frames_per_s"] = frames / seconds
+        if self._throughput.epochs:
+            self.summary.timing["frames_per_s"] = self._throughput.frames / self._throughput.seconds
 
-    def begin(self, progress: Progress) -> None:
+    def begin(self, problem: Problem, progress: Progress) -> None:
+        self._model = problem.model
+        if self._plan.source.truth is not None:
+            self._scorer = Scorer(self._plan.source.truth, self._result())
+        if problem.model.given_probe_scale is not None:
+            self.summary.calibration["probe_scale"] = problem.model.given_probe_scale
+        self._open_folder()
+        self._introduce(problem, progress)
         self._board = Board.if_installed(self._folder.path, progress.epochs_done)
         self._epoch_began_s = None if progress.step else progress.train_s
         self._update(progress)
         self._write()
+
+    def _open_folder(self) -> None:
+        folder = self._folder
+        self._has_begun = True
+        if self._overwrite:
+            folder.clear()
+        elif folder.holds(SUMMARY_NAME) and not folder.holds(CHECKPOINT_NAME):
+            log.info("The earlier attempt left no checkpoint, so the run starts again.")
+        self._display.log_to(folder.path / LOG_NAME)
+        replace_text(folder.path / DESIGN_NAME, self._design_text)
+
+    def _introduce(self, problem: Problem, progress: Progress) -> None:
+        derived = self._plan.derived(problem.device.type)
+        if progress.epochs_done or progress.step:
+            log.info("Resuming after %d epochs and %d steps.", progress.epochs_done, progress.step)
+        log.info(
+            "Run %s on %d x %s", self._folder.path, self.summary.world_size, describe_device(problem.device)
+        )
+        log.info("%s", pairs({key: derived[key] for key in _HEADLINE_FACTS}))
+        if self.summary.calibration:
+            log.info("Found %s", pairs(self.summary.calibration))
+        log.debug("%s", pairs(derived))
+        for warning in self.summary.warnings:
+            log.warning("%s", warning.message)
 
     def warn(self, warning: RunWarning) -> None:
         log.warning("%s", warning.message)
@@ -67,59 +131,62 @@ class Record:
 
     def step_done(self, progress: Progress, steps_per_epoch: int) -> None:
         log.log(EVERY_STEP, "step %d of %d", progress.step, steps_per_epoch)
-        self._display.show_progress(
-            progress.epochs_done + progress.step / steps_per_epoch, self.summary.epochs_planned
-        )
+        epochs_done = progress.epochs_done + progress.step / steps_per_epoch
+        self._display.show_progress(epochs_done, self.summary.epochs_planned)
 
     def epoch_done(self, progress: Progress, step_sizes: dict[str, float]) -> None:
-        entry, planned = progress.history[-1], self.summary.epochs_planned
+        entry = progress.history[-1]
         if self._scorer:
             entry |= self._scorer.scores(self._result())
         epoch_s = progress.train_s / progress.epochs_done
         if self._epoch_began_s is not None:
             epoch_s = progress.train_s - self._epoch_began_s
-            frames, seconds = self._whole_epochs.pop() if len(self._whole_epochs) > 1 else (0, 0.0)
-            self._whole_epochs.append((frames + entry["frames"], seconds + epoch_s))
+            self._throughput.add_epoch(entry["frames"], epoch_s)
         self._epoch_began_s = progress.train_s
         self._update(progress)
         self._write()
         if self._board:
             self._board.add_epoch(entry, step_sizes, self._result)
+        planned = self.summary.epochs_planned
         left = timedelta(seconds=round(epoch_s * (planned - progress.epochs_done)))
-        scores: dict[str, float] = {
-            key: entry[key] for key in ("loss", "misfit", "val_loss", "nrmse") if key in entry
-        }
+        scores = {key: entry[key] for key in _LOGGED_SCORES if key in entry}
         log.info("epoch %d/%d  %s  %s left", entry["epoch"], planned, pairs(scores), left)
 
-    def finish(self, progress: Progress, status: Status, verdict: Verdict, design_text: str) -> None:
+    def _refinement(self, result: Reconstruction) -> dict[str, Any]:
+        found = describe_refinement(result)
+        for correction in self._model.corrections.values():
+            found |= correction.describe(result)
+        return found
+
+    def finish(self, progress: Progress, status: Status, verdict: Verdict) -> None:
         # Only rank 0 needs matplotlib, which is slow to import.
         from ptyrecon.report.figure import write_figure
         from ptyrecon.report.page import Contents, write_report
 
         self._display.hide_progress()
+        summary = self.summary
+        path = self._folder.path
         result = self._result()
         for warning in verdict.warnings:
             self.warn(warning)
         if verdict.correlation:
-            self.summary.frc = {
+            summary.frc = {
                 key: value for key, value in asdict(verdict.correlation).items() if isinstance(value, list)
             }
-        self.summary.final = verdict.final | (self._scorer.scores(result) if self._scorer else {})
-        self.summary.refinement = describe_refinement(result)
+        summary.final = verdict.final | (self._scorer.scores(result) if self._scorer else {})
+        summary.refinement = self._refinement(result)
         self._update(progress)
         if self._board:
             self._board.close(result, progress.epochs_done)
-        write_result(result, self._folder.path)
+        write_result(result, path)
         comparison = self._scorer.comparison(result) if self._scorer else None
-        write_figure(result, comparison, self.summary, status, self._folder.path)
-        write_report(
-            Contents(result, self.summary, status, verdict.residuals, design_text), self._folder.path
-        )
+        write_figure(result, comparison, summary, status, path)
+        write_report(Contents(result, summary, status, verdict.residuals, self._design_text), path)
         self._write(status)  # last, so that whoever sees the status finds the files
-        outcome = pairs(self.summary.final)
-        log.info("%s after %d epochs  %s", status.capitalize(), progress.epochs_done, outcome)
-        log.info("The result is in %s; open report.html first.", self._folder.path)
+        log.info("%s after %d epochs  %s", status.capitalize(), progress.epochs_done, pairs(summary.final))
+        log.info("The result is in %s; open report.html first.", path)
 
     def fail(self, cause: str) -> None:
-        self.summary.error = cause
-        self._write("failed")
+        if self._has_begun:
+            self.summary.error = cause
+            self._write("failed")

@@ -4,60 +4,76 @@ import numpy as np
 import torch
 
 from ptyrecon.analysis.residuals import Residuals
-from ptyrecon.data.source import ScanSource
+from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.model.problem import Problem
 
 # Added to the model in a χ²'s denominator, so that one stray count in the dark cannot dominate.
 FLOOR_COUNTS = 1.0
+TINY = 1e-300
+
+
+def _middle_frame(problem: Problem) -> int:
+    training = problem.partition.training
+    positions_m = problem.experiment.source.positions_m[training]
+    return int(training[np.hypot(*(positions_m - positions_m.mean(0)).T).argmin()])
+
+
+def _summed_over_frames(problem: Problem, sample: int, floor: float) -> FlatBuffer:
+    shapes: dict[str, tuple[int, ...]] = {}
+    shapes |= dict.fromkeys(
+        ("squares by pixel", "sample measured", "sample modelled"), problem.model.canvas.window
+    )
+    shapes |= dict.fromkeys(("squares by frame", "noise by frame"), (problem.experiment.num_frames,))
+    shapes |= dict.fromkeys(("adjacent products", "modelled", "measured"), ())
+    sums = problem.ranks.buffer(shapes, torch.float64)
+    shared = problem.model.shared_values()
+    for batch in problem.batches(problem.partition.fitted_lanes):
+        for part, modelled in problem.kernel.expected_counts(shared, batch):
+            measured = problem.model.forward_model.detector.measured(part.counts)
+            frames = problem.experiment.own_frames[part.rows]
+            weights = (modelled + floor).rsqrt_()
+            residual = (measured - modelled).mul_(weights)
+            squares = residual * residual
+            along_y = (residual[:, 1:] * residual[:, :-1]).sum()
+            along_x = (residual[..., 1:] * residual[..., :-1]).sum()
+            sums["squares by pixel"].add_(squares.sum(0))
+            sums["sample measured"].add_(measured[frames == sample].sum(0))
+            sums["sample modelled"].add_(modelled[frames == sample].sum(0))
+            sums["squares by frame"][frames] = squares.sum((1, 2)).double()
+            sums["noise by frame"][frames] = weights.square_().mul_(modelled).sum((1, 2)).double()
+            sums["adjacent products"].add_((along_y + along_x) / 2)
+            sums["modelled"].add_(modelled.sum())
+            sums["measured"].add_(measured.sum())
+    problem.ranks.sum_(sums.flat)
+    return sums
 
 
 @torch.inference_mode()
-def gather_residuals(problem: Problem, source: ScanSource) -> Residuals:
-    model, scan, training = problem.model, problem.scan, problem.partition.training
-    floor, transmission = FLOOR_COUNTS * scan.count_size, model.object.transmission()
-    offsets_m = model.recorded_m[training] - model.recorded_m[training].mean(0)
-    sample = int(training[np.hypot(*offsets_m.T).argmin()])
-    shapes = {"images": (3, *model.canvas.window), "frames": (2, len(model.recorded_m)), "sums": (3,)}
-    buffer = problem.ranks.buffer(shapes, torch.float64)
-    for batch in problem.batches(problem.partition.fitted_lanes):
-        done = 0
-        for modelled, counts in problem.kernel.modelled(transmission, model.probe.value, [batch]):
-            frames = problem.own_frames[batch.rows[done : (done := done + len(counts))]]
-            weights = (modelled + floor).rsqrt_()
-            residual = (counts - modelled).mul_(weights)
-            squares = residual * residual
-            buffer["images"][0] += squares.sum(0)
-            buffer["images"][1:] += torch.stack(
-                [counts[frames == sample].sum(0), modelled[frames == sample].sum(0)]
-            )
-            buffer["frames"][:, frames] = torch.stack(
-                [squares.sum((1, 2)), weights.square_().mul_(modelled).sum((1, 2))]
-            ).double()
-            adjacent = (residual[:, 1:] * residual[:, :-1]).sum() + (
-                residual[..., 1:] * residual[..., :-1]
-            ).sum()
-            buffer["sums"].add_(torch.stack([adjacent / 2, modelled.sum(), counts.sum()]))
-    problem.ranks.sum_(buffer.flat)
-    (squares_by_frame, expected), (adjacent_sum, model_sum, counts_sum) = (
-        buffer["frames"].cpu().numpy(),
-        buffer["sums"].tolist(),
-    )
-    by_pixel, measured, modelled_frame = source.as_centred(
-        np.where(scan.good, buffer["images"].cpu().numpy(), np.nan)
-    )
+def gather_residuals(problem: Problem) -> Residuals:
+    source = problem.experiment.source
+    scan = problem.scan
+    training = problem.partition.training
+    floor = FLOOR_COUNTS * scan.count_size
+    sample = _middle_frame(problem)
+    sums = _summed_over_frames(problem, sample, floor)
+
+    def image(name: str) -> np.ndarray:
+        return source.as_centred(np.where(scan.good, sums[name].cpu().numpy(), np.nan))
+
+    squares = sums["squares by frame"].cpu().numpy()
+    noise = sums["noise by frame"].cpu().numpy()
     by_frame = np.full(len(source.input_positions_m), np.nan)
-    by_frame[source.input_indices(training)] = squares_by_frame[training] / (expected[training] + 1e-300)
-    blank = (scan.variance / (scan.mean_frame + floor)).sum() / (
-        scan.mean_frame / (scan.mean_frame + floor)
-    ).sum()
+    by_frame[source.input_indices(training)] = squares[training] / (noise[training] + TINY)
+    blank_squares = (scan.variance / (scan.mean_frame + floor)).sum()
+    blank_noise = (scan.mean_frame / (scan.mean_frame + floor)).sum()
     return Residuals(
-        float(squares_by_frame.sum() / (expected.sum() + 1e-300)),
-        float(blank),
-        float(adjacent_sum / (squares_by_frame.sum() + 1e-300)),
-        model_sum / counts_sum,
-        by_pixel / len(training),
-        by_frame,
-        int(source.input_indices(np.array(sample))),
-        measured,
-        modelled_frame,
+        chi2=float(squares.sum() / (noise.sum() + TINY)),
+        blank_chi2=float(blank_squares / blank_noise),
+        neighbour_correlation=float(sums["adjacent products"]) / float(squares.sum() + TINY),
+        counts_ratio=float(sums["modelled"] / sums["measured"]),
+        by_pixel=image("squares by pixel") / len(training),
+        by_frame=by_frame,
+        sample_frame=int(source.input_indices(np.array(sample))),
+        measured=image("sample measured"),
+        modelled=image("sample modelled"),
     )

@@ -6,39 +6,25 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from ptyrecon.cluster.devices import describe_device
 from ptyrecon.cluster.group import Timeouts, run_together
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
-from ptyrecon.design.loading import LoadedDesign, design_text
-from ptyrecon.io.files import replace_text
-from ptyrecon.io.folder import (
-    CHECKPOINT_NAME,
-    DESIGN_NAME,
-    LOG_NAME,
-    SUMMARY_NAME,
-    FolderChoice,
-    RunFolder,
-)
+from ptyrecon.design.loading import LoadedDesign
+from ptyrecon.io.folder import LOG_NAME, FolderChoice, RunFolder
 from ptyrecon.io.summary import Status, Summary
 from ptyrecon.messages import ExitStatus
 from ptyrecon.report.display import Display
-from ptyrecon.report.text import pairs
-from ptyrecon.train.guard import Diverged
-from ptyrecon.train.initial import result_of
-from ptyrecon.train.plan import Plan, make_plan
-from ptyrecon.train.trainer import NullObserver, Trainer
+from ptyrecon.train.fit import Fit, fit
+from ptyrecon.workflows.plan import open_inputs
 from ptyrecon.workflows.preparation import Prepared, prepare
 from ptyrecon.workflows.record import Record
 from ptyrecon.workflows.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
-_HEADLINE_FACTS = ("num_frames", "frame_shape", "object_pixel", "global_batch_size", "kernel")
 _EXIT_STATUS = {
     "completed": ExitStatus.DONE,
     "interrupted": ExitStatus.INTERRUPTED,
@@ -100,23 +86,39 @@ class Run:
         choice = self._request.folder
         with ranks.refusing_together():
             loaded = self._request.load_design()
-            plan = make_plan(loaded, ranks.world_size)
+            inputs = open_inputs(loaded)
         with ranks.refusing_together():
             if ranks.is_first:
                 self._folder = RunFolder(choice.preferred(loaded.design.base_path, loaded.name), choice)
         self.path = Path(ranks.text_from(0, str(self._folder.path.absolute()) if self._folder else ""))
-        try:
-            prepared = prepare(loaded, plan, self.path, choice.resume, ranks, self._stop)
-        except Stopped:
-            log.warning("Stopped while reading the frames. Nothing was changed.")
-            return ExitStatus.INTERRUPTED
-        if self._folder:
-            self._open_record(self._folder, loaded, prepared)
+        with loaded.origins.cited():
+            try:
+                prepared = prepare(inputs, self.path, choice.resume, ranks, self._stop)
+            except Stopped:
+                log.warning("Stopped while reading the frames. Nothing was changed.")
+                return ExitStatus.INTERRUPTED
+            if self._folder:
+                summary = self._first_summary(self._folder, loaded, prepared, ranks)
+                self._record = Record(
+                    self._folder, prepared.plan, summary, self._display, overwrite=choice.overwrite
+                )
+            fitted = fit(
+                prepared.plan,
+                prepared.scan,
+                ranks,
+                stop=self._stop,
+                progress=prepared.progress,
+                checkpointer=prepared.checkpointer,
+                observer=self._record,
+            )
         self.has_begun = True
-        return self._train(prepared.plan, prepared.trainer, self.path)
+        return _EXIT_STATUS[self._conclude(fitted, self.path)]
 
-    def _first_summary(self, folder: RunFolder, loaded: LoadedDesign, prepared: Prepared) -> Summary:
-        plan, ranks, scan = prepared.plan, prepared.trainer.ranks, prepared.trainer.problem.scan
+    def _first_summary(
+        self, folder: RunFolder, loaded: LoadedDesign, prepared: Prepared, ranks: Ranks
+    ) -> Summary:
+        plan = prepared.plan
+        scan = prepared.scan
         judged = scan.good.numpy().tobytes() + plan.partition.held_out.tobytes()
         return Summary(
             design=loaded.name,
@@ -132,67 +134,40 @@ class Run:
             epochs_planned=sum(stage.epochs for stage in plan.design.train_conf.stages),
             data_id=f"{zlib.crc32(judged, scan.checksum % 2**32):08x}",
             timing=prepared.timing,
-            calibration=prepared.calibration,
+            calibration=dict(prepared.checkpointer.calibration),
             cleaning=plan.describe_cleaning() | scan.bad_pixels | {"empty_frames": len(scan.empty)},
+            warnings=[*self._placement.warnings, *plan.warnings, *scan.warnings, *prepared.progress.warnings],
         )
 
-    def _open_record(self, folder: RunFolder, loaded: LoadedDesign, prepared: Prepared) -> None:
-        """The first change to the folder, now that the input has proved good."""
-        plan, problem, progress = prepared.plan, prepared.trainer.problem, prepared.trainer.progress
-        summary = self._first_summary(folder, loaded, prepared)
-        result = partial(result_of, problem.model, plan, problem.scan)
-        self._record = Record(folder, summary, self._display, result, plan.source.truth)
-        if self._request.folder.overwrite:
-            folder.clear()
-        elif folder.holds(SUMMARY_NAME) and not folder.holds(CHECKPOINT_NAME):
-            log.info("The earlier attempt left no checkpoint, so the run starts again.")
-        self._display.log_to(folder.path / LOG_NAME)
-        replace_text(folder.path / DESIGN_NAME, design_text(plan.resolved()))
-
-        derived = plan.derived(problem.device.type)
-        log.info("Run %s on %d x %s", folder.path, summary.world_size, describe_device(problem.device))
-        log.info("%s", pairs({key: derived[key] for key in _HEADLINE_FACTS}))
-        if summary.calibration:
-            log.info("Found %s", pairs(summary.calibration))
-        log.debug("%s", pairs(derived))
-        for warning in (
-            *self._placement.warnings,
-            *plan.warnings,
-            *problem.scan.warnings,
-            *progress.warnings,
-        ):
-            self._record.warn(warning)
-        self._record.begin(progress)
-
-    def _train(self, plan: Plan, trainer: Trainer, path: Path) -> ExitStatus:
-        status: Status = "completed"
-        verdict = Verdict()
+    def _judge(self, fitted: Fit, verdict: Verdict, path: Path) -> Status:
+        """The passes of all ranks that follow the last epoch."""
+        cause = fitted.cut_short_by
+        if isinstance(cause, Stopped):
+            return "interrupted"
+        if cause and self._record:
+            log.error("Diverged: %s Check lr and the geometry. The result is the last good state.", cause)
         try:
-            try:
-                trainer.train(self._record or NullObserver())
-            except Diverged as cause:
-                status = "diverged"
-                if self._record:
-                    log.error(
-                        "Diverged: %s Check lr and the geometry. The result is the last good state.", cause
-                    )
-            self._display.hide_progress()
-            verdict.measure(plan, trainer)
-            if status == "completed" and self._request.frc:
-                verdict.find_resolution(plan, trainer, path, self._stop)
+            verdict.measure(fitted)
+            if self._request.frc and not cause:
+                verdict.find_resolution(fitted, path, self._stop)
         except Stopped:
-            status = "interrupted"
-        trainer.save()
-        if self._record:
-            trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up
-            if status == "completed":
-                verdict.diagnose(plan, trainer, self._stop)
-            self._record.finish(trainer.progress, status, verdict, design_text(plan.resolved()))
-            if status == "interrupted":
-                reason = self._stop.cause or "a signal to another rank"
-                log.warning(
-                    "Stopped by %s. To go on, add: --resume --base-path %s",
-                    reason,
-                    shlex.quote(str(self.path)),
-                )
-        return _EXIT_STATUS[status]
+            return "interrupted"
+        return "diverged" if cause else "completed"
+
+    def _conclude(self, fitted: Fit, path: Path) -> Status:
+        self._display.hide_progress()
+        verdict = Verdict()
+        status = self._judge(fitted, verdict, path)
+        fitted.trainer.save()
+        if not self._record:
+            return status
+        fitted.trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up
+        if status == "completed":
+            verdict.diagnose(fitted, self._stop)
+        self._record.finish(fitted.trainer.progress, status, verdict)
+        if status == "interrupted":
+            reason = self._stop.cause or "a signal to another rank"
+            log.warning(
+                "Stopped by %s. To go on, add: --resume --base-path %s", reason, shlex.quote(str(path))
+            )
+        return status

@@ -8,75 +8,84 @@ import numpy as np
 import torch
 
 from ptyrecon.cluster.ranks import Ranks
-from ptyrecon.cluster.signals import StopRequest
+from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.data.lanes import Partition
 from ptyrecon.data.loading import load_alone
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
-from ptyrecon.design.schema import MAX_MODES
+from ptyrecon.design.schema import MAX_MODES, DesignValues
 from ptyrecon.design.stages import Stage, TrainConf
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.model import EXTRAS
-from ptyrecon.train.earlier import with_earlier_positions
-from ptyrecon.train.guard import Diverged
-from ptyrecon.train.initial import initial_problem, result_of
-from ptyrecon.train.plan import Plan
-from ptyrecon.train.progress import Progress
-from ptyrecon.train.trainer import NullObserver, Trainer
+from ptyrecon.messages import InputError
+from ptyrecon.model.corrections import CORRECTIONS
+from ptyrecon.train.evaluation import final_figures
+from ptyrecon.train.fit import fit
+from ptyrecon.train.spec import FitSpec, corrections_for
+from ptyrecon.workflows.earlier import with_earlier_positions
 
+MIN_FRAMES = 16
 MAX_PIXELS = 2**25
 STEPS_PER_EPOCH = 40
-WHAT_IF_FRAMES, WHAT_IF_EPOCHS, WHAT_IF_ROOM_PX = 160, 4, 4
+MIN_BATCH = 2
+WHAT_IF_FRAMES = 160
+WHAT_IF_EPOCHS = 4
+WHAT_IF_ROOM_PX = 4
+WHAT_IF_MODES = 2
 
 
 def middle_of(source: ScanSource, frames: int) -> ScanSource:
     offsets_m = source.positions_m - np.median(source.positions_m, axis=0)
-    most = max(16, min(frames, MAX_PIXELS // math.prod(source.optics.frame_shape)))
+    most = max(MIN_FRAMES, min(frames, MAX_PIXELS // math.prod(source.optics.frame_shape)))
     return source.only(np.sort(np.argsort(np.hypot(*offsets_m.T), kind="stable")[:most]))
 
 
-def with_model(plan: Plan, part: str, **changes: Any) -> Plan:
+def with_model(design: DesignValues, part: str, **changes: Any) -> DesignValues:
     """With other settings of the design's `object` or `probe`."""
-    model = plan.design.model
-    model = model.model_copy(update={part: getattr(model, part).model_copy(update=changes)})
-    return replace(plan, design=plan.design.model_copy(update={"model": model}))
+    changed = getattr(design.model, part).model_copy(update=changes)
+    return design.model_copy(update={"model": design.model.model_copy(update={part: changed})})
 
 
-def run_trial(plan: Plan, scan: Scan, stage: Stage, stop: StopRequest) -> tuple[float, Reconstruction]:
-    """The misfit and the result of one stage on the plan's frames, which `scan` holds."""
-    changes: dict[str, Any] = {
-        "batch_size": max(2, math.ceil(len(scan.frames) / STEPS_PER_EPOCH)),
+def run_trial(
+    design: DesignValues,
+    source: ScanSource,
+    scan: Scan,
+    stage: Stage,
+    *,
+    stop: StopRequest,
+    start: Reconstruction | None = None,
+) -> tuple[float, Reconstruction]:
+    """The misfit and the result of one stage on the source's frames, which `scan` holds."""
+    changes = {
+        "batch_size": max(MIN_BATCH, math.ceil(len(scan.frames) / STEPS_PER_EPOCH)),
         "const_local_batch": False,
+        "precision": "float32",
+        "frames_per_epoch": None,
+        "train_conf": TrainConf(stages=(stage,)),
     }
-    changes |= {"precision": "float32", "frames_per_epoch": None, "train_conf": TrainConf(stages=(stage,))}
-    design = plan.design.model_copy(update=changes)
-    partition = Partition.of(design, plan.source.positions_m, 1, validation_fraction=0).without(scan.empty)
-    extras = {*(plan.extras if plan.start else ()), *stage.refine} & set(EXTRAS)
-    plan = replace(plan, design=design, partition=partition, room_px=0, extras=tuple(extras))
-    problem, _ = initial_problem(plan, scan, Ranks(torch.device("cpu")))
-    trainer = Trainer(problem, [stage], Progress(), stop, lambda _: None, math.inf)
-    try:
-        trainer.train(NullObserver())
-        misfit = trainer.final_fit()["misfit"]
-    except Diverged:
-        misfit = math.inf
-    return misfit, result_of(problem.model, plan, scan)
+    design = design.model_copy(update=changes)
+    partition = Partition.of(design, source.positions_m, 1, validation_fraction=0).without(scan.empty)
+    spec = FitSpec(
+        design=design,
+        source=source,
+        partition=partition,
+        start=start,
+        corrections=corrections_for(design, start),
+    )
+    fitted = fit(spec, scan, Ranks(torch.device("cpu")), stop=stop)
+    if isinstance(fitted.cut_short_by, Stopped):
+        raise fitted.cut_short_by
+    misfit = math.inf if fitted.cut_short_by else final_figures(fitted.problem)["misfit"]
+    return misfit, fitted.result()
 
 
 def _cut_to(result: Reconstruction, positions_m: np.ndarray) -> Reconstruction:
     """The part of the object that these positions see."""
-    centres_px, reach_px = (
-        (positions_m - result.origin_m) / result.pixel_m,
-        np.array(result.probe.shape[1:]) // 2 + WHAT_IF_ROOM_PX,
-    )
-    starts, stops = (
-        np.maximum(0, centres_px.min(0) - reach_px).astype(int),
-        (centres_px.max(0) + reach_px + 2).astype(int),
-    )
-    box, (top_m, left_m) = (
-        np.s_[:, starts[0] : stops[0], starts[1] : stops[1]],
-        (result.origin_m + starts * result.pixel_m).tolist(),
-    )
+    centres_px = (positions_m - result.origin_m) / result.pixel_m
+    reach_px = np.array(result.probe.shape[1:]) // 2 + WHAT_IF_ROOM_PX
+    starts = np.maximum(0, centres_px.min(0) - reach_px).astype(int)
+    stops = (centres_px.max(0) + reach_px + 2).astype(int)
+    box = np.s_[:, starts[0] : stops[0], starts[1] : stops[1]]
+    top_m, left_m = (result.origin_m + starts * result.pixel_m).tolist()
     return replace(
         result,
         transmission=result.transmission[box],
@@ -85,17 +94,35 @@ def _cut_to(result: Reconstruction, positions_m: np.ndarray) -> Reconstruction:
     )
 
 
-def what_if(plan: Plan, result: Reconstruction, stop: StopRequest) -> dict[str, float]:
+def unused_corrections(spec: FitSpec) -> list[str]:
+    """The names of those that could model this scan, but that no stage refines."""
+    names = []
+    for name, kind in CORRECTIONS.items():
+        try:
+            kind.check(spec.source, "train_conf.refine")
+        except InputError:
+            continue
+        if not spec.design.refines(name):
+            names.append(name)
+    return names
+
+
+def what_if(spec: FitSpec, result: Reconstruction, stop: StopRequest) -> dict[str, float]:
     """For each richer model, its misfit over that of the present one after the same few further epochs."""
-    source = middle_of(plan.source, WHAT_IF_FRAMES)
+    source = middle_of(spec.source, WHAT_IF_FRAMES)
     start = _cut_to(result, result.positions_m[source.input_indices(np.arange(source.frames.num_frames))])
-    plan = replace(plan, source=with_earlier_positions(source, start)[0], start=start)
-    scan, plain = load_alone(plan.source), Stage(epochs=WHAT_IF_EPOCHS)
-    trials = {"modes": (with_model(plan, "probe", modes=min(MAX_MODES, plan.modes + 2)), plain)}
-    for name in EXTRAS:
-        if not plan.design.refines(name):
-            trials[name] = (plan, plain.model_copy(update={"refine": (*plain.refine, name)}))
-    present = run_trial(plan, scan, plain, stop)[0]
-    return {
-        name: run_trial(richer, scan, stage, stop)[0] / present for name, (richer, stage) in trials.items()
-    }
+    source, _ = with_earlier_positions(source, start)
+    scan = load_alone(source)
+    plain = Stage(epochs=WHAT_IF_EPOCHS)
+
+    def misfit_of(design: DesignValues, stage: Stage) -> float:
+        return run_trial(design, source, scan, stage, stop=stop, start=start)[0]
+
+    present = misfit_of(spec.design, plain)
+    more_modes = with_model(spec.design, "probe", modes=min(MAX_MODES, spec.modes + WHAT_IF_MODES))
+    ratios = {"modes": misfit_of(more_modes, plain) / present}
+    for name in unused_corrections(spec):
+        ratios[name] = (
+            misfit_of(spec.design, plain.model_copy(update={"refine": (*plain.refine, name)})) / present
+        )
+    return ratios

@@ -11,13 +11,15 @@ from ptyrecon.analysis.resolution import RingCorrelation, ring_correlation
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError, RunWarning
+from ptyrecon.model.corrections import CORRECTIONS
+from ptyrecon.model.unknown import Scope
+from ptyrecon.train.evaluation import final_figures
+from ptyrecon.train.fit import Fit
 from ptyrecon.train.guard import Diverged
-from ptyrecon.train.initial import result_of
-from ptyrecon.train.plan import Plan
-from ptyrecon.train.trainer import Trainer
+from ptyrecon.train.spec import FitSpec
 from ptyrecon.workflows.halves import reconstruct_halves
 from ptyrecon.workflows.residuals import gather_residuals
-from ptyrecon.workflows.trials import what_if
+from ptyrecon.workflows.trials import unused_corrections, what_if
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +28,10 @@ MIN_FRAMES_TO_HALVE = 8
 MIN_EPOCHS_TO_TRY_MORE = 6
 
 
-def _gains(plan: Plan, result: Reconstruction, stop: StopRequest) -> dict[str, float]:
+def _gains(spec: FitSpec, result: Reconstruction, stop: StopRequest) -> dict[str, float]:
     log.info("The fit is above the noise, so richer models get a short trial.")
     try:
-        gains = what_if(plan, result, stop)
+        gains = what_if(spec, result, stop)
     except (Stopped, InputError) as cause:  # the result is whole without them
         log.debug("The trials ended early: %r", cause)
         return {}
@@ -46,50 +48,53 @@ class Verdict:
     correlation: RingCorrelation | None = None
     warnings: list[RunWarning] = field(default_factory=list)
 
-    def measure(self, plan: Plan, trainer: Trainer) -> None:
-        self.final = trainer.final_fit()
-        self.residuals = gather_residuals(trainer.problem, plan.source)
+    def measure(self, fitted: Fit) -> None:
+        self.final = final_figures(fitted.problem)
+        self.residuals = gather_residuals(fitted.problem)
         self.final["chi2"] = self.residuals.chi2
 
-    def diagnose(self, plan: Plan, trainer: Trainer, stop: StopRequest) -> None:
+    def diagnose(self, fitted: Fit, stop: StopRequest) -> None:
         """On rank 0 alone."""
-        residuals, history = self.residuals, trainer.progress.history
+        residuals = self.residuals
+        history = fitted.trainer.progress.history
         if residuals is None or not history:
             return
-        result = result_of(trainer.problem.model, plan, trainer.problem.scan)
-        last_stage = [stage for stage in trainer.stages if stage.epochs][-1]
+        spec = fitted.spec
+        result = fitted.result()
+        last_stage = [stage for stage in spec.design.train_conf.stages if stage.epochs][-1]
         of_history = list(fit_diagnoses.diagnose_history(history, self.final, last_stage, residuals))
         is_early = any(
             each.code == "not_converged" and (each.evidence or 0) > fit_diagnoses.EARLY_LOSS_FALL
             for each in of_history
         )
         if not is_early:
-            gains = (
-                _gains(plan, result, stop)
-                if fit_diagnoses.is_worth_trying_more(residuals) and len(history) >= MIN_EPOCHS_TO_TRY_MORE
-                else {}
+            tries_more = (
+                fit_diagnoses.is_worth_trying_more(residuals) and len(history) >= MIN_EPOCHS_TO_TRY_MORE
             )
+            gains = _gains(spec, result, stop) if tries_more else {}
             self.warnings += fit_diagnoses.diagnose_fit(
-                residuals, gains, plan.modes, plan.source.cleaning.gain, last_stage
+                residuals, gains, modes=spec.modes, gain=spec.source.cleaning.gain, stage=last_stage
             )
         self.warnings += of_history
         self.warnings += image_diagnoses.diagnose_probe(result, residuals.counts_ratio)
         self.warnings += image_diagnoses.diagnose_object(result)
         if not is_early:
-            self.warnings += fit_diagnoses.diagnose_outliers(residuals, last_stage)
+            unrefined = [name for name in unused_corrections(spec) if CORRECTIONS[name].scope is Scope.FRAME]
+            self.warnings += fit_diagnoses.diagnose_outliers(residuals, unrefined)
 
-    def find_resolution(self, plan: Plan, trainer: Trainer, run: Path, stop: StopRequest) -> None:
-        if len(plan.partition.training) < MIN_FRAMES_TO_HALVE or not plan.design.refines("object"):
+    def find_resolution(self, fitted: Fit, run: Path, stop: StopRequest) -> None:
+        spec = fitted.spec
+        if len(spec.partition.training) < MIN_FRAMES_TO_HALVE or not spec.design.refines("object"):
             cause = f"it needs an object that is refined, on {MIN_FRAMES_TO_HALVE} frames or more"
             self.warnings.append(RunWarning("no_resolution", f"--frc gave no resolution: {cause}."))
             return
-        trainer.save()  # the halves take as long again
+        fitted.trainer.save()  # the halves take as long again
         try:
-            first, second = reconstruct_halves(plan, trainer, run, stop)
+            first, second = reconstruct_halves(fitted, run, stop)
         except Diverged:
             self.warnings.append(RunWarning("no_resolution", "--frc gave no resolution: a half diverged."))
             return
-        if trainer.ranks.is_first:
+        if fitted.problem.ranks.is_first:
             self.correlation = ring_correlation(first, second)
-            limit = "pixel" if self.correlation.is_pixel_limited else "noise"
-            self.final |= {"resolution_m": self.correlation.resolution_m, "resolution_limit": limit}
+            self.final["resolution_m"] = self.correlation.resolution_m
+            self.final["resolution_limit"] = "pixel" if self.correlation.is_pixel_limited else "noise"

@@ -12,10 +12,11 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from ptyrecon.engines.preconditioners.slice_steps import SliceSteps, weigh_slices_
 from ptyrecon.kernels.cpu.update import BLOCK_PX
-from ptyrecon.model.objects import PotentialObject
+from ptyrecon.model.model import Model
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import Penalty
 from ptyrecon.physics.optics import power
+from ptyrecon.physics.patches import patches_for
 
 # Frequencies whose contrast is below this are raised to it. Fine detail has a contrast of about a half.
 LEAST_CONTRAST = 0.2
@@ -24,33 +25,41 @@ OCTAVES = 7
 TYPICAL_SLOPE = 0.2  # of the object, for the curvature of total variation
 SAMPLED_FRAMES = 2
 MEASURED_EPOCHS = (0, 2, 16)  # of a stage; the contrast hardly changes once there is an object
+DARK_FLOOR = 1e-4  # of the mean intensity
+# The grid is padded so that the object's opposite edges do not feel each other, and so that FFTs are quick.
+PADDING = 1.2
+QUICK_MULTIPLE = 16
 
 
-def _contrasts(problem: Problem, cycles_per_px: Tensor) -> Tensor:
+def _contrasts(model: Model, cycles_per_px: Tensor) -> Tensor:
     """For each frequency, the share of the light on which a phase grating shows at the detector."""
-    model, (height, width) = problem.model, problem.kernel.window
-    stride = len(problem.training_frames) // SAMPLED_FRAMES or 1
-    frames = problem.training_frames[stride // 2 :: stride][:SAMPLED_FRAMES]
-    projected = model.object.transmission().prod(0)
-    patches = problem.kernel.patches(problem.located(frames)[0], projected).gather(projected)
-    y, x = (torch.arange(size, device=problem.device, dtype=problem.dtype) for size in (height, width))
-    shown, probe = torch.zeros_like(cycles_per_px), model.probe.waves()
+    corners, _ = model.located(model.sample_frames(SAMPLED_FRAMES))
+    projected = model.store.read().prod(0)
+    patches = patches_for(corners, model.canvas.window, projected).gather(projected)
+    y, x = (torch.arange(size).to(cycles_per_px) for size in model.canvas.window)
+    probe = model.probe.waves()
 
     def at_detector(waves: Tensor) -> Tensor:
-        return problem.optics.at_detector(torch.fft.fft2(waves, norm="ortho"))
+        return model.experiment.source.optics.at_detector(torch.fft.fft2(waves, norm="ortho"))
 
+    shown = torch.zeros_like(cycles_per_px)
     for index, patch in enumerate(patches):
-        angle_rad, leaving = math.pi * index / SAMPLED_FRAMES, probe * patch
+        angle_rad = math.pi * index / SAMPLED_FRAMES
         along_px = y[:, None] * math.cos(angle_rad) + x * math.sin(angle_rad)
-        plain = at_detector(leaving)
+        exit_waves = probe * patch
+        plain = at_detector(exit_waves)
         intensity = power(plain).sum(0)
-        weights = 1 / ((intensity + 1e-4 * intensity.mean()) * intensity.sum())
+        weights = 1 / ((intensity + DARK_FLOOR * intensity.mean()) * intensity.sum())
         for octave, frequency in enumerate(cycles_per_px):  # one at a time, to stay in cache
             phase = 2 * math.pi * frequency * along_px
             gratings = torch.stack([phase.cos(), phase.sin()])[:, None]  # (2, 1, y, x)
-            change = (at_detector(leaving * gratings) * plain.conj()).imag.sum(1)
+            change = (at_detector(exit_waves * gratings) * plain.conj()).imag.sum(1)
             shown[octave] += (change.square() * weights).sum()
-    return shown / len(frames)
+    return shown / len(patches)
+
+
+def _block_means(image: Tensor) -> Tensor:
+    return avg_pool2d(image[None], BLOCK_PX, ceil_mode=True)[0]
 
 
 class CoarsePhase(nn.Module):
@@ -59,23 +68,28 @@ class CoarsePhase(nn.Module):
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self._problem = problem
-        # Padded, so that opposite edges of the object do not feel each other.
-        self._blocks = [16 * math.ceil(1.2 * size / BLOCK_PX / 16) for size in problem.model.canvas.shape]
-        like = problem.model.probe.split
-        self.register_buffer("extra", like.new_zeros(self._blocks[0], self._blocks[1] // 2 + 1))
+        model = problem.model
+        self._blocks = [
+            QUICK_MULTIPLE * math.ceil(PADDING * size / BLOCK_PX / QUICK_MULTIPLE)
+            for size in model.canvas.shape
+        ]
+        self.register_buffer("extra", model.experiment.zeros(self._blocks[0], self._blocks[1] // 2 + 1))
 
     def measure(self, penalty: Penalty, epoch_in_stage: int) -> None:
         if epoch_in_stage not in MEASURED_EPOCHS:
             return
-        highest = 0.5 / BLOCK_PX
-        measured = highest * 2.0 ** -torch.arange(OCTAVES).to(self.extra)
-        contrasts = _contrasts(self._problem, measured).nan_to_num(1.0)
-        contrasts += (penalty.smooth + penalty.tv / TYPICAL_SLOPE) * (2 * math.pi * measured) ** 2
-        boosts = (LEAST_CONTRAST / contrasts.flip(0).cummax(0).values.flip(0)).clamp(1, MAX_BOOST).log()
-        along_y, along_x = torch.fft.fftfreq(self._blocks[0]), torch.fft.rfftfreq(self._blocks[1])
+        cycles_per_px = 0.5 / BLOCK_PX * 2.0 ** -torch.arange(OCTAVES).to(self.extra)
+        contrasts = _contrasts(self._problem.model, cycles_per_px).nan_to_num(1.0)
+        contrasts += (penalty.smooth + penalty.tv / TYPICAL_SLOPE) * (2 * math.pi * cycles_per_px) ** 2
+        # No octave gets more boost than a coarser one.
+        contrasts = contrasts.flip(0).cummax(0).values.flip(0)
+        log_boosts = (LEAST_CONTRAST / contrasts).clamp(1, MAX_BOOST).log()
+
+        along_y = torch.fft.fftfreq(self._blocks[0])
+        along_x = torch.fft.rfftfreq(self._blocks[1])
         octave = (-(2 * torch.hypot(along_y[:, None], along_x)).log2()).clamp(0, OCTAVES - 1).to(self.extra)
-        upper = octave.long().clamp(max=OCTAVES - 2)
-        self.extra.copy_(torch.lerp(boosts[upper], boosts[upper + 1], octave - upper).expm1())
+        finer = octave.long().clamp(max=OCTAVES - 2)
+        self.extra.copy_(torch.lerp(log_boosts[finer], log_boosts[finer + 1], octave - finer).expm1())
 
     def boost_rad(self, by_phase: Tensor, weights: Tensor) -> Tensor:
         """The further step of each block's phase, from the blocks' mean gradient by it and their weights."""
@@ -85,27 +99,14 @@ class CoarsePhase(nn.Module):
 
     def step_from_(self, gradient: Tensor, weights: Tensor, factors: SliceSteps) -> Tensor:
         """Turn a (slices, y, x, 2) gradient into a step, given the (y, x) weights of fine detail."""
-        specimen, by_phase = self._problem.model.object, self._by_phase(gradient)
-        step = weigh_slices_(gradient, weights, factors)
-        coarse = self.boost_rad(by_phase, _blocks(weights) * factors.by_part(len(step))[0][1])
-        phase_rad = interpolate(coarse[None, None], scale_factor=BLOCK_PX, mode="bilinear")[0, 0]
-        phase_rad = phase_rad[: step.shape[1], : step.shape[2]]
-        if isinstance(specimen, PotentialObject):
-            step[..., 1].add_(phase_rad)
-        else:
-            step[..., 0].addcmul_(specimen.split[..., 1], phase_rad, value=-1)
-            step[..., 1].addcmul_(specimen.split[..., 0], phase_rad)
-        return step
-
-    def _by_phase(self, gradient: Tensor) -> Tensor:
-        """The blocks' mean gradient by a phase that all slices share, from a (slices, y, x, 2) gradient."""
         specimen = self._problem.model.object
-        if isinstance(specimen, PotentialObject):
-            return _blocks(gradient[..., 1].mean(0))
-        real, imaginary = specimen.split.unbind(-1)
-        by_phase = (real * gradient[..., 1]).addcmul_(imaginary, gradient[..., 0], value=-1)
-        return _blocks(by_phase.mean(0)) / _blocks(power(specimen.value).mean(0)).clamp_(min=1)
-
-
-def _blocks(image: Tensor) -> Tensor:
-    return avg_pool2d(image[None], BLOCK_PX, ceil_mode=True)[0]
+        by_phase, curvature = specimen.by_phase(gradient)
+        by_block = _block_means(by_phase)
+        if curvature is not None:
+            by_block /= _block_means(curvature).clamp_(min=1)
+        step = weigh_slices_(gradient, weights, factors)
+        (_, shared_phase_factor), _ = factors.by_part(len(step))
+        coarse_rad = self.boost_rad(by_block, _block_means(weights) * shared_phase_factor)
+        phase_rad = interpolate(coarse_rad[None, None], scale_factor=BLOCK_PX, mode="bilinear")[0, 0]
+        specimen.add_phase_(step, phase_rad[: step.shape[1], : step.shape[2]])
+        return step

@@ -1,41 +1,40 @@
-"""How a step on the object is divided among its slices. docs/gradient.md explains the constants."""
+"""How a step on the object is divided among its slices."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ptyrecon.model.objects import Object, PotentialObject
+from ptyrecon.model.objects import Object
 
 
 class SliceSteps(NamedTuple):
-    """Factors on the step of what the slices share (divided among them), and of how they differ."""
-
-    shared: float
-    differing: float
-    # Further factors on the unknown's real part. Absorption is weak in a potential, and runs away if the
-    # slices may trade it among themselves.
-    real_shared: float
-    real_differing: float
-    # Thin slices all answer to the same residual, so their differing steps add up, to at most this.
-    most_differing: float
+    shared: float  # the factor on the step of what the slices share, which is divided among them
+    differing: float  # on that of how they differ, which the frames see only weakly
+    most_differing: (
+        float  # thin slices all answer to the same residual, so those steps add up, to at most this
+    )
+    real_shared: float = 1.0  # further factors on the unknown's real part
+    real_differing: float = 1.0
 
     def by_part(self, slices: int) -> tuple[tuple[float, float], tuple[float, float]]:
         """The (real, imaginary) factors on the slices' mean gradient, and on each one's difference."""
+        if slices == 1:
+            return (self.real_shared, 1.0), (0.0, 0.0)
+        shared = self.shared / slices
         differing = min(self.differing, self.most_differing / slices)
-        shared, differing = (1.0, 0.0) if slices == 1 else (self.shared / slices, differing)
         return (shared * self.real_shared, shared), (differing * self.real_differing, differing)
 
 
-COMPLEX = SliceSteps(0.8, 0.3, 1.0, 1.0, 1.1)
-POTENTIAL = SliceSteps(0.8, 0.5, 0.1, 0.0, 3.0)
-POTENTIAL_WARMING_UP = SliceSteps(0.1, 0.5, 0.1, 0.0, 3.0)
+_COMPLEX = SliceSteps(shared=0.8, differing=0.3, most_differing=1.1)
+# Absorption is weak in a potential, and runs away if the slices may trade it among themselves.
+_POTENTIAL = SliceSteps(shared=0.8, differing=0.5, most_differing=3.0, real_shared=0.1, real_differing=0.0)
+STEPS = {"complex": _COMPLEX, "potential": _POTENTIAL}
+WARM_UP_STEPS = {"complex": _COMPLEX, "potential": _POTENTIAL._replace(shared=0.1)}
 
 
 def slice_steps(specimen: Object, is_warming_up: bool = False) -> SliceSteps:
-    if not isinstance(specimen, PotentialObject):
-        return COMPLEX
-    return POTENTIAL_WARMING_UP if is_warming_up else POTENTIAL
+    return (WARM_UP_STEPS if is_warming_up else STEPS)[specimen.kind]
 
 
 def weigh_slices_(gradient: Tensor, weights: Tensor, factors: SliceSteps) -> Tensor:

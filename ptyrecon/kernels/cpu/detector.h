@@ -17,6 +17,8 @@
 
 INLINE Real amplitude_of(Real counts) { return root(counts + AMPLITUDE_FLOOR_COUNTS); }
 
+INLINE float flux_of(const Job *job, int64_t frame) { return job->flux.value ? expf(job->flux.value[frame]) : 1; }
+
 static void reach_detector(const Job *job, Work *work, int64_t strip) {
     for (int64_t mode = 0; mode < job->modes; mode++) {
         Complex *wave = work->fourier + mode * work->plane + strip * job->width;
@@ -32,13 +34,13 @@ static void leave_detector(const Job *job, Work *work, int64_t strip, int64_t mo
 /* Fill `model` and `counts` for one strip of the waves in `modes`. */
 static void detect(const Job *job, Work *work, int64_t frame, int64_t strip, const Complex *modes) {
     const int64_t width = job->width, first = strip * width;
-    const float flux = job->flux ? job->flux[frame] : 1;
+    const float flux = flux_of(job, frame);
     read_real_rows(job->counts + (frame * job->height + strip * LANES) * width, width, work->counts);
     for (int64_t x = 0; x < width; x++) {
         Real model = power(modes[first + x]);
         for (int64_t mode = 1; mode < job->modes; mode++) model += power(modes[mode * work->plane + first + x]);
         model *= flux;
-        if (job->background) model += work->background[first + x];
+        if (job->background.value) model += work->background[first + x];
         if (job->good) model *= work->good[first + x], work->counts[x] *= work->good[first + x];
         work->model[x] = model;
     }
@@ -76,11 +78,11 @@ static void add_detector_gradients(const Job *job, Work *work, int64_t strip, do
     Real gradient = {0}, signal_sum = {0};
     for (int64_t x = 0, at = strip * job->width; x < job->width; x++, at++) {
         Real signal = work->model[x];
-        if (job->by_background) {
+        if (job->background.gradient) {
             work->by_background[at] += work->slope[x];
             work->by_background[work->plane + at] += 0.5f / (signal + POISSON_FLOOR_COUNTS);
         }
-        if (job->background) signal -= job->good ? work->background[at] * work->good[at] : work->background[at];
+        if (job->background.value) signal -= job->good ? work->background[at] * work->good[at] : work->background[at];
         gradient += signal * work->slope[x], signal_sum += signal;
     }
     by_log_flux[0] += total(gradient), by_log_flux[1] += total(signal_sum) / 2;
@@ -88,7 +90,7 @@ static void add_detector_gradients(const Job *job, Work *work, int64_t strip, do
 
 static void compare_counts(const Job *job, Work *work, int64_t frame, int goes_back) {
     double *figures = job->figures + frame * FIGURES, by_log_flux[2] = {0};
-    const float gain = job->flux ? 2 * job->flux[frame] : 2;
+    const float gain = 2 * flux_of(job, frame);
     for (int64_t strip = 0; strip < job->height / LANES; strip++) {
         reach_detector(job, work, strip);
         detect(job, work, frame, strip, work->fourier);
@@ -100,15 +102,15 @@ static void compare_counts(const Job *job, Work *work, int64_t frame, int goes_b
             case GAUSSIAN: add_loss(job, work, figures, GAUSSIAN); break;
             default: add_loss(job, work, figures, DEVIANCE);
         }
-        if (job->by_background || job->by_log_flux) add_detector_gradients(job, work, strip, by_log_flux);
+        if (job->background.gradient || job->flux.gradient) add_detector_gradients(job, work, strip, by_log_flux);
         for (int64_t mode = 0; goes_back && mode < job->modes; mode++) {
             const Complex *wave = work->fourier + mode * work->plane + strip * job->width;
             for (int64_t x = 0; x < job->width; x++) work->line[x] = scaled(wave[x], gain * work->slope[x]);
             leave_detector(job, work, strip, mode);
         }
     }
-    for (int part = 0; job->by_log_flux && part < 2; part++)
-        job->by_log_flux[2 * job->rows[frame] + part] = by_log_flux[part];
+    if (job->flux.gradient) job->flux.gradient[job->rows[frame]] = by_log_flux[0];
+    if (job->flux.curvature) job->flux.curvature[job->rows[frame]] = by_log_flux[1];
 }
 
 INLINE float *kept_rows(const Job *job, int64_t frame, int64_t mode, int64_t strip) {

@@ -1,13 +1,14 @@
 """Loads the compiled code, and hands tensors to it."""
 
 import ctypes
-import os
 import platform
 from functools import cache
 from importlib.util import find_spec
 
 import torch
 from torch import Tensor
+
+from ptyrecon.kernels.base import is_plain_asked_for
 
 
 @cache
@@ -29,10 +30,6 @@ def library() -> ctypes.CDLL:
     loaded = _load()
     assert loaded is not None
     return loaded
-
-
-def is_plain_asked_for() -> bool:
-    return os.environ.get("PTYRECON_KERNEL", "").lower() == "plain"
 
 
 def why_not_compiled(dtype: torch.dtype) -> str | None:

@@ -23,9 +23,9 @@ from ptyrecon.io.formats import Container, StoredArray, reading
 from ptyrecon.io.layouts import open_scan_file
 from ptyrecon.io.layouts.base import Stated, text_of
 from ptyrecon.messages import InputError
-from ptyrecon.train.plan import Plan, make_plan
 from ptyrecon.workflows.calibration import search_of, search_space_of
 from ptyrecon.workflows.inspection.draft import Draft
+from ptyrecon.workflows.plan import Plan, make_plan, open_inputs
 from ptyrecon.workflows.trials import middle_of
 
 MAX_ARRAYS_LISTED = 12
@@ -167,7 +167,7 @@ def _add_autos(draft: Draft, stated: Stated, geometry: Geometry, is_off_centre: 
 
 
 def _plan(draft: Draft, path: Path) -> Plan:
-    return make_plan(LoadedDesign(validate(draft.tree()), "local", Origins(path), ()), 1)
+    return make_plan(open_inputs(LoadedDesign(validate(draft.tree()), "local", Origins(path), ())), 1)
 
 
 def _plan_in_some_unit(draft: Draft, path: Path) -> Plan:
@@ -305,7 +305,7 @@ def survey(path: Path, assignments: Sequence[str]) -> Survey:
             found.plan = _plan_in_some_unit(draft, path)
             design = validate(draft.tree())
             centred = LoadedDesign(design, "local", Origins(path), ()).with_found({"center": center.tolist()})
-            facts |= _measure(make_plan(centred, 1), design)
+            facts |= _measure(make_plan(open_inputs(centred), 1), design)
         except InputError as error:
             found.problems.append(str(error).removeprefix(f"{path}: "))
     return found

@@ -1,0 +1,53 @@
+"""Tells an image from its conjugate, which a scan turned by 180° fits equally well."""
+
+import logging
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from ptyrecon.analysis.region import scanned_region
+from ptyrecon.io.result import Reconstruction
+
+log = logging.getLogger(__name__)
+
+INNER_SCALE = 0.95
+# Only features between these sizes count: finer ones are mostly noise, and coarser ones converge late.
+FINE_PX = 1.5
+COARSE_PX = 12
+# Below these, an image does not tell itself from its conjugate.
+MIN_CORRELATION = 0.2
+MIN_ABSORPTION_PER_RAD = 0.02
+MIN_SKEWNESS = 0.2
+MIN_LIGHT_WAVELENGTH_M = 1e-7
+TINY = 1e-30
+
+
+def _band(image: np.ndarray) -> np.ndarray:
+    return ndimage.gaussian_filter(image, FINE_PX) - ndimage.gaussian_filter(image, COARSE_PX)
+
+
+def sign_evidence(result: Reconstruction) -> float:
+    """Positive if the image is physical, negative if its conjugate is; beyond ±1 where that is clear."""
+    inside = scanned_region(result.positions_px, result.phase_rad.shape[1:], INNER_SCALE, margin_px=1)
+    wave = result.transmission.prod(0)
+    level = ndimage.gaussian_filter(wave, COARSE_PX)
+    phase = _band(result.phase_rad.sum(0) if result.is_unwrapped else np.angle(wave * level.conj()))
+    if result.radiation == "electron":  # matter is sparse and advances the phase
+        skewness = np.mean((phase[inside] - phase[inside].mean()) ** 3) / (phase[inside].std() ** 3 + TINY)
+        log.debug("The phase has a skewness of %.2f.", skewness)
+        return float(skewness / MIN_SKEWNESS)
+
+    amplitude = _band(abs(wave) / abs(wave)[inside].mean())
+    parts = np.column_stack([phase[inside], amplitude[inside]])
+    # A slightly wrong defocus turns the phase's curvature into amplitude, which says nothing of its sign.
+    nuisance = np.column_stack([ndimage.laplace(phase)[inside], np.ones(inside.sum())])
+    parts -= nuisance @ np.linalg.lstsq(nuisance, parts)[0]
+    (of_phase, shared), (_, of_amplitude) = np.cov(parts.T) + TINY * np.eye(2)
+    correlation = shared / math.sqrt(of_phase * of_amplitude)
+    absorption = shared / of_phase
+    log.debug("Phase and amplitude correlate by %.2f, at %.3f a radian.", correlation, absorption)
+    evidence = float(min(correlation / MIN_CORRELATION, absorption / MIN_ABSORPTION_PER_RAD, key=abs))
+    # Matter absorbs X-rays and lowers their phase; glass and cells, in light, raise it.
+    is_light = (result.wavelength_m or 0) > MIN_LIGHT_WAVELENGTH_M
+    return -evidence if is_light else evidence

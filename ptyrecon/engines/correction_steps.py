@@ -1,0 +1,72 @@
+"""Newton steps on the corrections that a stage refines, whichever they are."""
+
+from collections.abc import Collection, Sequence
+
+from torch import Tensor
+
+from ptyrecon.cluster.buffer import FlatBuffer
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.problem import Problem
+from ptyrecon.model.unknown import Scope
+from ptyrecon.physics.batch import Gradients, curvature_of
+from ptyrecon.physics.noise import Noise
+
+
+def _keys_of(correction: Correction) -> list[str]:
+    """Of what a kernel is to give for it."""
+    return [correction.name, curvature_of(correction.name)] if correction.has_curvature else [correction.name]
+
+
+class CorrectionSteps:
+    """A `shares` argument holds the share of its Newton step that each of `per_frame` or `shared` takes."""
+
+    def __init__(self, problem: Problem, refined: Collection[str]) -> None:
+        self._problem = problem
+        self.refined = [each for each in problem.model.corrections.values() if each.name in refined]
+        self.per_frame = [each for each in self.refined if each.scope is Scope.FRAME]
+        self.shared = [each for each in self.refined if each.scope is Scope.SHARED]
+        # Where a kernel leaves the per-frame gradients, each (rows, ...).
+        self.by_row = {
+            key: problem.experiment.zeros(len(problem.scan.frames), *each.shape())
+            for each in self.per_frame
+            for key in _keys_of(each)
+        }
+        # Of the shared gradients, which need room in the flat buffer.
+        self.shared_shapes = {key: each.shape() for each in self.shared for key in _keys_of(each)}
+
+    def measure_curvature(self) -> None:
+        for correction in self.refined:
+            correction.measure_curvature(self._problem)
+
+    def step_frames(self, rows: Tensor, shares: Sequence[float]) -> None:
+        """Move these frames' own values, by the gradients that the kernel has left."""
+        for correction, share in zip(self.per_frame, shares, strict=True):
+            if not share:
+                continue
+            frames = self._problem.experiment.own_frames[rows]
+            curvature = self.by_row[curvature_of(correction.name)][rows] if correction.has_curvature else None
+            newton = correction.precondition(self.by_row[correction.name][rows], curvature, frames)
+            correction.value[frames] -= (share * newton).clamp_(-correction.max_step, correction.max_step)
+
+    def step_shared(self, sums: FlatBuffer, num_frames: Tensor, shares: Sequence[float]) -> None:
+        """`sums` holds the gradients of so many frames."""
+        for correction, share in zip(self.shared, shares, strict=True):
+            if not share:
+                continue
+            gradient = sums[correction.name]
+            correction.add_penalty_(gradient, num_frames)
+            curvature = sums[curvature_of(correction.name)] / num_frames if correction.has_curvature else None
+            newton = correction.precondition(gradient / num_frames, curvature)
+            correction.value -= (share * newton).clamp_(-correction.max_step, correction.max_step)
+            correction.project_()
+
+    def fit_held_out(self, noise: Noise, shares: Sequence[float]) -> None:
+        """One step for each held-out frame, which moves nothing else. Then all ranks agree on all frames."""
+        if not self.per_frame:
+            return
+        problem = self._problem
+        for rows in problem.own_rows(problem.partition.held_out_rounds()):
+            problem.fit_counts([problem.batch(rows)], noise, Gradients(by_row=self.by_row))
+            self.step_frames(rows, shares)
+        problem.share_frame_unknowns()
+        problem.model.project_()

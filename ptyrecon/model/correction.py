@@ -1,0 +1,138 @@
+"""An unknown beyond object and probe. It describes itself, so engines, checkpoints and results name none."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.data.scan import Scan
+from ptyrecon.data.source import ScanSource
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.messages import InputError
+from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.unknown import Scope, Unknown
+from ptyrecon.physics.operator import Operator
+
+if TYPE_CHECKING:
+    from ptyrecon.model.problem import Problem
+
+ALL_FRAMES = slice(None)
+
+
+class Correction(Unknown, ABC):
+    """Its value is zero where it changes nothing. With `Scope.FRAME`, the value has a row for every frame."""
+
+    operator: ClassVar[type[Operator] | None] = None  # how it enters the forward model
+    dataset: ClassVar[str | None] = None  # its name in recon.h5
+    # Shares of its Newton step: while the object moves too, and for a held-out frame in `ml`.
+    step_share: ClassVar[float] = 0.5
+    lone_step_share: ClassVar[float] = 1.0
+    max_step: ClassVar[float] = math.inf  # in its own unit, for the engines that step on batches
+    wait_epochs: ClassVar[int] = 0  # before it moves, in a run that began from an empty object
+    has_curvature: ClassVar[bool] = False  # whether its operator's pullback also gives the curvature
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        start = experiment.start
+        stored = start.corrections.get(self.dataset) if start and self.dataset else None
+        self.initial_value = self.first_guess() if stored is None else self._checked(stored)  # on the host
+        super().__init__(experiment.on_device(self.initial_value))
+
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """Of the shared value, or of one frame's."""
+
+    @classmethod
+    def check(cls, source: ScanSource, key: str) -> None:
+        """Refuse a scan that it cannot model. `key` is the design key that asked for it."""
+
+    @classmethod
+    def is_needed_by(cls, scan: Scan) -> bool:
+        """Whether the model must have it even if no stage refines it."""
+        return False
+
+    # Fitting
+
+    def first_guess(self) -> Tensor:
+        """In float64, on the host."""
+        rows = (self.experiment.num_frames,) if self.scope is Scope.FRAME else ()
+        return torch.zeros((*rows, *self.shape()), dtype=torch.float64)
+
+    def measure_curvature(self, problem: "Problem") -> None:
+        """Called before each epoch that refines it, on all ranks, which must find the same."""
+
+    @abstractmethod
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        """The Newton step, as if nothing else moved.
+
+        For a shared value, `gradient` and `curvature` are means over some frames. Otherwise they have a row
+        for each of `frames`. Even with `has_curvature`, `ml` passes no curvature.
+        """
+
+    def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor | float:
+        """For a shared value: add a prior's gradient for so many frames, and return the prior's penalty."""
+        return 0.0
+
+    def object_damping(self) -> Tensor | float:
+        """The factor by which it shortens the object's steps on batches."""
+        return 1.0
+
+    def recenter_(self) -> None:
+        """Take back what the steps so far have done that the object could have done instead."""
+        initial = self.experiment.on_device(self.initial_value)
+        change = self.value - initial
+        self.fix_gauge_(change, self.experiment.training_frames)
+        torch.add(initial, change, out=self.value)
+
+    def move_with_object_(self, problem: "Problem", epoch: int, with_probe: bool, step_scale: float) -> None:
+        """A joint step, on all ranks after an epoch of `gradient`, where separate ones would be too slow."""
+
+    # Its effect on the probe's scale, which is set from the mean frame
+
+    @staticmethod
+    def beam_only(mean_frame: Tensor, value: Tensor) -> Tensor:
+        """The mean frame without the counts that this value adds. Both are on the host."""
+        return mean_frame
+
+    def common_gain(self) -> float:
+        """The factor on all intensities that `saved` leaves out, for the probe and the object to carry."""
+        return 1.0
+
+    # Results
+
+    def saved(self) -> np.ndarray:
+        """As recon.h5 holds it: with `Scope.FRAME`, a row for every input frame."""
+        values = self.value.to("cpu", copy=True).numpy()
+        if self.scope is not Scope.FRAME:
+            return values
+        source = self.experiment.source
+        by_input_frame = np.zeros((len(source.input_positions_m), *self.shape()), values.dtype)
+        by_input_frame[source.input_indices(np.arange(len(values)))] = values
+        return by_input_frame
+
+    def loaded(self, stored: np.ndarray) -> Tensor:
+        """The inverse of `saved`."""
+        if self.scope is Scope.FRAME:
+            stored = stored[self.experiment.source.input_indices(np.arange(self.experiment.num_frames))]
+        return torch.from_numpy(stored)
+
+    @classmethod
+    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+        """Entries for `refinement` in the summary."""
+        return {}
+
+    def _checked(self, stored: np.ndarray) -> Tensor:
+        rows = (len(self.experiment.source.input_positions_m),) if self.scope is Scope.FRAME else ()
+        if stored.shape == (*rows, *self.shape()):
+            value = self.loaded(np.array(stored, float))
+            if value.isfinite().all():
+                return value
+        raise InputError(
+            f"its {self.dataset} is damaged: it has impossible values, or does not fit this scan.",
+            "model.start_from",
+        )

@@ -1,0 +1,144 @@
+"""Stray counts in each detector pixel, the same in all frames."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.data.centering import bright_level
+from ptyrecon.data.scan import Scan
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.correction import ALL_FRAMES, Correction
+from ptyrecon.model.unknown import Scope
+from ptyrecon.physics.batch import curvature_of
+from ptyrecon.physics.noise import POISSON_FLOOR_COUNTS
+from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback
+
+# Pixels below this share of the beam's brightness are outside it.
+BEAM_THRESHOLD = 0.01
+# Of a pixel over its mean squared: up to this may come from a flickering beam.
+FLICKER_VARIANCE = 0.02
+# The anchor's curvature over that of the frames. It halves where the variance is this far from shot noise.
+ANCHOR_STRENGTH = 10.0
+HALF_STRENGTH_EXCESS = 0.07
+# Of the mean pixel's counts. It lets the background grow in a pixel that never counted.
+LEAST_COUNTS_SHARE = 1e-6
+TINY_COUNTS = 1e-30
+# The object's curvature counts this much more where a background outshines all of the frame.
+HIDDEN_DAMPING = 3.0
+
+
+class AddBackground(Operator):
+    place = Place.DETECTOR
+    reads = ("background",)
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        return signal + chunk.values["background"]
+
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        counts = self.forward(signal, chunk)
+        if curvature_of("background") in chunk.gradients:
+            curvature = (counts + POISSON_FLOOR_COUNTS).reciprocal_().sum(0).div_(2)
+            chunk.add_derivative(curvature_of("background"), curvature)
+
+        def pullback(slope: Tensor) -> Tensor:
+            if "background" in chunk.gradients:
+                chunk.add_derivative("background", slope.sum(0))
+            return slope
+
+        return counts, pullback
+
+
+def steady_counts(scan: Scan) -> Tensor:
+    """(y, x): the counts outside the beam that do not flicker as speckle would."""
+    mean = scan.mean_frame
+    speckle = (scan.variance - mean - FLICKER_VARIANCE * mean**2).clamp(min=0).sqrt()
+    is_outside = mean < BEAM_THRESHOLD * bright_level(mean.numpy())
+    return (mean - speckle).clamp(min=0) * (is_outside & scan.good)
+
+
+class Anchor:
+    """Penalises a background that falls below `level`, in pixels that show nothing but shot noise.
+
+    There the likelihood prefers a noisy object, whose speckle can follow that noise, to the true background.
+    """
+
+    def __init__(self, scan: Scan, level: Tensor, like: Tensor) -> None:
+        excess = scan.variance / (scan.mean_frame + TINY_COUNTS) - 1
+        strength = ANCHOR_STRENGTH * (level > 0) / (1 + (excess / HALF_STRENGTH_EXCESS) ** 2)
+        self.level = level.to(like)  # (y, x), like the next two
+        self.strength = strength.to(like)
+        self.curvature = (0.5 * strength / (scan.mean_frame + POISSON_FLOOR_COUNTS)).to(like)  # for a frame
+
+
+class Background(Correction):
+    """The value is (y, x) counts, laid out like the frames in memory."""
+
+    name = "background"
+    scope = Scope.SHARED
+    operator = AddBackground
+    dataset = "background"
+    step_share = 0.05
+    has_curvature = True
+
+    def shape(self) -> tuple[int, ...]:
+        return self.experiment.canvas.window
+
+    def _steady_counts(self) -> Tensor:
+        """In the near field the beam fills the detector, so nothing lies outside it."""
+        return steady_counts(self.experiment.scan) * (not self.experiment.is_near)
+
+    def first_guess(self) -> Tensor:
+        """Left to the probe, stray counts would give it a false halo from which it does not recover."""
+        return super().first_guess() if self.experiment.start else self._steady_counts()
+
+    @cached_property
+    def _anchor(self) -> Anchor:
+        return Anchor(self.experiment.scan, self._steady_counts(), self.value)
+
+    def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor:
+        below = (self.value - self._anchor.level).clamp_(max=0)
+        pull = num_frames * self._anchor.curvature * below
+        gradient += pull
+        return (pull * below).sum(dtype=torch.float64) / 2
+
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        if curvature is not None:
+            return gradient / curvature
+        mean_frame = self.experiment.scan.mean_frame
+        counts = (mean_frame + LEAST_COUNTS_SHARE * mean_frame.mean()).to(gradient)
+        return gradient * 2 * counts / (1 + self._anchor.strength)
+
+    def object_damping(self) -> Tensor:
+        """Fine detail that the background outshines is barely fitted, so it keeps the noise of long steps."""
+        is_outshone = 2 * self.value > self.experiment.scan.mean_frame.to(self.value)
+        return 1 + HIDDEN_DAMPING * is_outshone.to(self.value).mean()
+
+    def project_(self) -> None:
+        self.value.clamp_(min=0)
+
+    def at_lower_bound(self) -> Tensor:
+        return self.value <= 0
+
+    @staticmethod
+    def beam_only(mean_frame: Tensor, value: Tensor) -> Tensor:
+        return (mean_frame - value).clamp(min=0)
+
+    def saved(self) -> np.ndarray:
+        """With its zero frequency where the input has it."""
+        source = self.experiment.source
+        centred = source.as_centred(super().saved())
+        return np.fft.ifftshift(centred) if source.cleaning.is_wrapped else centred
+
+    def loaded(self, stored: np.ndarray) -> Tensor:
+        source = self.experiment.source
+        centred = np.fft.fftshift(stored) if source.cleaning.is_wrapped else stored
+        return torch.from_numpy(source.as_in_memory(centred)) * self.experiment.scan.good
+
+    @classmethod
+    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+        return {"background_counts": float(result.corrections["background"].sum())}

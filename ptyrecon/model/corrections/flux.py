@@ -1,0 +1,79 @@
+"""A beam whose brightness changes from frame to frame."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.correction import ALL_FRAMES, Correction
+from ptyrecon.model.unknown import Scope
+from ptyrecon.physics.batch import curvature_of
+from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback
+
+# Of a frame's counts. It keeps the step finite where the model is dark.
+LEAST_CURVATURE = 1e-3
+
+
+class ScaleByFlux(Operator):
+    place = Place.BEAM
+    reads = ("flux",)
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        return signal * chunk.values["flux"].exp()[:, None, None]
+
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        flux = chunk.values["flux"].exp()[:, None, None]
+        scaled = signal * flux
+        if curvature_of("flux") in chunk.gradients:
+            seen = scaled if self.setup.good is None else scaled * self.setup.good
+            chunk.add_derivative(curvature_of("flux"), seen.sum((1, 2)) / 2)
+
+        def pullback(slope: Tensor) -> Tensor:
+            slope.mul_(flux)
+            if "flux" in chunk.gradients:
+                chunk.add_derivative("flux", signal.mul_(slope).sum((1, 2)))
+            return slope
+
+        return scaled, pullback
+
+
+class Flux(Correction):
+    """The value is the logarithm of each frame's factor on the intensity."""
+
+    name = "flux"
+    scope = Scope.FRAME
+    operator = ScaleByFlux
+    dataset = "flux"
+    step_share = 0.7
+    max_step = 0.5
+    has_curvature = True
+
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        counts = self.experiment.scan.counts_per_frame
+        return gradient / (counts / 2 if curvature is None else curvature + LEAST_CURVATURE * counts)
+
+    def common_gain(self) -> float:
+        """The frames fix only the product of flux, probe and object, so the mean flux is saved as 1."""
+        design = self.experiment.design
+        if not (design.refines("probe") or design.refines("object")):
+            return 1.0
+        return float(self.value[self.experiment.training_frames].exp().mean())
+
+    def saved(self) -> np.ndarray:
+        flux = np.exp(super().saved())
+        flux[self.experiment.source.input_indices(np.arange(len(self.value)))] /= self.common_gain()
+        return flux
+
+    def loaded(self, stored: np.ndarray) -> Tensor:
+        return torch.log(super().loaded(stored))
+
+    @classmethod
+    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+        return {"flux_rms": float(result.corrections["flux"][result.used].std())}

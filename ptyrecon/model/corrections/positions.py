@@ -1,0 +1,76 @@
+"""Frames that were not taken where the scan says."""
+
+import torch
+from torch import Tensor
+
+from ptyrecon.model.correction import ALL_FRAMES, Correction
+from ptyrecon.model.corrections.scan_map import refine_scan_map
+from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.light import seen_by_probe
+from ptyrecon.model.problem import Problem
+from ptyrecon.model.unknown import Scope
+from ptyrecon.physics.optics import image_slopes
+
+# Shares of a frame's own and of the mean curvature. They keep a frame still along an edge or on a blank area.
+OWN_DAMPING = 0.05
+MEAN_DAMPING = 0.05
+# Of a frame's counts. An empty object has no curvature, and gives no reason to move.
+LEAST_DAMPING = 1e-5
+
+
+class Positions(Correction):
+    """The value is each frame's (y, x) move from its recorded position, in object pixels.
+
+    It needs no operator or dataset of its own, since every model and result has positions.
+    """
+
+    name = "positions"
+    scope = Scope.FRAME
+    step_share = 1.0
+    lone_step_share = 0.5
+    max_step = 1.0
+    wait_epochs = 2  # until there is something to find them by
+
+    compliance: Tensor  # (all frames, 2, 2): the inverse of the loss's curvature
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self.register_buffer("compliance", experiment.zeros(experiment.num_frames, 2, 2))
+
+    def shape(self) -> tuple[int, ...]:
+        return (2,)
+
+    def measure_curvature(self, problem: Problem) -> None:
+        """Moving a frame changes its wave by probe · ∇object, and the detector sees about half of that."""
+        along_y, along_x = image_slopes(problem.model.store.read().prod(0))
+        products = [along_y * along_y.conj(), along_y * along_x.conj(), along_x * along_x.conj()]
+        yy, yx, xx = seen_by_probe(problem.model, torch.stack(products).real).unbind(1)
+        trace = (yy + xx).clamp(min=0)
+        mean_trace = trace[self.experiment.training_frames].mean()
+        damping = (
+            OWN_DAMPING * trace + MEAN_DAMPING * mean_trace + LEAST_DAMPING * problem.scan.counts_per_frame
+        )
+        # In units of the damping, so that the determinant stays within float32.
+        yy = yy / damping + 1
+        yx = yx / damping
+        xx = xx / damping + 1
+        inverse = torch.stack([xx, -yx, -yx, yy], 1) / ((yy * xx - yx**2) * damping)[:, None]
+        self.compliance.copy_(inverse.view(-1, 2, 2))
+
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        return (self.compliance[frames] * gradient[:, None]).sum(2)
+
+    def project_(self) -> None:
+        """Every window stays on the canvas."""
+        corners, shifts_px = self.experiment.recorded_windows
+        recorded_px = corners + shifts_px
+        self.value.clamp_(-recorded_px, self.experiment.last_corner - recorded_px)
+
+    def fix_gauge_(self, change: Tensor, fitted_frames: Tensor) -> None:
+        """Moving all frames equals moving the object."""
+        change -= change[fitted_frames].mean(0)
+
+    def move_with_object_(self, problem: Problem, epoch: int, with_probe: bool, step_scale: float) -> None:
+        refine_scan_map(problem, self.value, epoch, with_probe, step_scale)

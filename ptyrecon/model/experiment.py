@@ -1,0 +1,86 @@
+"""All that stays fixed while a model is fitted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.data.canvas import Canvas
+from ptyrecon.data.lanes import Partition
+from ptyrecon.data.scan import Scan
+from ptyrecon.data.source import ScanSource
+from ptyrecon.design.schema import DesignValues
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.physics.operator import Setup
+
+
+@dataclass(frozen=True)
+class Experiment:
+    design: DesignValues
+    source: ScanSource
+    scan: Scan
+    partition: Partition
+    start: Reconstruction | None  # from `model.start_from`
+    device: torch.device
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.design.precision)
+
+    @property
+    def canvas(self) -> Canvas:
+        return self.source.canvas
+
+    @property
+    def num_frames(self) -> int:
+        return self.source.frames.num_frames
+
+    @property
+    def is_near(self) -> bool:
+        return self.source.optics.near_distance_m is not None
+
+    def on_device(self, values: Tensor | np.ndarray) -> Tensor:
+        """A copy in the working precision."""
+        tensor = torch.as_tensor(values)
+        return tensor.to(
+            self.device, self.dtype.to_complex() if tensor.is_complex() else self.dtype, copy=True
+        )
+
+    def zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+    @cached_property
+    def setup(self) -> Setup:
+        specimen = self.design.model.object
+        optics = self.source.optics
+        near_propagator = optics.near_propagator()
+        spacing_m = specimen.slice_spacing_m if specimen.slices > 1 else 0
+        return Setup(
+            slices=specimen.slices,
+            slice_propagator=self.on_device(optics.propagator(spacing_m)),
+            near_propagator=None if near_propagator is None else self.on_device(near_propagator),
+            good=None if self.scan.good.all() else self.on_device(self.scan.good),
+        )
+
+    @cached_property
+    def own_frames(self) -> Tensor:
+        """(rows,): the frame in each row of this rank's per-frame arrays."""
+        return torch.from_numpy(self.scan.frames).to(self.device)
+
+    @cached_property
+    def training_frames(self) -> Tensor:
+        """Of all ranks."""
+        return torch.from_numpy(self.partition.training).to(self.device)
+
+    @cached_property
+    def recorded_windows(self) -> tuple[Tensor, Tensor]:
+        """Each window's corner on the canvas and the remaining shift in pixels; both (all frames, 2)."""
+        corners, shifts_px = self.canvas.locate(self.source.positions_m)
+        return torch.from_numpy(corners).to(self.device), self.on_device(shifts_px)
+
+    @cached_property
+    def last_corner(self) -> Tensor:
+        """(2,): the largest corner that keeps a window on the canvas."""
+        return torch.tensor(np.subtract(self.canvas.shape, self.canvas.window), device=self.device)

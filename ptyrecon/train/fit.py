@@ -1,0 +1,64 @@
+"""The one assembly of model and Trainer. Runs, trials and the halves for the resolution all come here."""
+
+import time
+from dataclasses import dataclass
+
+from ptyrecon.cluster.ranks import Ranks
+from ptyrecon.cluster.signals import Stopped, StopRequest
+from ptyrecon.data.scan import Scan
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.model import Model
+from ptyrecon.model.problem import Problem
+from ptyrecon.train.checkpoint import Checkpointer
+from ptyrecon.train.guard import Diverged
+from ptyrecon.train.initial import initial_model
+from ptyrecon.train.observer import NullObserver, Observer
+from ptyrecon.train.outcome import reconstruction_of
+from ptyrecon.train.progress import Progress
+from ptyrecon.train.spec import FitSpec
+from ptyrecon.train.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Fit:
+    spec: FitSpec
+    trainer: Trainer
+    cut_short_by: Stopped | Diverged | None  # the same on all ranks
+
+    @property
+    def problem(self) -> Problem:
+        return self.trainer.problem
+
+    def result(self) -> Reconstruction:
+        return reconstruction_of(self.problem.model)
+
+
+def fit(
+    spec: FitSpec,
+    scan: Scan,
+    ranks: Ranks,
+    *,
+    stop: StopRequest,
+    beam_from: Model | None = None,
+    progress: Progress | None = None,
+    checkpointer: Checkpointer | None = None,
+    observer: Observer | None = None,
+) -> Fit:
+    """Run the design's stages on all ranks together. `scan` holds this rank's frames.
+
+    `beam_from` gives all but the object. `progress` says how far the checkpointer's checkpoint had come.
+    Bad input is refused before the observer begins. Saving the last state is left to the caller.
+    """
+    progress = progress or Progress()
+    observer = observer or NullObserver()
+    started_s = time.perf_counter()
+    with ranks.refusing_together():
+        problem = Problem(initial_model(spec, scan, ranks, beam_from), ranks)
+    progress.train_s += time.perf_counter() - started_s
+    trainer = Trainer(problem, progress=progress, stop=stop, observer=observer, checkpointer=checkpointer)
+    observer.begin(problem, progress)
+    try:
+        trainer.train()
+    except (Stopped, Diverged) as cause:
+        return Fit(spec, trainer, cut_short_by=cause)
+    return Fit(spec, trainer, cut_short_by=None)

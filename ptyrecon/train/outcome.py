@@ -1,0 +1,57 @@
+"""The result that a model ends as."""
+
+import math
+
+import numpy as np
+
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.model import Model
+from ptyrecon.physics.optics import orthogonal_modes, power
+
+
+def _probe_scale(model: Model, gain: float) -> float:
+    """The frames cannot tell a bright probe from a clear object, so it gets the mean frame's counts."""
+    experiment = model.experiment
+    if not experiment.design.refines("probe"):
+        return 1.0
+    if not experiment.design.refines("object"):
+        return gain
+    beam = experiment.scan.mean_frame
+    for correction in model.corrections.values():
+        beam = correction.beam_only(beam, correction.value.cpu())
+    seen = power(experiment.source.optics.at_detector(model.probe.as_complex.cpu())) * experiment.scan.good
+    return math.sqrt(beam.sum() / seen.sum()) or 1.0
+
+
+def reconstruction_of(model: Model) -> Reconstruction:
+    """A copy on the host. An unknown that was given and never refined stays as it came."""
+    experiment = model.experiment
+    source = experiment.source
+    corrections = model.corrections.values()
+    whole = model.store.gather()
+    gain = math.sqrt(math.prod(correction.common_gain() for correction in corrections))  # on the amplitude
+    scale = _probe_scale(model, gain)
+    probe = model.probe.waves().cpu()
+    if experiment.design.refines("probe") or model.given_probe_scale is None:
+        probe = orthogonal_modes(probe)
+
+    input_frames = source.input_indices(np.arange(experiment.num_frames))
+    positions_m = source.input_positions_m.copy()
+    positions_m[input_frames] = model.positions_m
+    is_used = np.zeros(len(positions_m), bool)
+    is_used[np.delete(input_frames, experiment.scan.empty)] = True
+    return Reconstruction(
+        transmission=(whole.transmission * (gain / scale) ** (1 / model.slices)).numpy(),
+        phase_rad=whole.phase_rad.numpy(),
+        is_unwrapped=model.object.is_unwrapped,
+        probe=(probe * scale).numpy(),
+        positions_m=positions_m,
+        pixel_m=model.canvas.pixel_m,
+        origin_m=model.canvas.origin_m,
+        corrections={each.dataset: each.saved() for each in corrections if each.dataset},
+        recorded_positions_m=source.input_positions_m if "positions" in model.corrections else None,
+        is_used=None if is_used.all() else is_used,
+        wavelength_m=source.optics.known_wavelength_m,
+        radiation=source.optics.radiation,
+        propagation="near" if experiment.is_near else "far",
+    )

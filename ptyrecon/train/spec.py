@@ -1,0 +1,40 @@
+"""What `fit` is to do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptyrecon.data.lanes import Partition
+from ptyrecon.data.source import ScanSource
+from ptyrecon.design.schema import DesignValues, ObjectKind
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.corrections import CORRECTIONS
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSpec:
+    design: DesignValues
+    source: ScanSource
+    partition: Partition
+    start: Reconstruction | None = None  # from `model.start_from`
+    room_px: int = 0  # by which the source's canvas was widened, for positions to move in
+    corrections: tuple[str, ...] = ()  # the model has these, and any that the frames call for
+
+    @property
+    def object_kind(self) -> ObjectKind:
+        default: ObjectKind = "potential" if self.source.optics.radiation == "electron" else "complex"
+        return self.design.model.object.kind or default
+
+    @property
+    def given_probe(self) -> np.ndarray | None:
+        return self.start.probe if self.start else self.source.probe
+
+    @property
+    def modes(self) -> int:
+        return self.design.model.probe.modes or (1 if self.given_probe is None else len(self.given_probe))
+
+
+def corrections_for(design: DesignValues, start: Reconstruction | None) -> tuple[str, ...]:
+    """The names of those that a stage refines, or that the earlier result holds."""
+    stored = start.corrections if start else {}
+    return tuple(name for name, kind in CORRECTIONS.items() if design.refines(name) or kind.dataset in stored)

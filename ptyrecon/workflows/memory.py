@@ -1,0 +1,54 @@
+"""What a fit needs on its fullest rank, beyond what the program itself takes."""
+
+import math
+
+from ptyrecon.design.units import format_size
+from ptyrecon.kernels.reference import frames_per_chunk
+from ptyrecon.messages import InputError
+from ptyrecon.train.spec import FitSpec
+
+# The model, its gradient and momentum, the guard's copies of model and momentum, and a step's temporaries.
+OBJECT_COPIES = 8
+# Of each frame in the kernel, beside those kept for the slices.
+PASSING_WAVES = 5
+COMPLEX_BYTES = {"float32": 8, "float64": 16}
+
+
+def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
+    """An estimate, by what it is for."""
+    complex_bytes = COMPLEX_BYTES[spec.design.precision]
+    slices = spec.design.model.object.slices
+    partition = spec.partition
+    patch_bytes = math.prod(spec.source.optics.frame_shape) * complex_bytes
+    wave_bytes = spec.modes * patch_bytes
+    object_bytes = slices * math.prod(spec.source.canvas.shape) * complex_bytes
+    chunk = min(frames_per_chunk(wave_bytes, slices, device_type), partition.local_batch_size)
+    frames = max(len(partition.frames_of(rank)) for rank in range(partition.world_size))
+    memory = {"frames": frames * spec.source.frame_bytes}
+    if any(stage.engine == "dm" for stage in spec.design.train_conf.stages):
+        memory["exit_waves"] = frames * wave_bytes
+    memory["model"] = OBJECT_COPIES * (object_bytes + wave_bytes)
+    memory["kernel"] = chunk * (slices * (wave_bytes + patch_bytes) + PASSING_WAVES * wave_bytes)
+    return memory
+
+
+def fits_frames(spec: FitSpec, device_type: str, budget_bytes: float) -> bool:
+    """Whether a rank's frames fit beside all else. Refuses a run that does not fit even without them."""
+    memory = memory_bytes(spec, device_type)
+    needed = sum(memory.values()) - memory["frames"]
+    if needed <= budget_bytes:
+        return needed + memory["frames"] <= budget_bytes
+    budget = format_size(budget_bytes)
+    excess = f"on a rank, which then needs {format_size(needed)} of its memory_budget of {budget}"
+    if memory.get("exit_waves", 0) > memory["model"]:
+        index = [stage.engine for stage in spec.design.train_conf.stages].index("dm")
+        raise InputError(
+            f"the difference map's exit waves take {format_size(memory['exit_waves'])} {excess}. "
+            "Use more ranks, fewer modes, or the gradient or ml engine, which keep no waves.",
+            f"train_conf.stages.{index}.engine",
+        )
+    raise InputError(
+        f"the model takes {format_size(memory['model'])} {excess}. "
+        "Use data.crop, data.bin or data.region, or fewer slices, and check the units.",
+        "memory_budget",
+    )

@@ -1,0 +1,151 @@
+"""What a run will do, worked out without reading a frame."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ptyrecon.data.lanes import Partition
+from ptyrecon.data.source import ScanSource, open_measured
+from ptyrecon.design.loading import LoadedDesign
+from ptyrecon.design.units import format_length
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.kernels.base import Demands
+from ptyrecon.kernels.selector import select_kernel
+from ptyrecon.messages import RunWarning
+from ptyrecon.model.corrections import CORRECTIONS
+from ptyrecon.model.initial_probe import check_probe
+from ptyrecon.simulation.experiment import open_simulated
+from ptyrecon.train.checkpoint import Manifest
+from ptyrecon.train.spec import FitSpec, corrections_for
+from ptyrecon.workflows.earlier import read_start, with_earlier_positions
+from ptyrecon.workflows.memory import memory_bytes
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The files that a design names, opened and checked. What is still `auto` has a placeholder."""
+
+    loaded: LoadedDesign
+    source: ScanSource
+    start: Reconstruction | None
+    warnings: tuple[RunWarning, ...]
+
+
+def open_inputs(loaded: LoadedDesign) -> Inputs:
+    design = loaded.design
+    with loaded.origins.cited():
+        source = open_simulated(design, design.simulate) if design.simulate else open_measured(design)
+        check_probe(design.model.probe, source.optics)
+        if design.model.object.slices > 1:
+            source.optics.wavelength_m("model.object.slices")
+        for name in corrections_for(design, start=None):
+            CORRECTIONS[name].check(source, "train_conf.refine")
+        if not design.model.start_from:
+            return Inputs(loaded, source, None, loaded.warnings)
+        start = read_start(Path(design.model.start_from), source)
+        source, moved = with_earlier_positions(source, start)
+    return Inputs(loaded, source, start, (*loaded.warnings, *([] if design.finds_orientation else moved)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(FitSpec):
+    warnings: tuple[RunWarning, ...]
+
+    def resolved(self) -> dict[str, Any]:
+        """The design with all that was left open filled in. It runs alike on any number of ranks."""
+        tree: dict[str, Any] = {"batch_size": None} | self.design.as_written()  # so that it comes first
+        tree["batch_size"] = self.partition.global_batch_size
+        tree["const_local_batch"] = False
+        tree["geometry"] = self.source.geometry.model_dump(mode="json", by_alias=True, exclude_none=True)
+        if self.source.recorded:
+            tree["data"].setdefault("position_axes", list(self.source.recorded.axes))
+        tree["model"]["object"]["kind"] = self.object_kind
+        tree["model"]["probe"]["modes"] = self.modes
+        for written, stage in zip(tree["train_conf"]["stages"], self.design.train_conf.stages, strict=True):
+            written["decay_epochs"] = stage.full_step_epochs
+        return tree
+
+    def describe_cleaning(self) -> dict[str, Any]:
+        cleaning = self.source.cleaning
+        return {
+            "center": list(cleaning.center),
+            "crop": list(cleaning.crop),
+            "bin": cleaning.binning,
+            "mean_dark": 0.0 if cleaning.dark is None else float(cleaning.dark.mean()),
+            "gain": cleaning.gain,
+            "unchosen_frames": len(self.source.input_positions_m) - self.source.frames.num_frames,
+        }
+
+    def describe_kernel(self, device_type: str) -> str:
+        """By stage, if they differ."""
+        choices = []
+        for stage in self.design.train_conf.stages:
+            demands = Demands.of(
+                stage,
+                optics=self.source.optics,
+                precision=self.design.precision,
+                corrections=self.corrections,
+                device_type=device_type,
+            )
+            choices.append(str(select_kernel(demands)))
+        if len(set(choices)) == 1:
+            return choices[0]
+        return "; ".join(f"in stage {number} {choice}" for number, choice in enumerate(choices, 1))
+
+    def derived(self, device_type: str) -> dict[str, Any]:
+        source = self.source
+        partition = self.partition
+        wavelength_m = source.optics.known_wavelength_m
+        memory = memory_bytes(self, device_type)
+        memory["total"] = sum(memory.values())
+        return {
+            "wavelength": wavelength_m and format_length(wavelength_m, 6),
+            "object_pixel": source.optics.describe_pixel(),
+            "scan_extent": " x ".join(map(format_length, np.ptp(source.positions_m, axis=0))),
+            "frame_shape": list(source.optics.frame_shape),
+            "object_shape": [self.design.model.object.slices, *source.canvas.shape],
+            "num_frames": source.frames.num_frames,
+            "held_out_frames": len(partition.held_out),
+            "kernel": self.describe_kernel(device_type),
+            "world_size": partition.world_size,
+            "global_batch_size": partition.global_batch_size,
+            "local_batch_size": partition.local_batch_size,
+            "steps_per_epoch": partition.steps_per_epoch,
+            "memory_per_rank_mb": {name: round(size / 1e6, 1) for name, size in memory.items()},
+        }
+
+
+def _idle_ranks(partition: Partition) -> list[RunWarning]:
+    idle = partition.world_size - partition.global_batch_size
+    if idle <= 0:
+        return []
+    message = (
+        f"{idle} of {partition.world_size} ranks are idle, because the global batch is "
+        f"{partition.global_batch_size}. batch_size: {partition.world_size} would use them all."
+    )
+    return [RunWarning("idle_ranks", message)]
+
+
+def make_plan(inputs: Inputs, world_size: int, resumed: Manifest | None = None) -> Plan:
+    """A resumed run keeps its global batch, its canvas and its corrections, whatever the design says now."""
+    design = inputs.loaded.design
+    corrections = set(corrections_for(design, inputs.start))
+    room_px = inputs.source.canvas.room_to_refine_px() if "positions" in corrections else 0
+    if resumed:
+        design = design.model_copy(
+            update={"batch_size": resumed.global_batch_size, "const_local_batch": False}
+        )
+        corrections.update(resumed.corrections)
+        room_px = resumed.room_px
+    partition = Partition.of(design, inputs.source.positions_m, world_size)
+    return Plan(
+        design=design,
+        source=replace(inputs.source, canvas=inputs.source.canvas.widened(room_px)),
+        partition=partition,
+        start=inputs.start,
+        room_px=room_px,
+        corrections=tuple(sorted(corrections)),
+        warnings=(*inputs.warnings, *_idle_ranks(partition)),
+    )

@@ -1,0 +1,75 @@
+"""`--dry-run` names the kernel that then runs."""
+
+import re
+
+import pytest
+import torch
+import yaml
+from running import invoke, problem_of, train
+from scans import make_scan
+
+from ptyrecon.kernels.base import Kernel
+from ptyrecon.kernels.cpu.library import why_not_compiled
+
+NEAR = "geometry={propagation: near, object_pixel: null, distance: 20 um, detector_pixel: 10 nm}"
+UNCOMPILED = why_not_compiled(torch.float32)
+
+
+def announced(device, *assignments):
+    flags = [f"--set={assignment}" for assignment in assignments]
+    plan = invoke("train", "--design=scan", "--dry-run", f"--device={device}", *flags).stdout
+    return yaml.safe_load("\n".join(re.findall(r"^# (.*)", plan, re.MULTILINE)))["kernel"]
+
+
+@pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILED))
+@pytest.mark.parametrize(
+    ("assignment", "expected"),
+    [
+        ("train_conf.refine=[object, probe, positions, flux, background]", "compiled"),
+        ("train_conf.engine=dm", "compiled"),
+        ("precision=float64", "plain, because the precision is float64"),
+        ("data.crop=22", "plain, because a frame's side is not a multiple of 8"),
+        (NEAR, "plain, because the propagation is near"),
+    ],
+)
+def test_on_a_cpu(assignment, expected, monkeypatch):
+    make_scan().write()
+    assert announced("cpu", assignment).startswith(expected)
+    made = set()
+    construct = Kernel.__init__
+    monkeypatch.setattr(
+        Kernel, "__init__", lambda self, *given: made.add(self.name) or construct(self, *given)
+    )
+    train(f"--set={assignment}")
+    assert made == {expected.partition(",")[0]}
+
+
+@pytest.mark.parametrize(
+    ("assignment", "expected"),
+    [
+        ("precision=float64", "batched"),
+        (
+            "train_conf.refine=[object, positions]",
+            "plain, because the batched kernel does not refine positions",
+        ),
+        ("train_conf.refine=[probe]", "plain, because the object is not refined"),
+        ("train_conf.engine=dm", "plain, because the engine is dm"),
+        (NEAR, "plain, because the propagation is near"),
+    ],
+)
+def test_on_a_gpu(assignment, expected):
+    make_scan().write()
+    assert announced("cuda", assignment) == expected
+    stage, problem = problem_of(assignment)
+    problem.device = torch.device("cuda")  # only the choice is made for it; the tensors stay on the host
+    problem.begin_stage(stage)
+    assert problem.kernel.name == expected.partition(",")[0]
+
+
+def test_stages_that_differ_are_named_and_the_plain_kernel_can_be_forced(monkeypatch):
+    make_scan().write()
+    stages = "train_conf.stages=[{refine: [object, flux]}, {}]"
+    assert re.fullmatch(r"in stage 1 plain, because .* flux; in stage 2 batched", announced("cuda", stages))
+    monkeypatch.setenv("PTYRECON_KERNEL", "plain")
+    for device in ("cpu", "cuda"):
+        assert announced(device) == "plain, because PTYRECON_KERNEL is plain"
