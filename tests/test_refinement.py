@@ -132,3 +132,12 @@ def test_near_field(magnification, stages):
     counts = expected_counts(run.arrays["object"], run.arrays["probe"], scan.positions_m, *grid, **optics)
     misfit = ((np.sqrt(counts) - np.sqrt(scan.frames)) ** 2).sum() / scan.frames.sum()
     assert run.summary["final"]["misfit"] == pytest.approx(misfit, rel=1e-3)
+
+
+@pytest.mark.parametrize("setting", ["model.object={slices: 2, thickness: 1 um}", "train_conf.noise=amplitude"])
+def test_a_background_is_fitted_under_the_amplitude_loss(setting):
+    """Several slices warm up under it. Its slope is unbounded where the model and the background are dark."""
+    make_scan(background=3).write()
+    run = train("--set=train_conf.refine=[object, probe, background]", f"--set={setting}", "--epochs=10")
+    assert "step_shortened" not in [warning["code"] for warning in run.summary["warnings"]]
+    assert run.summary["final"]["chi2"] < 2

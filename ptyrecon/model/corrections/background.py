@@ -25,6 +25,7 @@ ANCHOR_STRENGTH = 10.0
 HALF_STRENGTH_EXCESS = 0.07
 # Of the mean pixel's counts. It lets the background grow in a pixel that never counted.
 LEAST_COUNTS_SHARE = 1e-6
+MAX_GROWTH_SIGMAS = 5
 TINY_COUNTS = 1e-30
 # The object's curvature counts this much more where a background outshines all of the frame.
 HIDDEN_DAMPING = 3.0
@@ -98,6 +99,13 @@ class Background(Correction):
     def _anchor(self) -> Anchor:
         return Anchor(self.experiment.scan, self._steady_counts(), self.value)
 
+    @cached_property
+    def _most_counts(self) -> Tensor:
+        """(y, x): a bound on a step's growth. The amplitude loss sets none where the model is dark."""
+        scan = self.experiment.scan
+        spread = scan.variance.clamp(min=0).sqrt()
+        return self.experiment.on_device(scan.mean_frame + MAX_GROWTH_SIGMAS * spread + scan.count_size)
+
     def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor:
         below = (self.value - self._anchor.level).clamp_(max=0)
         pull = num_frames * self._anchor.curvature * below
@@ -108,7 +116,7 @@ class Background(Correction):
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
     ) -> Tensor:
         if curvature is not None:
-            return gradient / curvature
+            return torch.maximum(gradient / curvature, -self._most_counts)
         mean_frame = self.experiment.scan.mean_frame
         counts = (mean_frame + LEAST_COUNTS_SHARE * mean_frame.mean()).to(gradient)
         return gradient * 2 * counts / (1 + self._anchor.strength)
