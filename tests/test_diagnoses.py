@@ -167,6 +167,41 @@ def test_frames_and_pixels_that_do_not_belong():
     assert cured[0] == {} and cured[1]["nrmse"] < 0.8 * faulty[1]["nrmse"]
 
 
+def outliers(summary):
+    """The messages about them, by code."""
+    return {each["code"]: each["message"] for each in summary["warnings"] if "outlying" in each["code"]}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_misplaced_null_at_a_high_dose_is_no_outlier(seed):
+    """In half of such runs the model is dark in one pixel of one frame that holds thousands of counts."""
+    make_scan(scan_shape=(10, 10), counts=1e9).write()
+    run = train("--epochs=10", "--set=model.object.kind=potential", f"--set=seed={seed}")
+    assert run.summary["final"]["chi2"] > 100
+    assert run.summary["warnings"] == []
+
+
+@pytest.mark.parametrize("counts", [1e4, 1e9])
+def test_a_flickering_pixel_and_a_foreign_frame_are_found_together_at_any_dose(counts):
+    scan = make_scan(scan_shape=(10, 10), counts=counts)
+    scan.frames[55] = scan.frames[3]
+    scan.frames[:, 10, 14] *= np.random.default_rng(0).integers(0, 3, 100).astype("u4")
+    scan.write()
+    messages = outliers(train("--epochs=10", "--set=model.object.kind=potential").summary)
+    assert "they are at [10, 14]" in messages["outlying_pixels"]
+    assert "the rest: 55" in messages["outlying_frames"]
+
+
+@pytest.mark.parametrize("counts", [1e6, 1e9])
+def test_a_pixel_that_blinks_in_the_dark_field_is_found(counts):
+    """That is where the nulls are, so excusing them must not excuse it."""
+    scan = make_scan(scan_shape=(10, 10), counts=counts)
+    scan.frames[::2, 3, 14] += int(1e-4 * counts)
+    scan.write()
+    messages = outliers(train("--epochs=10", "--set=model.object.kind=potential").summary)
+    assert "they are at [3, 14]." in messages["outlying_pixels"]
+
+
 @pytest.mark.parametrize("gain", [1e-4, 30])
 def test_frames_that_are_not_counts(gain):
     scan = plain_scan(counts=2e4)

@@ -30,6 +30,8 @@ MIN_OUTLIER_UNEXPLAINED = 0.05
 # Where the whole fit is poor, outliers are a symptom unless they are this much more extreme.
 POOR_FIT_LENIENCY = 4.0
 MIN_FRAMES_FOR_OUTLIERS = 20
+# Where a sound model is dark, a frame holds about χ² counts, and hardly ever this many times more.
+MAX_DARK_COUNTS_PER_CHI2 = 10
 _CURES = {
     "positions": "add positions to train_conf.refine",
     "flux": "add flux to train_conf.refine",
@@ -158,30 +160,57 @@ def _listed(items: np.ndarray) -> str:
     return ", ".join(map(str, items[:6].tolist())) + (", ..." if len(items) > 6 else "")
 
 
+def _largest_chance_term(pixel_excesses: np.ndarray, frame_sums: np.ndarray, usual_chi2: float) -> float:
+    """The most that one pixel of one frame can have added to the sums of squares, with neither at fault.
+
+    A χ² divides by the model. At a high dose, a speckle's null that the model puts a little aside
+    therefore outweighs thousands of other terms. Such a term shows in both a pixel's sum and a frame's,
+    whereas a bad pixel spreads over the frames, and a bad frame over the pixels.
+    """
+    frame_excess = np.nanmax(frame_sums) - np.nanmin(frame_sums)
+    at_a_null = (MAX_DARK_COUNTS_PER_CHI2 * usual_chi2) ** 2
+    return max(0.0, min(pixel_excesses.max(), frame_excess, at_a_null))
+
+
 def diagnose_outliers(residuals: Residuals, stage: Stage) -> Iterator[RunWarning]:
-    if np.isfinite(residuals.by_frame).sum() < MIN_FRAMES_FOR_OUTLIERS:
+    frame_count = np.isfinite(residuals.by_frame).sum()
+    if frame_count < MIN_FRAMES_FOR_OUTLIERS or not residuals.chi2 > 0:
         return
-    by_frame = np.nan_to_num(residuals.by_frame / np.nanpercentile(residuals.by_frame, 90))
     leniency = (
         POOR_FIT_LENIENCY if residuals.chi2 > MAX_CHI2 and residuals.unexplained > 3 * MAX_UNEXPLAINED else 1
     )
     least = max(OUTLIER_FRAME_RATIO * min(1, residuals.chi2), MIN_OUTLIER_UNEXPLAINED * residuals.blank_chi2)
-    if len(
-        frames := np.flatnonzero((by_frame > leniency * OUTLIER_FRAME_RATIO) & (residuals.by_frame > least))
-    ):
+    by_frame = residuals.by_frame
+    by_pixel = np.nan_to_num(residuals.by_pixel)
+    of_most_frames = np.nanpercentile(by_frame, 90)
+    of_neighbours = np.maximum(ndimage.percentile_filter(by_pixel, 70, size=5), min(1, residuals.chi2))
+    lit_pixel_count = by_pixel.sum() / residuals.chi2
+    pixel_excesses = (by_pixel - of_neighbours) * frame_count
+    frame_sums = by_frame * lit_pixel_count
+    usual_chi2 = np.nanmedian(by_frame)
+
+    chance = _largest_chance_term(pixel_excesses, frame_sums, usual_chi2)
+    pixel_limits = np.maximum(leniency * OUTLIER_PIXEL_RATIO * of_neighbours, least)
+    is_outlier = by_pixel - chance / frame_count > pixel_limits
+
+    # A bad pixel's excess is accounted for, so it excuses no frame.
+    chance = _largest_chance_term(pixel_excesses[~is_outlier], frame_sums, usual_chi2)
+    frame_limit = max(leniency * OUTLIER_FRAME_RATIO * of_most_frames, least)
+    frames = np.flatnonzero(by_frame - chance / lit_pixel_count > frame_limit)
+    if len(frames):
         frames = frames[np.argsort(-by_frame[frames])]
+        worst = by_frame[frames[0]] / of_most_frames
         unrefined = " and ".join(name for name in ("positions", "flux") if name not in stage.refine)
         yield RunWarning(
             "outlying_frames",
-            f"These frames, {len(frames)} in all, fit up to {by_frame.max():.3g} times worse than the rest: "
+            f"These frames, {len(frames)} in all, fit up to {worst:.3g} times worse than the rest: "
             f"{_listed(frames)}. Leave them out with data.skip"
             + (f", or add {unrefined} to train_conf.refine." if unrefined else "."),
-            by_frame.max(),
+            worst,
         )
-    by_pixel = np.nan_to_num(residuals.by_pixel)
-    ratios = by_pixel / np.maximum(ndimage.percentile_filter(by_pixel, 70, size=5), min(1, residuals.chi2))
-    if len(pixels := np.argwhere((ratios > leniency * OUTLIER_PIXEL_RATIO) & (by_pixel > least))):
-        pixels = pixels[np.argsort(-ratios[tuple(pixels.T)])]
+    if is_outlier.any():
+        ratios = (by_pixel / of_neighbours)[is_outlier]
+        pixels = np.argwhere(is_outlier)[np.argsort(-ratios)]
         yield RunWarning(
             "outlying_pixels",
             f"{len(pixels)} detector pixels fit up to {ratios.max():.3g} times worse than their neighbours; "
