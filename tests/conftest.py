@@ -1,6 +1,8 @@
+import gc
 import os
 from pathlib import Path
 
+import nudging
 import pytest
 import torch
 from hypothesis import settings
@@ -22,6 +24,30 @@ LAUNCHER_PREFIXES = (
     "RANK",
     "WORLD_SIZE",
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--nudge",
+        type=int,
+        metavar="SEED",
+        help="change every first probe by a rounding error, as another processor would",
+    )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks through all of torch again
+
+
+@pytest.fixture(autouse=True)
+def nudge(request, monkeypatch):
+    seed = request.config.getoption("nudge")
+    if seed is not None:
+        is_fine = request.node.get_closest_marker("fine_nudge")
+        size = nudging.FLOAT64_ERROR if is_fine else nudging.FLOAT32_ERROR
+        monkeypatch.setenv(nudging.VARIABLE, f"{seed} {size}")
+    with nudging.nudged():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
@@ -12,10 +11,13 @@ from pathlib import Path
 from unittest import mock
 
 import h5py
+import nudging
 import numpy as np
+import pytest
 import torch
 import yaml
 from click.testing import CliRunner
+from warm import WarmProcess
 
 from ptyrecon.cli import main
 from ptyrecon.cluster.ranks import Ranks
@@ -25,6 +27,7 @@ from ptyrecon.train.initial import initial_problem
 from ptyrecon.train.plan import make_plan
 
 COMMAND = [sys.executable, "-m", "ptyrecon"]
+SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # A run that uses every feature whose result could depend on the ranks.
 EXACT = [
     "--device=cpu",
@@ -52,7 +55,12 @@ class Outcome:
 
 
 def summary_of(folder):
-    return yaml.safe_load(Path(folder, "sum_train.yaml").read_bytes())
+    return yaml.load(Path(folder, "sum_train.yaml").read_bytes(), SAFE_LOADER)
+
+
+def slow(*values):
+    """A case of a parametrized test that only `pytest -m slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def codes(summary):
@@ -60,17 +68,22 @@ def codes(summary):
     return [warning["code"] for warning in summary["warnings"] if warning["code"] != "not_converged"]
 
 
-def invoke(*arguments, draw=False):
-    """In this process, which saves loading torch again.
-
-    Pictures take longer than most of these runs, so they are left out unless asked for.
-    """
+@contextmanager
+def _patched(draw):
+    """Pictures take longer than most of these runs, so they are left out unless asked for."""
     with ExitStack() as patches:
-        patches.enter_context(mock.patch.object(signal, "signal"))  # Ctrl-C stays with pytest
+        # Only a power cut could tell the difference, and a busy disk takes long over it.
+        patches.enter_context(mock.patch("os.fsync", lambda _: None))
         if not draw:
             patches.enter_context(mock.patch("ptyrecon.report.figure.write_figure"))
             patches.enter_context(mock.patch("ptyrecon.report.page.write_report"))
             patches.enter_context(mock.patch("ptyrecon.report.board.find_spec", return_value=None))
+        yield
+
+
+def invoke(*arguments, draw=False):
+    """In this process, which saves loading torch again."""
+    with _patched(draw), mock.patch.object(signal, "signal"):  # Ctrl-C stays with pytest
         return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
@@ -131,23 +144,36 @@ def as_jsrun(rank, size):
     return hosts | {f"JSM_NAMESPACE_{name}": str(number) for name, number in numbers.items()}
 
 
+def _command(arguments, prelude, draw):
+    exec(prelude, {})
+    with _patched(draw), nudging.nudged():
+        main(arguments, prog_name="ptyrecon")
+
+
+def start(*arguments, output, variables=None, folder=".", prelude="", draw=False):
+    """The command as a real process, which first runs the Python in `prelude`."""
+    env = os.environ | (variables or {})
+    return WarmProcess(_command, (arguments, prelude, draw), env, folder, output)
+
+
 @contextmanager
-def ranks(size, *flags, variables=by_hand, started=None, folders=None, commands=None):
+def ranks(size, *flags, variables=by_hand, started=None, folders=None, preludes=None, draw=False):
     """Real processes that train scan into run/. Rank N's output is in rankN.out."""
-    port, processes = free_port(), []
+    arguments = ("train", "--design=scan", f"--base-path={Path('run').absolute()}", *flags)
+    port = free_port()
+    processes = []
     try:
         for rank in range(size) if started is None else started:
-            with Path(f"rank{rank}.out").open("w") as output:
-                program = (commands or {}).get(rank, COMMAND)
-                processes.append(
-                    subprocess.Popen(
-                        [*program, "train", "--design=scan", f"--base-path={Path('run').absolute()}", *flags],
-                        env=os.environ | variables(rank, size) | {"MASTER_PORT": port},
-                        cwd=(folders or {}).get(rank),
-                        stdout=output,
-                        stderr=subprocess.STDOUT,
-                    )
-                )
+            Path(f"rank{rank}.out").write_text("")
+            process = start(
+                *arguments,
+                output=f"rank{rank}.out",
+                variables=variables(rank, size) | {"MASTER_PORT": port},
+                folder=(folders or {}).get(rank, "."),
+                prelude=(preludes or {}).get(rank, ""),
+                draw=draw,
+            )
+            processes.append(process)
         yield processes
     finally:
         for process in processes:
@@ -163,11 +189,11 @@ def all_output():
     return "".join(path.read_text() for path in sorted(Path().glob("rank*.out")))
 
 
-def wait_until(condition, timeout_s=120):
+def wait_until(condition, timeout_s=120, pause_s=0.05):
     deadline = time.monotonic() + timeout_s
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting\n{all_output()}"
-        time.sleep(0.02)
+        time.sleep(pause_s)
 
 
 def wait_for_epoch(epoch=1, folder="run"):

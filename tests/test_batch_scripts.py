@@ -14,6 +14,8 @@ from test_launchers import HOSTLISTS
 
 BATCH = Path(__file__).parents[1] / "batch"
 ODD_FLAG = "--set=data.file=it's $(a) `b` c"
+# In one worker, so that one cluster serves them all.
+on_slurm = pytest.mark.xdist_group("slurm")
 
 
 @pytest.fixture(autouse=True)
@@ -47,11 +49,26 @@ def submit(slurm, *arguments):
 
 
 def final_states(slurm, job):
-    wait_until(lambda: not slurm("squeue", "--noheader", f"--jobs={job}"))
+    wait_until(lambda: not slurm("squeue", "--noheader", f"--jobs={job}"), pause_s=0.3)
     words = slurm("scontrol", "show", "job", job).split()
     return [word for word in words if word.startswith(("JobState=", "Restarts=", "ExitCode="))]
 
 
+@on_slurm
+@pytest.mark.fine_nudge
+def test_a_job_on_two_nodes_equals_one_rank(slurm):
+    flags = (*EXACT, "--epochs=1")
+    job = submit(slurm, "--nodes=2", "--ntasks-per-node=1", BATCH / "perlmutter.sh", "scan", *flags)
+    assert final_states(slurm, job)[0] == "JobState=COMPLETED", Path(f"ptyrecon-{job}.out").read_text()
+    found = Outcome.of(f"runs/ptyrecon/scan-{job}")
+    assert found.summary["launcher"] == "slurm"
+    assert found.summary["world_size"] == 2
+    assert_same_run(found, train(*flags))
+
+
+@pytest.mark.slow
+@on_slurm
+@pytest.mark.fine_nudge
 def test_perlmutter_job_requeues_itself_and_equals_one_unbroken_rank(slurm):
     flags = (*EXACT, "--epochs=30")
     job = submit(slurm, "--nodes=2", "--ntasks-per-node=2", BATCH / "perlmutter.sh", "scan", *flags)
@@ -72,6 +89,8 @@ def test_perlmutter_job_requeues_itself_and_equals_one_unbroken_rank(slurm):
     assert "epoch 1/32" in Path(f"ptyrecon-{job}.out").read_text()
 
 
+@pytest.mark.slow
+@on_slurm
 def test_an_array_over_settings_makes_a_folder_each_and_passes_failure_on(slurm):
     settings = [f"model.probe.modes={modes}" for modes in (1, 2, 3, 0)]
     job = submit(slurm, "--array=0-3", BATCH / "array.sh", "scan", *settings, "--epochs=1")
@@ -80,6 +99,8 @@ def test_an_array_over_settings_makes_a_folder_each_and_passes_failure_on(slurm)
     assert modes == {f"scan-{job}-{task}": task + 1 for task in range(3)}
 
 
+@pytest.mark.slow
+@on_slurm
 def test_inside_an_allocation_the_innermost_launcher_counts(slurm):
     command = "-m ptyrecon train --design=scan --device=cpu --epochs=1 --base-path"
     torchrun = "python -m torch.distributed.run --nnodes=2 --node-rank=$SLURM_NODEID --master-addr=127.0.1.1"
@@ -94,6 +115,7 @@ def test_inside_an_allocation_the_innermost_launcher_counts(slurm):
     assert (torchrun["world_size"], torchrun["launcher"]) == (3, "torchrun")
 
 
+@on_slurm
 def test_first_hosts_agree_with_scontrol(slurm):
     assert {
         hostlist: slurm("scontrol", "show", "hostnames", hostlist).split()[0] for hostlist in HOSTLISTS

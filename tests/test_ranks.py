@@ -19,15 +19,13 @@ from running import (
     free_port,
     invoke,
     ranks,
+    slow,
     statuses,
     summary_of,
     train,
     wait_for_epoch,
 )
 from scans import make_scan
-
-from ptyrecon.cluster import shared_memory
-from ptyrecon.cluster.ranks import MIN_SHARED_BYTES
 
 ENDLESS = ("--device=cpu", "--epochs=100000")
 
@@ -48,6 +46,7 @@ def assert_equals_one_rank(launcher, world_size, *flags):
     return found.summary
 
 
+@pytest.mark.fine_nudge
 def test_two_ranks_under_torchrun(device):
     torchrun = [
         "torch.distributed.run",
@@ -71,16 +70,48 @@ def test_five_ranks_as_jsrun_starts_them():
     assert {entry["frames"] for entry in assert_equals_one_rank("jsrun", 5, *EXACT)["history"]} == {56}
 
 
+def sharing_through(folder, size):
+    """Preludes that give ranks a folder of the test's own for shared memory, and count the sums in it."""
+    prelude = f"""
+from pathlib import Path
+from ptyrecon.cluster import shared_memory
+
+shared_memory.FOLDER = Path({str(folder)!r})
+original = shared_memory.SharedSums.sum_
+
+def counted(*arguments):
+    original(*arguments)
+    print("summed in shared memory", flush=True)
+
+shared_memory.SharedSums.sum_ = counted
+"""
+    return dict.fromkeys(range(size), prelude)
+
+
+def shared_sums(rank):
+    return Path(f"rank{rank}.out").read_text().count("summed in shared memory")
+
+
 @pytest.mark.parametrize("size", [2, 3])
-def test_sums_through_shared_memory_equal_one_rank_and_leave_no_file(size):
+def test_sums_through_shared_memory_equal_one_rank_and_leave_no_file(size, tmp_path):
     make_scan((64, 64)).write()
-    before = set(shared_memory.FOLDER.glob("ptyrecon-*"))
-    with ranks(size, *EXACT, variables=as_jsrun) as processes:
+    folder = tmp_path / "shm"
+    folder.mkdir()
+    with ranks(size, *EXACT, variables=as_jsrun, preludes=sharing_through(folder, size)) as processes:
         assert statuses(processes) == [0] * size, all_output()
-        alive = set(shared_memory.FOLDER.glob("ptyrecon-*")) - before
-    assert Outcome.of("run").arrays["object"].nbytes > MIN_SHARED_BYTES
+    steps = 6 * 5  # six epochs of 56 frames, in batches of 13
+    assert min(map(shared_sums, range(size))) >= steps
     assert_equals_one_rank("jsrun", size, *EXACT)
-    assert not any(path.exists() for path in alive)
+    assert list(folder.iterdir()) == []
+
+
+def test_without_shared_memory_the_sums_go_through_sockets(tmp_path):
+    make_scan((64, 64)).write()
+    flags = (*EXACT, "--set=train_conf.stages=[{epochs: 1}]")
+    with ranks(2, *flags, preludes=sharing_through(tmp_path / "absent", 2)) as processes:
+        assert statuses(processes) == [0, 0], all_output()
+    assert shared_sums(0) == shared_sums(1) == 0
+    assert_equals_one_rank("torchrun", 2, *flags)
 
 
 def test_ranks_beyond_the_batch_idle_and_back_off_with_the_others():
@@ -97,6 +128,8 @@ def test_ranks_beyond_the_batch_idle_and_back_off_with_the_others():
     assert warnings[1]["code"] == "step_shortened"
 
 
+@pytest.mark.slow
+@pytest.mark.fine_nudge
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
 def test_mpirun():
     mpirun = [
@@ -118,12 +151,8 @@ def test_mpirun():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_steps_through_nccl():
     """A group of one is all that one GPU allows, but it takes every collective through NCCL."""
-    script = (
-        "import ptyrecon.cluster.launchers as launchers;"
-        "launchers.Placement.is_alone = False;"
-        "from ptyrecon.cli import main; main()"
-    )
-    with ranks(1, *EXACT, "--device=cuda", commands={0: [sys.executable, "-c", script]}) as processes:
+    prelude = "from ptyrecon.cluster.launchers import Placement; Placement.is_alone = False"
+    with ranks(1, *EXACT, "--device=cuda", preludes={0: prelude}) as processes:
         assert statuses(processes) == [0], all_output()
     assert summary_of("run")["backend"] == "nccl"
     assert_same_run(Outcome.of("run"), train(*EXACT, folder="alone"))
@@ -141,10 +170,11 @@ def test_bad_input_that_one_rank_sees_is_one_message():
 
 @pytest.mark.parametrize(
     ("size", "victim", "blow", "cause"),
-    [(4, 2, signal.SIGKILL, "died"), (2, 0, signal.SIGKILL, "died"), (2, 1, signal.SIGSTOP, "stalled")],
+    [(4, 2, signal.SIGKILL, "died"), (2, 0, signal.SIGKILL, "died"), slow(2, 1, signal.SIGSTOP, "stalled")],
 )
 def test_when_one_rank_is_lost_all_end_and_the_log_names_it(size, victim, blow, cause):
-    with ranks(size, *ENDLESS, *["--step-timeout=6"] * (blow == signal.SIGSTOP)) as processes:
+    flags = (*ENDLESS, *["--step-timeout=6"] * (blow == signal.SIGSTOP))
+    with ranks(size, *flags, draw=True) as processes:
         wait_for_epoch()
         assert "running" in invoke("summarize", "run").stdout
         processes[victim].send_signal(blow)
@@ -159,11 +189,9 @@ def test_when_one_rank_is_lost_all_end_and_the_log_names_it(size, victim, blow, 
     ("fault", "cause"), [("1 / 0", "raised ZeroDivisionError"), ("time.sleep(999)", "stalled")]
 )
 def test_a_rank_that_raises_or_hangs_is_named(fault, cause):
-    script = (
-        "import time; from ptyrecon.train.trainer import Trainer; from ptyrecon.cli import main;"
-        f"Trainer._close_epoch = lambda *_: {fault}; main()"
-    )
-    with ranks(2, *ENDLESS, "--step-timeout=6", commands={1: [sys.executable, "-c", script]}) as processes:
+    prelude = "import time; from ptyrecon.train.trainer import Trainer;"
+    prelude += f"Trainer._close_epoch = lambda *_: {fault}"
+    with ranks(2, *ENDLESS, "--step-timeout=6", preludes={1: prelude}) as processes:
         assert statuses(processes) == [1, 1]
     error = summary_of("run")["error"]
     assert error.startswith("rank 1 (on ")

@@ -1,7 +1,6 @@
 import json
 import random
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from running import (
     invoke,
     ranks,
     refusal,
+    slow,
     statuses,
     summary_of,
     train,
@@ -48,7 +48,8 @@ def manifest():
 
 
 @pytest.mark.parametrize(
-    ("before", "blow", "after"), [(1, signal.SIGUSR1, 3), (2, signal.SIGTERM, 1), (1, signal.SIGINT, 1)]
+    ("before", "blow", "after"),
+    [slow(1, signal.SIGUSR1, 3), (2, signal.SIGTERM, 1), slow(1, signal.SIGINT, 1)],
 )
 def test_stopped_and_resumed_on_other_ranks_equals_unbroken(before, blow, after):
     with ranks(before, *LONG) as processes:
@@ -115,6 +116,17 @@ def test_kills_at_random_moments_lose_nothing():
     assert len(list(Path("run/checkpoint").iterdir())) == 2
 
 
+@pytest.mark.parametrize("blow", [signal.SIGUSR1, signal.SIGINT])
+def test_a_signal_stops_a_run_with_a_checkpoint(blow):
+    with ranks(1, "--device=cpu", "--epochs=100000") as processes:
+        wait_for_epoch()
+        processes[0].send_signal(blow)
+        assert statuses(processes) == [75], all_output()
+    summary = summary_of("run")
+    assert summary["status"] == "interrupted"
+    assert len(manifest()["progress"]["history"]) == summary["epochs_done"]
+
+
 def test_stop_after():
     with ranks(1, "--epochs=100000", "--stop-after=1") as processes:
         assert statuses(processes) == [75]
@@ -164,11 +176,8 @@ def test_a_result_without_a_checkpoint_is_not_started_over():
 def test_a_write_that_fails_leaves_the_last_checkpoint_whole():
     steady = "--set=train_conf.decay_epochs=99"
     train(steady)
-    script = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (20_000,) * 2);"
-    script += "from ptyrecon.cli import main; main()"
-    with ranks(
-        1, steady, "--device=cpu", "--resume", "--epochs=4", commands={0: [sys.executable, "-c", script]}
-    ) as processes:
+    prelude = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
+    with ranks(1, steady, "--device=cpu", "--resume", "--epochs=4", preludes={0: prelude}) as processes:
         assert statuses(processes) == [1]
     assert "File too large" in summary_of("run")["error"]
     assert len(manifest()["progress"]["history"]) == 2

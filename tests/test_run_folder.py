@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
-from running import COMMAND, assert_same_run, invoke, refusal, summary_of, train
+from running import COMMAND, assert_same_run, invoke, refusal, start, summary_of, train
 from scans import make_scan
 
 from ptyrecon.io import lock
@@ -136,19 +136,20 @@ def test_a_terminal_gets_a_bar_and_a_pipe_plain_lines():
     assert "\x1b" not in piped
     assert invoke("train", "--design=scan", "-v0").stdout == ""
     ours, theirs = pty.openpty()
-    shown = b""
-    with subprocess.Popen(
-        [*COMMAND, "train", "--design=scan"], stdout=theirs, env=os.environ | {"TERM": "xterm"}
-    ):
-        os.close(theirs)
-        with suppress(OSError):  # how a closed terminal says that it has no more
-            while part := os.read(ours, 4096):
-                shown += part
+    process = start("train", "--design=scan", output=os.ttyname(theirs), variables={"TERM": "xterm"})
+    shown = os.read(ours, 4096)  # by now it has the terminal open
+    os.close(theirs)
+    with suppress(OSError):  # how a closed terminal says that it has no more
+        while part := os.read(ours, 4096):
+            shown += part
     os.close(ours)
+    assert process.wait() == 0
     assert "━" in shown.decode()
 
 
-def test_a_wheel_built_from_the_source_archive_runs_the_demo(tmp_path):
+def install_from_the_source_archive(tmp_path):
+    """Into site/."""
+
     def build(kind, source):
         script = f"from setuptools import build_meta; build_meta.build_{kind}({str(tmp_path)!r})"
         subprocess.run([sys.executable, "-c", script], cwd=source, check=True, capture_output=True)
@@ -159,11 +160,21 @@ def test_a_wheel_built_from_the_source_archive_runs_the_demo(tmp_path):
     build("wheel", next(Path("source").iterdir()))
     with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
         wheel.extractall("site")
+
+
+def test_a_wheel_built_without_a_compiler_has_every_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "false")
+    install_from_the_source_archive(tmp_path)
     modules = {path.relative_to(ROOT) for path in (ROOT / "ptyrecon").rglob("*.py")}
     assert all(Path("site", module).exists() for module in modules)
     assert (
         Path("site/ptyrecon/batch/perlmutter.sh").exists() and Path("site/ptyrecon/designs/PTO3.xtl").exists()
     )
+
+
+@pytest.mark.slow
+def test_a_wheel_built_from_the_source_archive_runs_the_demo(tmp_path):
+    install_from_the_source_archive(tmp_path)
     assert list(Path("site/ptyrecon/kernels/cpu").glob("_kernel*.so")) or not shutil.which("cc")
     command = [*COMMAND, "train", "--design=demo", "--facility=perlmutter", "--epochs=4"]
     subprocess.run(command, cwd="site", check=True)  # the working folder comes first on Python's path
