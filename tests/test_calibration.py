@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import yaml
-from running import assert_same_run, invoke, refusal, train
+from running import assert_same_run, invoke, refusal, slow, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 
 from ptyrecon.workflows.orientation import ALL_AXES
@@ -53,7 +53,7 @@ def test_each_orientation_and_the_defocus_are_found(axes):
     np.testing.assert_allclose(run.arrays["positions"], scan.positions_m)
 
 
-@pytest.mark.parametrize(("axes", "rotation_deg"), [(("y", "x"), -33), (("x", "y"), 141)])
+@pytest.mark.parametrize(("axes", "rotation_deg"), [slow(("y", "x"), -33), (("x", "y"), 141)])
 def test_an_electron_scan_s_rotation_is_found_and_kept(axes, rotation_deg):
     record((scan := scan_of("electron", absorption=0)).positions_m, axes, rotation_deg)
     flags = (*AUTO, "--set=geometry.scan_rotation=auto", "--set=train_conf.decay_epochs=9", SCORED)

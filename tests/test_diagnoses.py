@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from running import train
+from running import slow, train
 from scans import PIXEL_M, expected_counts, make_scan
 
 SCORED = "--set=truth.file=scan.truth.h5"
@@ -42,8 +42,8 @@ def reshoot(scan, transmission=None, probe=None, counts=1):
     "changes",
     [
         "{counts_per_frame: 1e10}",
-        "{counts_per_frame: 1e4, object: {pattern: grains}}",
-        "{scan_jitter: 0, frame_shape: [48, 56], object: {phase: 2 rad}}",
+        slow("{counts_per_frame: 1e4, object: {pattern: grains}}"),
+        slow("{scan_jitter: 0, frame_shape: [48, 56], object: {phase: 2 rad}}"),
     ],
 )
 def test_a_sound_run_has_no_warning(changes):
@@ -52,6 +52,7 @@ def test_a_sound_run_has_no_warning(changes):
     )
 
 
+@pytest.mark.slow
 def test_a_mirrored_scan():
     (scan := plain_scan()).positions_m[:, 1] *= -1
     scan.write()
@@ -124,7 +125,7 @@ def test_a_grid_at_the_scan_s_period():
     assert_cured("scan_grid", found("--set=model.probe={defocus: null, dataset: probe}"), found())
 
 
-@pytest.mark.parametrize(("peak_rad", "is_cured"), [(5, True), (7, False)])
+@pytest.mark.parametrize(("peak_rad", "is_cured"), [(5, True), slow(7, False)])
 def test_phase_wraps(peak_rad, is_cured):
     scan = plain_scan()
     y, x = np.indices(scan.phase.shape)
@@ -172,7 +173,7 @@ def outliers(summary):
     return {each["code"]: each["message"] for each in summary["warnings"] if "outlying" in each["code"]}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [1, 2, *map(slow, range(3, 9))])
 def test_a_misplaced_null_at_a_high_dose_is_no_outlier(seed):
     """In half of such runs the model is dark in one pixel of one frame that holds thousands of counts."""
     make_scan(scan_shape=(10, 10), counts=1e9).write()
@@ -192,7 +193,7 @@ def test_a_flickering_pixel_and_a_foreign_frame_are_found_together_at_any_dose(c
     assert "the rest: 55" in messages["outlying_frames"]
 
 
-@pytest.mark.parametrize("counts", [1e6, 1e9])
+@pytest.mark.parametrize("counts", [slow(1e6), 1e9])
 def test_a_pixel_that_blinks_in_the_dark_field_is_found(counts):
     """That is where the nulls are, so excusing them must not excuse it."""
     scan = make_scan(scan_shape=(10, 10), counts=counts)
@@ -202,7 +203,7 @@ def test_a_pixel_that_blinks_in_the_dark_field_is_found(counts):
     assert "they are at [3, 14]." in messages["outlying_pixels"]
 
 
-@pytest.mark.parametrize("gain", [1e-4, 30])
+@pytest.mark.parametrize("gain", [1e-4, slow(30)])
 def test_frames_that_are_not_counts(gain):
     scan = plain_scan(counts=2e4)
     scan.frames = (scan.frames * gain).astype("f4")

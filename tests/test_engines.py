@@ -1,7 +1,7 @@
 """What dm, ml and the regularisers reach, and that no engine depends on ranks or on being stopped."""
 
 import math
-from itertools import count
+from itertools import count, product
 from unittest import mock
 
 import h5py
@@ -15,6 +15,7 @@ from running import (
     invoke,
     ranks,
     refusal,
+    slow,
     statuses,
     summary_of,
     train,
@@ -66,7 +67,7 @@ def test_ml_improves_on_dm(kind, device):
     assert summary["warnings"] == []
 
 
-@pytest.mark.parametrize("noise", ["amplitude", "poisson", "gaussian"])
+@pytest.mark.parametrize("noise", [slow("amplitude"), "poisson", slow("gaussian")])
 def test_ml_fits_slices_and_modes_from_nothing(noise):
     make_scan(scan_shape=(10, 10)).write()
     model = "--set=model={object: {slices: 2, thickness: 0.2 um}, probe: {modes: 2}}"
@@ -113,12 +114,13 @@ def test_a_resumed_stage_may_refine_more(engine, askew_scan):
 
 
 @pytest.mark.parametrize(
-    ("is_noisy", "is_at_truth"), [(True, False), (False, False), (False, True), (True, True)]
+    ("iterations", "is_noisy", "is_at_truth"),
+    [(60, False, True), *(slow(300, *flags) for flags in product((False, True), repeat=2))],
 )
-def test_300_ml_iterations_never_rise(is_noisy, is_at_truth):
+def test_ml_iterations_never_rise(iterations, is_noisy, is_at_truth):
     scan = make_scan((16, 16), (5, 5), is_noisy=is_noisy)
     scan.write()
-    flags = [stages("[{engine: ml, epochs: 300, regularize: {smooth: true, tv: true}}]")]
+    flags = [stages(f"[{{engine: ml, epochs: {iterations}, regularize: {{smooth: true, tv: true}}}}]")]
     if is_at_truth:
         with h5py.File("truth.h5", "w") as file:
             file.update(object=np.exp(1j * scan.phase[None]), phase=scan.phase[None])
@@ -126,10 +128,9 @@ def test_300_ml_iterations_never_rise(is_noisy, is_at_truth):
             file["object"].attrs.update(pixel_m=[PIXEL_M] * 2, origin_m=[0.0, 0.0])
             file.attrs["format_version"] = 1
         flags += ["--set=model={start_from: truth.h5, probe: {defocus: null}}"]
-    with mock.patch("os.fsync"):  # of the summary, 300 times
-        run = train(*flags)
+    run = train(*flags)
     losses = np.array([entry["loss"] for entry in run.summary["history"]])
-    assert len(losses) == 300 and (np.diff(losses) <= 0).all() and losses[-1] < losses[0]
+    assert len(losses) == iterations and (np.diff(losses) <= 0).all() and losses[-1] < losses[0]
     assert all(np.isfinite(array).all() for array in run.arrays.values())
     assert "step_shortened" not in codes(run.summary)
 
@@ -171,8 +172,9 @@ def test_dm_refuses_slices_and_waves_that_do_not_fit():
     assert "exit waves take 2.36 MB" in message and "more ranks" in message
 
 
-@pytest.mark.parametrize("engine", ["gradient", "ml"])
-@pytest.mark.parametrize("name", ["tv", "smooth"])
+@pytest.mark.parametrize(
+    ("engine", "name"), [("gradient", "tv"), slow("gradient", "smooth"), slow("ml", "tv"), ("ml", "smooth")]
+)
 def test_true_helps_at_a_low_dose(engine, name):
     make_scan(scan_shape=(10, 10), counts=2e3).write()
     plain, smoothed = (
@@ -184,6 +186,7 @@ def test_true_helps_at_a_low_dose(engine, name):
     assert smoothed.summary["final"]["nrmse"] < 0.98 * plain.summary["final"]["nrmse"]
 
 
+@pytest.mark.slow
 def test_a_weight_means_the_same_at_any_dose_and_scan_size():
     errors = []
     for counts, side in ((1e6, 10), (1e9, 10), (1e6, 15)):

@@ -6,6 +6,8 @@ import sys
 import pytest
 from running import codes, train
 
+pytestmark = pytest.mark.slow
+
 
 def scores(shared, truth):
     words = subprocess.check_output(

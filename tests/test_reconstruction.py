@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from running import EXACT, assert_same_run, invoke, problem_of, refusal, train
+from running import EXACT, assert_same_run, invoke, problem_of, refusal, slow, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 from scipy import ndimage
 
@@ -21,7 +21,7 @@ GIVEN_PROBE = "--set=model.probe={defocus: null, dataset: probe}"
 
 
 @pytest.mark.parametrize(
-    ("frame_shape", "scan_shape"), [((32, 32), (10, 10)), ((33, 33), (10, 10)), ((32, 48), (7, 15))]
+    ("frame_shape", "scan_shape"), [slow((32, 32), (10, 10)), ((33, 33), (10, 10)), ((32, 48), (7, 15))]
 )
 def test_any_shape_reconstructs(frame_shape, scan_shape, device):
     make_scan(frame_shape, scan_shape).write()
@@ -31,7 +31,7 @@ def test_any_shape_reconstructs(frame_shape, scan_shape, device):
 
 
 @pytest.mark.parametrize("kind", ["complex", "potential"])
-@pytest.mark.parametrize(("counts", "limit"), [(1e3, 0.6), (1e6, 0.06), (1e9, 0.03)])
+@pytest.mark.parametrize(("counts", "limit"), [(1e3, 0.6), slow(1e6, 0.06), (1e9, 0.03)])
 def test_defaults_span_six_decades_of_dose(counts, limit, kind):
     make_scan(scan_shape=(10, 10), counts=counts).write()
     summary = train(SCORED, "--epochs=10", f"--set=model.object.kind={kind}").summary
@@ -40,7 +40,7 @@ def test_defaults_span_six_decades_of_dose(counts, limit, kind):
 
 
 @pytest.mark.parametrize(
-    ("factor", "noise"), [(1e-6, "auto"), (37.5, "auto"), (1, "gaussian"), (1, "amplitude")]
+    ("factor", "noise"), [(1e-6, "auto"), slow(37.5, "auto"), (1, "gaussian"), (1, "amplitude")]
 )
 def test_other_losses_and_frames_that_are_not_counts(factor, noise):
     scan = make_scan(scan_shape=(10, 10))
@@ -90,6 +90,7 @@ def test_held_out_frames_and_the_truth_never_steer():
     np.testing.assert_array_equal(train(*flags, folder="spoilt").arrays["object"], run.arrays["object"])
 
 
+@pytest.mark.fine_nudge
 def test_a_probe_that_is_not_refined_is_only_scaled():
     scan = make_scan()
     scan.probe = np.concatenate(
@@ -217,6 +218,7 @@ train_conf: {epochs: 12}
     assert thick.summary["final"]["misfit"] < thin.summary["final"]["misfit"] / 3
 
 
+@pytest.mark.slow
 def test_a_beam_that_comes_to_a_focus_inside_the_specimen_needs_no_shorter_step():
     slab = "slices: 3, thickness: 0.6 mm"
     flags = (
@@ -228,6 +230,7 @@ def test_a_beam_that_comes_to_a_focus_inside_the_specimen_needs_no_shorter_step(
     assert summary["final"]["nrmse"] < 0.3
 
 
+@pytest.mark.slow
 def test_many_thin_slices_need_no_shorter_step():
     flags = ("--set=simulate.scan_shape=14", "--set=model.object={slices: 16, thickness: 0.05 mm}")
     summary = train(*flags, "--epochs=6", design="demo").summary

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from running import train
+from running import slow, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 from scipy import ndimage
 
@@ -23,7 +23,7 @@ def errors_px(found_m, true_m):
     return np.linalg.norm(errors - errors.mean(0), axis=1)
 
 
-@pytest.mark.parametrize("stages", ["[{epochs: 25}]", "[{epochs: 6}, {engine: ml, epochs: 40}]"])
+@pytest.mark.parametrize("stages", [slow("[{epochs: 25}]"), "[{epochs: 6}, {engine: ml, epochs: 40}]"])
 def test_jitter_is_found_for_held_out_frames_too(stages, device):
     scan = make_scan((32, 32), (10, 10))
     true_m, scan.positions_m = (
@@ -48,6 +48,7 @@ def test_jitter_is_found_for_held_out_frames_too(stages, device):
     assert again.summary["final"] == pytest.approx(run.summary["final"], rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_wrong_scale_turn_and_shear_are_found():
     scan, matrix = make_scan((32, 32), (14, 14)), np.array([[1.04, -0.035], [0.045, 1.02]])
     true_m, scan.positions_m = scan.positions_m, scan.positions_m @ np.linalg.inv(matrix).T
@@ -58,16 +59,26 @@ def test_a_wrong_scale_turn_and_shear_are_found():
     assert errors_px(run.arrays["positions"], true_m).mean() < 0.1
 
 
-def test_positions_are_held_at_the_edge_of_the_canvas():
-    scan = make_scan((32, 32), (10, 10))
-    scan.positions_m *= 0.75
+@pytest.mark.parametrize(("engine", "least_edges"), [("gradient", 2), ("ml", 1)])
+def test_positions_are_held_at_the_edge_of_the_canvas(engine, least_edges):
+    """A run that began without refining them has a margin of two pixels, and these want more."""
+    scan = make_scan()
+    rows = scan.positions_m.reshape(8, 8, 2)
+    rows[0, :, 0] += 3 * PIXEL_M
+    rows[-1, :, 0] -= 3 * PIXEL_M
+    scan.positions_m *= 0.9
     scan.write()
-    run = train(POSITIONS, "--epochs=25")
-    centres_px = (run.arrays["positions"] - run.attributes["origin_m"]) / PIXEL_M
-    room_px = np.minimum(centres_px - 16, np.array(run.arrays["object"].shape[1:]) - 16 - centres_px)
+    train("--set=train_conf.stages=[{epochs: 1}]")
+    stages = f"[{{epochs: 1}}, {{engine: {engine}, epochs: 14, refine: [object, probe, positions]}}]"
+    run = train(f"--set=train_conf.stages={stages}", "--resume")
+    tops_px = (run.arrays["positions"][:, 0] - run.attributes["origin_m"][0]) / PIXEL_M - 12
+    last_top_px = run.arrays["object"].shape[1] - 24
+    room_px = np.array([tops_px.min(), last_top_px - tops_px.max()])
     assert room_px.min() > -1e-3
+    assert (room_px < 1e-3).sum() >= least_edges  # or nothing would have had to be held
 
 
+@pytest.mark.slow
 def test_flux_and_background_cost_little(device):
     y, x = np.indices((32, 32))
     flux, background = (
@@ -111,8 +122,13 @@ def test_held_out_frames_never_move_what_is_shared(engine):
     assert (spoilt.arrays["flux"][held_out_frames()] < 0.7).all()
 
 
-@pytest.mark.parametrize("magnification", [1, 50])
-@pytest.mark.parametrize("stages", ["[{epochs: 30}]", "[{engine: dm, epochs: 10}, {engine: ml, epochs: 50}]"])
+GRADIENT = "[{epochs: 30}]"
+DM_THEN_ML = "[{engine: dm, epochs: 10}, {engine: ml, epochs: 50}]"
+
+
+@pytest.mark.parametrize(
+    ("magnification", "stages"), [slow(1, GRADIENT), (50, GRADIENT), (1, DM_THEN_ML), slow(50, DM_THEN_ML)]
+)
 def test_near_field(magnification, stages):
     scan, random, near_m = make_scan((32, 40), (7, 7)), np.random.default_rng(2), 2e-5
     y, x = np.indices((32, 40))
