@@ -30,7 +30,7 @@ MIN_OUTLIER_UNEXPLAINED = 0.05
 # Where the whole fit is poor, outliers are a symptom unless they are this much more extreme.
 POOR_FIT_LENIENCY = 4.0
 MIN_FRAMES_FOR_OUTLIERS = 20
-# Where a sound model is dark, a frame holds about χ² counts, and hardly ever this many times more.
+# Where a sound model is dark, a frame holds about its own χ² in counts, hardly ever this many times it.
 MAX_DARK_COUNTS_PER_CHI2 = 10
 _CURES = {
     "positions": "add positions to train_conf.refine",
@@ -160,7 +160,7 @@ def _listed(items: np.ndarray) -> str:
     return ", ".join(map(str, items[:6].tolist())) + (", ..." if len(items) > 6 else "")
 
 
-def _largest_chance_term(pixel_excesses: np.ndarray, frame_sums: np.ndarray, usual_chi2: float) -> float:
+def _largest_chance_term(pixel_excesses: np.ndarray, frame_sums: np.ndarray, frame_chi2: float) -> float:
     """The most that one pixel of one frame can have added to the sums of squares, with neither at fault.
 
     A χ² divides by the model. At a high dose, a speckle's null that the model puts a little aside
@@ -168,7 +168,7 @@ def _largest_chance_term(pixel_excesses: np.ndarray, frame_sums: np.ndarray, usu
     whereas a bad pixel spreads over the frames, and a bad frame over the pixels.
     """
     frame_excess = np.nanmax(frame_sums) - np.nanmin(frame_sums)
-    at_a_null = (MAX_DARK_COUNTS_PER_CHI2 * usual_chi2) ** 2
+    at_a_null = (MAX_DARK_COUNTS_PER_CHI2 * frame_chi2) ** 2
     return max(0.0, min(pixel_excesses.max(), frame_excess, at_a_null))
 
 
@@ -187,14 +187,13 @@ def diagnose_outliers(residuals: Residuals, stage: Stage) -> Iterator[RunWarning
     lit_pixel_count = by_pixel.sum() / residuals.chi2
     pixel_excesses = (by_pixel - of_neighbours) * frame_count
     frame_sums = by_frame * lit_pixel_count
-    usual_chi2 = np.nanmedian(by_frame)
 
-    chance = _largest_chance_term(pixel_excesses, frame_sums, usual_chi2)
+    chance = _largest_chance_term(pixel_excesses, frame_sums, of_most_frames)
     pixel_limits = np.maximum(leniency * OUTLIER_PIXEL_RATIO * of_neighbours, least)
     is_outlier = by_pixel - chance / frame_count > pixel_limits
 
     # A bad pixel's excess is accounted for, so it excuses no frame.
-    chance = _largest_chance_term(pixel_excesses[~is_outlier], frame_sums, usual_chi2)
+    chance = _largest_chance_term(pixel_excesses[~is_outlier], frame_sums, of_most_frames)
     frame_limit = max(leniency * OUTLIER_FRAME_RATIO * of_most_frames, least)
     frames = np.flatnonzero(by_frame - chance / lit_pixel_count > frame_limit)
     if len(frames):
