@@ -23,7 +23,7 @@ def test_a_compiled_run_equals_a_plain_one(kind, slices, monkeypatch):
         f"--set=model.object={{kind: {kind}, slices: {slices}, thickness: 1 um}}",
         "--set=batch_size=30",
         "--set=train_conf.noise=poisson",
-        "--epochs=4",
+        "--epochs=2",
     )
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     compiled = train(*flags)

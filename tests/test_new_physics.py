@@ -1,9 +1,6 @@
 """Two corrections that the product has never heard of, each written once and in torch alone."""
 
-import inspect
 import re
-import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -56,9 +53,8 @@ def test_they_are_fitted_saved_and_taken_over(engine, epochs):
 
 
 def test_two_ranks_equal_one():
-    script = f"import sys; sys.path.insert(0, {str(Path(inspect.getfile(toy_physics)).parent)!r});"
-    script += "import toy_physics; toy_physics.register(); from ptyrecon.cli import main; main()"
-    with ranks(2, *EXACT, commands=dict.fromkeys((0, 1), (sys.executable, "-c", script))) as processes:
+    prelude = "import toy_physics; toy_physics.register()"
+    with ranks(2, *EXACT, preludes={0: prelude, 1: prelude}) as processes:
         assert statuses(processes) == [0, 0], all_output()
     alone = train(*EXACT, folder="alone")
     assert alone.arrays["leak"] > 0.01
