@@ -29,6 +29,25 @@ def measure_engines(bench: Bench, design: Path) -> None:
         )
 
 
+def measure_descan(bench: Bench, drifting: Path) -> None:
+    """On one scan, so that only the model differs."""
+    settings = {
+        "plain": "data.descan=false",
+        "with descan": "data.descan=true",
+        "refining beam_shift": "train_conf.stages.0.refine=[object, probe, beam_shift]",
+    }
+    rounds = [
+        {
+            name: bench.train(drifting, f"--epochs={EPOCHS}", f"--set={setting}")
+            for name, setting in settings.items()
+        }
+        for _ in range(bench.repeats)
+    ]
+    for name in list(settings)[1:]:
+        ratio = median_ratio([(runs[name].epoch_s, runs["plain"].epoch_s) for runs in rounds])
+        print(f"  {rounds[0][name].summary['design']}, an epoch {name}: {ratio:.2f} x one without")
+
+
 def measure_geometry(bench: Bench, designs: Mapping[str, Path]) -> None:
     for name, design in designs.items():
         keys = ["data.position_axes", "model.probe.defocus"] + ["geometry.scan_rotation"] * (

@@ -14,7 +14,19 @@ import ranks
 from commands import Bench
 from scans import SIMULATED, simulated
 
-PARTS = ("error", "floor", "engines", "geometry", "report", "frames", "streaming", "ranks", "projection")
+PARTS = (
+    "error",
+    "floor",
+    "engines",
+    "descan",
+    "geometry",
+    "report",
+    "frames",
+    "streaming",
+    "ranks",
+    "projection",
+)
+DESCAN_PX = 2
 
 
 def _arguments() -> argparse.Namespace:
@@ -41,10 +53,15 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
     def both() -> dict[str, Path]:
         return {name: design(name) for name in SIMULATED}
 
+    def measure_descan() -> None:
+        for name in SIMULATED:
+            costs.measure_descan(bench, simulated(name, bench.folder, DESCAN_PX))
+
     parts: dict[str, Callable[[], None]] = {
         "error": lambda: error.measure(bench, both(), given.plot),
         "floor": lambda: floor.measure(bench, both()),
         "engines": lambda: costs.measure_engines(bench, design("xray")),
+        "descan": measure_descan,
         "geometry": lambda: costs.measure_geometry(bench, both()),
         "report": lambda: costs.measure_report(bench, design("xray")),
         "frames": lambda: memory.measure_frames(bench),

@@ -33,8 +33,11 @@ SIMULATED = {
 
 
 @cache
-def simulated(name: str, folder: Path) -> Path:
+def simulated(name: str, folder: Path, descan_px: float = 0) -> Path:
     design, *settings = SIMULATED[name]
+    if descan_px:
+        name = f"{name}-drifting"
+        settings.append(f"simulate.descan={descan_px}")
     settings += [f"simulate.frame_shape={FRAME_PX}", "simulate.validation_fraction=0"]
     flags = (f"--set={setting}" for setting in settings)
     python("-m", "ptyrecon", "simulate", f"--design={design}", f"--out={folder / name}", *flags)

@@ -51,6 +51,7 @@ class Result:
     origin_m: tuple[float, float]
     flux: "np.ndarray | None"  # (frames,)
     background: "np.ndarray | None"  # (y, x)
+    beam_shift_px: "np.ndarray | None"  # (frames, 2)
     _file: Path
 
     def __repr__(self) -> str:
@@ -157,5 +158,6 @@ def open_result(run: str | os.PathLike[str]) -> Result:
         origin_m=found.origin_m,
         flux=found.corrections.get("flux"),
         background=found.corrections.get("background"),
+        beam_shift_px=found.corrections.get("beam_shift_px"),
         _file=file,
     )

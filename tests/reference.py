@@ -16,6 +16,11 @@ def plain_waves(values, corners, propagator, near=None):
             if index:
                 wave = torch.fft.ifft2(torch.fft.fft2(wave) * propagator)
             wave = wave * layer[top : top + height, left : left + width]
+        if "beam_shift" in values:
+            beam_y, beam_x = values["beam_shift"][frame]
+            y = torch.arange(height, dtype=torch.float64)[:, None]
+            x = torch.arange(width, dtype=torch.float64)
+            wave = wave * torch.exp(2j * torch.pi * (beam_y * y / height + beam_x * x / width))
         wave = torch.fft.fft2(wave, norm="ortho")
         frames.append(wave if near is None else torch.fft.ifft2(wave * near / ramp, norm="ortho"))
     return torch.stack(frames)

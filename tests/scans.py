@@ -17,7 +17,15 @@ def squared_frequencies(shape, pixel_m):
 
 
 def expected_counts(
-    transmission, probe, positions_m, pixel_m, origin_m, wavelength_m=0.0, spacing_m=0.0, near_m=None
+    transmission,
+    probe,
+    positions_m,
+    pixel_m,
+    origin_m,
+    wavelength_m=0.0,
+    spacing_m=0.0,
+    near_m=None,
+    beam_shifts_px=None,
 ):
     """(frames, y, x), with the zero frequency in the middle; or in the near field, at `near_m`."""
     height, width = probe.shape[1:]
@@ -25,7 +33,7 @@ def expected_counts(
         -1j * np.pi * wavelength_m * spacing_m * squared_frequencies((height, width), pixel_m)
     )
     frames = []
-    for centre in (positions_m - origin_m) / pixel_m:
+    for frame, centre in enumerate((positions_m - origin_m) / pixel_m):
         nearest = np.rint(centre).astype(int)
         shift = centre - nearest
         ramp = np.exp(
@@ -37,6 +45,13 @@ def expected_counts(
             if index:
                 wave = np.fft.ifft2(np.fft.fft2(wave) * propagator)
             wave = wave * layer[top : top + height, left : left + width]
+        if beam_shifts_px is not None:
+            beam_y, beam_x = beam_shifts_px[frame]
+            wave = wave * np.exp(
+                2j
+                * np.pi
+                * (beam_y * np.arange(height)[:, None] / height + beam_x * np.arange(width) / width)
+            )
         if near_m is None:
             wave = np.fft.fftshift(np.fft.fft2(wave, norm="ortho"), (1, 2))
         else:
@@ -82,6 +97,8 @@ def make_scan(
     flux=1,
     background=0,
     is_noisy=True,
+    beam_shifts_px=None,
+    is_edge_soft=False,
 ):
     random = np.random.default_rng(0)
     grid_px = np.indices(scan_shape).reshape(2, -1).T * step_px
@@ -93,9 +110,19 @@ def make_scan(
     squared = squared_frequencies(frame_shape, (PIXEL_M, PIXEL_M))
     defocus_m = 6 * PIXEL_M / (WAVELENGTH_M * 0.25 / PIXEL_M)  # a beam of 6 pixels' radius
     pupil = (squared < (0.25 / PIXEL_M) ** 2) * np.exp(1j * np.pi * WAVELENGTH_M * defocus_m * squared)
+    if is_edge_soft:  # then the probe has no long tails that wrap around its window
+        inside_px = (0.25 - np.sqrt(squared) * PIXEL_M) * min(frame_shape)
+        pupil = (1 + np.tanh(inside_px / 0.7)) * np.exp(1j * np.pi * WAVELENGTH_M * defocus_m * squared)
     probe = np.fft.fftshift(np.fft.ifft2(pupil))[None]
     probe *= np.sqrt(counts) / np.linalg.norm(probe)
-    mean = expected_counts(np.exp(1j * phase)[None], probe, positions_px * PIXEL_M, (PIXEL_M, PIXEL_M), 0)
+    mean = expected_counts(
+        np.exp(1j * phase)[None],
+        probe,
+        positions_px * PIXEL_M,
+        (PIXEL_M, PIXEL_M),
+        0,
+        beam_shifts_px=beam_shifts_px,
+    )
     mean = mean * np.reshape(flux, (-1, 1, 1)) + background
     return Scan(
         random.poisson(mean).astype(np.uint32) if is_noisy else mean,

@@ -35,7 +35,7 @@ EVERYTHING = (
     "--set=batch_size=4",
     "--set=data.validation_fraction=0.1",
     "--set=model.probe.modes=2",
-    "--set=train_conf.refine=[object, probe, positions, flux, background]",
+    "--set=train_conf.refine=[object, probe, positions, flux, background, beam_shift]",
     "--set=train_conf.regularize={tv: true, smooth: true}",
     "--set=train_conf.stages=[{epochs: 5}, {engine: dm, epochs: 2}, {engine: ml, epochs: 3}, "
     "{engine: neural, epochs: 3, network: {width: 4, depth: 1}}, {epochs: 1}]",

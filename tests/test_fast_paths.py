@@ -11,7 +11,8 @@ from ptyrecon.kernels.cpu.library import why_not_compiled
 from ptyrecon.physics.patches import IndexedPatches
 
 UNCOMPILED = why_not_compiled(torch.float32)
-REFINED = "--set=train_conf={refine: [object, probe, positions, flux, background], regularize: {tv: true}}"
+UNKNOWNS = "[object, probe, positions, flux, background, beam_shift]"
+REFINED = f"--set=train_conf={{refine: {UNKNOWNS}, regularize: {{tv: true}}}}"
 
 
 @pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILED))

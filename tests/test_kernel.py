@@ -83,6 +83,7 @@ def make_case(slices, modes, window, frames=5, is_real=False, is_near=False):
     if is_real:
         shared["background"] = uniform(*window)
         own["flux"] = uniform(frames) - 0.5
+        own["beam_shift"] = 6 * uniform(frames, 2) - 3
     counts = (3000 * torch.rand(frames, *window) ** 12).to(torch.int32).to(torch.uint16)
     return Case(setup, shared, Batch(counts, torch.randint(13, (frames, 2)), torch.randperm(frames), own))
 

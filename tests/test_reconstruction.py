@@ -152,8 +152,8 @@ def test_a_step_runs_on_the_meta_device(model):
     scan = make_scan()
     scan.frames[:, 0, 0] = 2**32 - 1
     scan.write()
-    refined = "train_conf={refine: [object, probe, positions, flux, background], regularize: {tv: true}}"
-    stage, problem = problem_of(f"model={model}", refined, device="meta")
+    refined = "train_conf.refine=[object, probe, positions, flux, background, beam_shift]"
+    stage, problem = problem_of(f"model={model}", refined, "train_conf.regularize.tv=true", device="meta")
     engine = ENGINES["gradient"](stage, problem)
     for epoch in (Epoch(0, 0, 1.0), Epoch(10, 10, 0.3)):
         engine.begin_epoch(epoch)

@@ -25,7 +25,7 @@ def announced(device, *assignments):
 @pytest.mark.parametrize(
     ("assignment", "expected"),
     [
-        ("train_conf.refine=[object, probe, positions, flux, background]", "compiled"),
+        ("train_conf.refine=[object, probe, positions, flux, background, beam_shift]", "compiled"),
         ("train_conf.engine=dm", "compiled"),
         ("precision=float64", "plain, because the precision is float64"),
         ("data.crop=22", "plain, because a frame's side is not a multiple of 8"),

@@ -59,6 +59,9 @@ class Resident:
         signed = self.frames.view(_SIGNED_BY_SIZE[self.frames.itemsize])
         return signed.index_select(0, rows).view(self.frames.dtype)
 
+    def on_host(self, rows: np.ndarray) -> np.ndarray:
+        return self.select(torch.from_numpy(rows).to(self.frames.device)).cpu().numpy()
+
 
 class Streamed:
     """While one batch is in use, a thread fetches the next."""
@@ -79,3 +82,6 @@ class Streamed:
         if (following := self._following.get(wanted.tobytes())) is not None:
             self._fetching = {following.tobytes(): self._fetcher.submit(self._held.__getitem__, following)}
         return torch.from_numpy(frames).to(self._device)
+
+    def on_host(self, rows: np.ndarray) -> np.ndarray:
+        return self._held[rows]

@@ -1,5 +1,6 @@
 """A rank's share of the frames, and the few facts about all of them that every rank needs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from ptyrecon.data.counts import Resident, Streamed
 from ptyrecon.messages import RunWarning
+
+BLOCK_PIXELS = 2**20
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Scan:
     checksum: int  # of all frames
     bad_pixels: dict[str, int]  # how many of each kind, before binning
     warnings: tuple[RunWarning, ...] = ()
+    # (all frames, 2) shifts of the beam that the model is to start from: its steady drift, and the rest.
+    descan_px: np.ndarray | None = None
+    wander_px: np.ndarray | None = None
 
     @cached_property
     def variance_over_mean(self) -> float:
@@ -48,6 +54,14 @@ class Scan:
     def shot_noise_misfit(self) -> float:
         """About a perfect model's misfit: a bright pixel adds a quarter, a dark one twice its mean."""
         return float((2 * self.mean_frame).clamp(max=0.28).sum()) / self.counts_per_frame
+
+    def blocks_of(self, frames: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Those of the frames that this rank holds, a few at a time, with their counts on the host."""
+        own = np.intersect1d(frames, self.frames)
+        size = max(1, BLOCK_PIXELS // self.good.numel())
+        for start in range(0, len(own), size):
+            block = own[start : start + size]
+            yield block, self.counts.on_host(self.rows_of(block))
 
     def rows_of(self, frames: np.ndarray) -> np.ndarray:
         """The rows of this rank's frames in a table that is padded with -1."""

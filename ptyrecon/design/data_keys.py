@@ -16,6 +16,7 @@ from ptyrecon.design.fields import (
     Section,
     Shape,
     Share,
+    SwitchOrAuto,
     Text,
     Whole,
     as_list,
@@ -77,6 +78,7 @@ class Data(Section):
     dark: Annotated[Number | ArrayReference, BeforeValidator(_number_or_array)] | None = None
     gain: Annotated[Number, Field(ge=1e-30, le=1e30)] = 1
     center: Center | None = None
+    descan: SwitchOrAuto = "auto"
     crop: Shape | None = None
     bin: Annotated[Count, Field(le=64)] = 1
     region: tuple[tuple[Share, Share], tuple[Share, Share]] | None = None

@@ -89,6 +89,14 @@ def _center(value: Any) -> tuple[int, int] | str:
     return int(value[0] + 0.5), int(value[1] + 0.5)
 
 
+def _switch_or_auto(value: Any) -> bool | str:
+    if _is_auto(value):
+        return "auto"
+    if not isinstance(value, bool):
+        raise ValueError(f"expected auto, true or false, not {value!r:.60}.")
+    return value
+
+
 def _dtype(value: Any) -> str:
     if not re.fullmatch(
         r"u?int(8|16|32|64)|float(16|32|64)|[<>]?([ui][1248]|f[248])", name := str(_lower(value))
@@ -131,5 +139,6 @@ Axes = Annotated[tuple[str, str] | Literal["auto"], BeforeValidator(_axes)]
 Center = Annotated[tuple[int, int] | Literal["auto"], BeforeValidator(_center)]
 LengthOrAuto = Annotated[Quantity, _or_auto(LENGTH.parse), _AsWritten]
 AngleOrAuto = Annotated[Quantity, _or_auto(ANGLE.parse), _AsWritten]
+SwitchOrAuto = Annotated[bool | Literal["auto"], BeforeValidator(_switch_or_auto)]
 DataType = Annotated[str, BeforeValidator(_dtype)]
 Share = Annotated[Number, Field(ge=0, le=1)]

@@ -32,6 +32,7 @@ from ptyrecon.messages import InputError
 MAX_MODES = 64
 MAX_SLICES = 1000
 MAX_COUNTS_PER_FRAME = 1e12
+MAX_DESCAN_PX = 1000
 
 AUTO_KEYS = {
     "center": "data.center",
@@ -164,6 +165,9 @@ class Simulate(Section):
     counts_per_frame: Annotated[Number, Field(gt=0, le=MAX_COUNTS_PER_FRAME)] | None = None
     dose_per_m2: Dose | None = Field(default=None, alias="dose")
     scan_jitter: Annotated[Number, Field(ge=0, le=1)] = 0.3
+    descan_px: Annotated[Number, Field(ge=-MAX_DESCAN_PX, le=MAX_DESCAN_PX)] = Field(
+        default=0, alias="descan"
+    )
     validation_fraction: Annotated[Number, Field(ge=0, le=0.5)] = 0
     object: SimulatedObject = SimulatedObject()
     probe: SimulatedProbe
@@ -263,6 +267,10 @@ class DesignValues(Section):
     def validation_fraction(self) -> float:
         scan = self.data or self.simulate
         return scan.validation_fraction if scan else 0.0
+
+    @property
+    def descan(self) -> bool | Literal["auto"]:
+        return self.data.descan if self.data else "auto"
 
     def as_written(self) -> dict[str, Any]:
         """Plain YAML values that load as this design again."""

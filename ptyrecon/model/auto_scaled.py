@@ -10,12 +10,19 @@ from ptyrecon.model.correction import ALL_FRAMES, Correction
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Scope
+from ptyrecon.physics.batch import Batch, SharedValues
 from ptyrecon.physics.noise import POISSON_FLOOR_COUNTS
 
 SAMPLED_FRAMES = 4
 NUDGE_SHARE = 0.01  # of `max_step`
 # A change of `max_step` is taken to cost at least this loss a count, so an unseen number takes no leap.
 LEAST_CURVATURE = 1e-5
+
+
+def amplitudes(problem: Problem, shared: SharedValues, batch: Batch) -> Tensor:
+    """The roots of the expected counts, flattened. Near a good fit, every loss is their squared error."""
+    expected = torch.cat([counts for _, counts in problem.kernel.expected_counts(shared, batch)])
+    return (expected.flatten() + POISSON_FLOOR_COUNTS * problem.scan.count_size).sqrt()
 
 
 class AutoScaledCorrection(Correction):
@@ -29,7 +36,6 @@ class AutoScaledCorrection(Correction):
         self.register_buffer("compliance", experiment.zeros(numbers, numbers))
 
     def measure_curvature(self, problem: Problem) -> None:
-        """By Gauss-Newton: near a good fit, every loss is Σ(√expected - √counts)²."""
         frames = problem.model.sample_frames(SAMPLED_FRAMES)
         identity = torch.eye(len(self.compliance), dtype=self.value.dtype, device=self.value.device)
         nudge = NUDGE_SHARE * self.max_step
@@ -41,7 +47,7 @@ class AutoScaledCorrection(Correction):
         self.compliance.copy_(torch.linalg.inv_ex(curvature + least * identity).inverse)
 
     def _amplitudes(self, problem: Problem, frames: Tensor, change: Tensor) -> Tensor:
-        """The roots of some frames' expected counts, flattened, under a flat change of the value."""
+        """Of some frames, under a flat change of the value."""
         shared = problem.model.shared_values()
         batch = problem.blank_batch(frames)
         change = change.view(self.shape())
@@ -49,8 +55,7 @@ class AutoScaledCorrection(Correction):
             batch = replace(batch, own_values={**batch.own_values, self.name: self.value[frames] + change})
         else:
             shared[self.name] = self.value + change
-        expected = torch.cat([counts for _, counts in problem.kernel.expected_counts(shared, batch)])
-        return (expected.flatten() + POISSON_FLOOR_COUNTS * self.experiment.scan.count_size).sqrt()
+        return amplitudes(problem, shared, batch)
 
     def precondition(
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES

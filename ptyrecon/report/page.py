@@ -147,22 +147,33 @@ def _fit(residuals: Residuals | None) -> Iterator[str]:
         )
 
 
+def _dots(result: Reconstruction, by_input_frame: np.ndarray, title: str) -> str:
+    values = by_input_frame[result.used]
+    largest = np.argsort(np.nan_to_num(values))[-MAX_DOTS // 10 :]
+    shown = np.concatenate([np.arange(0, len(values), 1 + len(values) // MAX_DOTS), largest])
+    y, x = result.positions_px[shown].T
+    axes = new_plot()
+    dots = axes.scatter(x, y, c=values[shown], s=min(200, 40_000 / len(shown)), cmap="inferno", linewidths=0)
+    axes.set(aspect="equal", xlabel="x (pixels)", ylabel="y (pixels)", facecolor="#dde6ee")
+    axes.invert_yaxis()
+    panels.add_colour_bar(dots)
+    return plot_tile(axes, title)
+
+
 def _scan(result: Reconstruction, residuals: Residuals | None) -> Iterator[str]:
     if residuals:
-        chi2 = residuals.by_frame[result.used]
-        worst = np.argsort(np.nan_to_num(chi2))[-MAX_DOTS // 10 :]
-        shown = np.concatenate([np.arange(0, len(chi2), 1 + len(chi2) // MAX_DOTS), worst])
-        axes, (y, x) = new_plot(), result.positions_px[shown].T
-        dots = axes.scatter(
-            x, y, c=chi2[shown], s=min(200, 40_000 / len(shown)), cmap="inferno", linewidths=0
-        )
-        axes.set(aspect="equal", xlabel="x (pixels)", ylabel="y (pixels)", facecolor="#dde6ee")
-        axes.invert_yaxis()
-        panels.add_colour_bar(dots)
-        yield plot_tile(axes, "Residuals over the scan (1 is shot noise)")
+        yield _dots(result, residuals.by_frame, "Residuals over the scan (1 is shot noise)")
     if result.recorded_positions_m is not None:
-        panels.draw_moves(axes := new_plot(), result)
+        axes = new_plot()
+        panels.draw_moves(axes, result)
         yield plot_tile(axes, "Position corrections")
+    for name, values in result.corrections.items():
+        if values.shape == result.positions_m.shape[:1]:
+            yield _dots(result, values, f"Each frame's {name}")
+        elif values.shape == result.positions_m.shape:
+            axes = new_plot()
+            panels.draw_arrows(axes, result, values, name)
+            yield plot_tile(axes, f"Each frame's {name}")
 
 
 def _table(caption: str, values: Mapping[str, Any]) -> str:

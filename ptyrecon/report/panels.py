@@ -158,17 +158,23 @@ def draw_comparison(panels: list[Axes], comparison: Comparison, result: Reconstr
     shown.set(cmap="RdBu_r", clim=(-reach_rad, reach_rad))
 
 
-def draw_moves(axes: Axes, result: Reconstruction) -> None:
-    assert result.recorded_positions_m is not None
+def draw_arrows(axes: Axes, result: Reconstruction, vectors_px: np.ndarray, title: str) -> None:
+    """An arrow at each used frame's position, from (input frames, 2) vectors."""
     stride = math.ceil(len(result.positions_px) / MAX_ARROWS)
     y, x = result.positions_px[::stride].T
-    moves_px = ((result.positions_m - result.recorded_positions_m) / result.pixel_m)[result.used][::stride]
-    lengths_px = np.hypot(*moves_px.T)
+    vectors_px = vectors_px[result.used][::stride]
+    lengths_px = np.hypot(*vectors_px.T)
     spacing_px = max(np.ptp(y), np.ptp(x), 1) / math.sqrt(len(y))
     gain = max(1, round(spacing_px / max(np.percentile(lengths_px, 90), 1e-3)))
     arrows = axes.quiver(
-        x, y, *moves_px.T[::-1], lengths_px, angles="xy", scale_units="xy", scale=1 / gain, width=0.004
+        x, y, *vectors_px.T[::-1], lengths_px, angles="xy", scale_units="xy", scale=1 / gain, width=0.004
     )
-    axes.set(title=f"Position corrections, drawn {gain}x", xticks=[], yticks=[], aspect="equal")
+    axes.set(title=f"{title}, drawn {gain}x", xticks=[], yticks=[], aspect="equal")
     axes.invert_yaxis()
     add_colour_bar(arrows, "pixels")
+
+
+def draw_moves(axes: Axes, result: Reconstruction) -> None:
+    assert result.recorded_positions_m is not None
+    moves_px = (result.positions_m - result.recorded_positions_m) / result.pixel_m
+    draw_arrows(axes, result, moves_px, "Position corrections")

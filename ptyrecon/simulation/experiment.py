@@ -160,7 +160,10 @@ def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
     else:
         truth = _pattern_truth(design, settings, optics, canvas, positions_m)
         experiment = _through_pattern(settings, optics, canvas, truth, counts)
-    frames = SimulatedFrames(design.seed, experiment, positions_m, settings.frame_shape)
+    shares_of_scan = (grid_m - grid_m.mean(0)) / np.ptp(grid_m, axis=0).clip(min=geometry.scan_step_m)
+    frames = SimulatedFrames(
+        design.seed, experiment, positions_m, settings.frame_shape, settings.descan_px * shares_of_scan
+    )
     truth = open_truth(design, optics, canvas, positions_m) or truth
     probe = read_probe(design, cleaning := Cleaning.none(settings.frame_shape))
     return ScanSource(frames, cleaning, geometry, optics, positions_m, canvas, probe=probe, truth=truth)

@@ -16,6 +16,8 @@ _VERSION_1_NAMES = {
 def migrate_manifest(tree: dict[str, Any]) -> dict[str, Any]:
     if tree["format_version"] == 1:
         tree["corrections"] = tree.pop("extras", ())
+        if "history" not in tree["identity"]:  # which is all that a half has
+            tree["identity"]["data.descan"] = False
     return tree
 
 

@@ -15,7 +15,6 @@ from ptyrecon.analysis.twin import sign_evidence
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.canvas import canvas_for
 from ptyrecon.data.centering import find_center
-from ptyrecon.data.loading import load_alone
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.schema import DesignValues
@@ -25,7 +24,7 @@ from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import RunWarning
 from ptyrecon.workflows.orientation import Candidate, GeometrySearchSpace, Search
 from ptyrecon.workflows.plan import Inputs, open_inputs
-from ptyrecon.workflows.trials import middle_of, run_trial, with_model
+from ptyrecon.workflows.trials import load_for_trials, middle_of, run_trial, with_model
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +119,7 @@ def _settle(
     stop: StopRequest,
 ) -> tuple[Candidate, list[RunWarning]]:
     """Choose among the candidates and their twins by short reconstructions."""
-    scan = load_alone(source)
+    scan = load_for_trials(design, source)
     is_far = source.optics.near_distance_m is None
     # Then a twin fits exactly as well, and needs no trial.
     is_symmetric = is_far and design.model.object.slices == 1 and source.probe is None
@@ -179,7 +178,7 @@ def _direct_estimate(
 def _find_geometry(design: DesignValues, whole: ScanSource, stop: StopRequest) -> Calibration:
     search_space = search_space_of(design, whole)
     source = middle_of(whole, MAX_FRAMES)
-    scan = load_alone(source)
+    scan = load_for_trials(design, source)
     candidates, warnings = _direct_estimate(source, scan, search_space)
     frames = max(TRIAL_FRAMES, round(TRIAL_COUNTS / scan.counts_per_frame))
     chosen, doubts = _settle(design, middle_of(source, frames), search_space, candidates, stop)

@@ -38,6 +38,7 @@ def design_identity(plan: Plan) -> dict[str, Any]:
         "the object pixel's height in metres": source.optics.pixel_m[0],
         "the object pixel's width in metres": source.optics.pixel_m[1],
         "the near field's effective distance in metres": source.optics.near_distance_m,
+        "data.descan": plan.corrects_descan,
         "seed": design.seed,
         "the positions": _checksum(positions),
         "precision": design.precision,

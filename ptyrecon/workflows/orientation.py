@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 import torch
-from scipy import optimize
+from scipy import fft, ndimage, optimize
 
 from ptyrecon.data.centering import bright_level
 from ptyrecon.data.positions import oriented, rotated
@@ -77,18 +77,33 @@ class GeometrySearchSpace:
         return None if self.axes else replace(candidate, axes=(first, second))
 
 
+def _steady_frames(scan: Scan, frames: np.ndarray) -> np.ndarray:
+    """(frames, y, x) float32, less the beam's shifts, which would pass for the specimen's fringes.
+
+    Only this estimate sees interpolated counts.
+    """
+    counts = scan.counts.on_host(scan.rows_of(frames)).astype(np.float32)
+    known = [shifts_px for shifts_px in (scan.descan_px, scan.wander_px) if shifts_px is not None]
+    if not known:
+        return counts
+    for frame, shift_px in zip(counts, np.sum(known, 0)[frames], strict=True):
+        spectrum = fft.fft2(frame * scan.good.numpy())
+        frame[:] = fft.ifft2(ndimage.fourier_shift(spectrum, -shift_px)).real
+    return counts
+
+
 class Search:
     def __init__(
         self, source: ScanSource, scan: Scan, recorded_m: np.ndarray, search_space: GeometrySearchSpace
     ) -> None:
         """`recorded_m` are the scan's positions before axes and rotation."""
-        optics, self._search_space, kept = source.optics, search_space, np.setdiff1d(scan.frames, scan.empty)
+        optics = source.optics
+        kept = np.setdiff1d(scan.frames, scan.empty)
         unit_m = math.sqrt(math.prod(optics.pixel_m))
+        self._search_space = search_space
         # Without a wavelength no defocus is asked for, and any will do.
         self._m_per_spread = unit_m**2 / (optics.known_wavelength_m or unit_m)
-        frames = torch.from_numpy(
-            source.as_centred(scan.counts.select(torch.from_numpy(kept)).numpy()).astype(np.float32)
-        )
+        frames = torch.from_numpy(source.as_centred(_steady_frames(scan, kept)))
         mean_frame = source.as_centred(scan.mean_frame.numpy())
         self._field = BrightField(
             frames,

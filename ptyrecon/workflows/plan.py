@@ -19,6 +19,7 @@ from ptyrecon.model.initial_probe import check_probe
 from ptyrecon.simulation.experiment import open_simulated
 from ptyrecon.train.checkpoint import Manifest
 from ptyrecon.train.spec import FitSpec, corrections_for
+from ptyrecon.workflows.descan import check_descan, wants_descan
 from ptyrecon.workflows.earlier import read_start, with_earlier_positions
 from ptyrecon.workflows.memory import memory_bytes
 
@@ -42,6 +43,7 @@ def open_inputs(loaded: LoadedDesign) -> Inputs:
             source.optics.wavelength_m("model.object.slices")
         for name in corrections_for(design, start=None):
             CORRECTIONS[name].check(source, "train_conf.refine")
+        check_descan(design, source)
         if not design.model.start_from:
             return Inputs(loaded, source, None, loaded.warnings)
         start = read_start(Path(design.model.start_from), source)
@@ -51,6 +53,7 @@ def open_inputs(loaded: LoadedDesign) -> Inputs:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(FitSpec):
+    corrects_descan: bool  # if the frames show any
     warnings: tuple[RunWarning, ...]
 
     def resolved(self) -> dict[str, Any]:
@@ -133,12 +136,15 @@ def make_plan(inputs: Inputs, world_size: int, resumed: Manifest | None = None) 
     design = inputs.loaded.design
     corrections = set(corrections_for(design, inputs.start))
     room_px = inputs.source.canvas.room_to_refine_px() if "positions" in corrections else 0
+    corrects_descan = wants_descan(design, inputs.source)
     if resumed:
         design = design.model_copy(
             update={"batch_size": resumed.global_batch_size, "const_local_batch": False}
         )
         corrections.update(resumed.corrections)
         room_px = resumed.room_px
+        if design.descan == "auto":
+            corrects_descan = bool(resumed.identity.get("data.descan"))
     partition = Partition.of(design, inputs.source.positions_m, world_size)
     return Plan(
         design=design,
@@ -147,5 +153,6 @@ def make_plan(inputs: Inputs, world_size: int, resumed: Manifest | None = None) 
         start=inputs.start,
         room_px=room_px,
         corrections=tuple(sorted(corrections)),
+        corrects_descan=corrects_descan,
         warnings=(*inputs.warnings, *_idle_ranks(partition)),
     )

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import TypeAdapter
@@ -24,6 +25,7 @@ from ptyrecon.messages import InputError
 from ptyrecon.train.checkpoint import Checkpointer, Manifest, read_manifest
 from ptyrecon.train.progress import Progress
 from ptyrecon.workflows.calibration import Calibration, calibrate
+from ptyrecon.workflows.descan import with_drift_handled
 from ptyrecon.workflows.identity import compare_stages, data_identity, design_identity, refuse_differences
 from ptyrecon.workflows.memory import fits_frames, memory_bytes
 from ptyrecon.workflows.plan import Inputs, Plan, make_plan, open_inputs
@@ -38,6 +40,7 @@ class Prepared:
     progress: Progress
     checkpointer: Checkpointer
     timing: dict[str, float]
+    calibration: dict[str, Any]
 
 
 def _check_folder(loaded: LoadedDesign, folder: Path) -> None:
@@ -124,6 +127,16 @@ def prepare(inputs: Inputs, folder: Path, resume: bool, ranks: Ranks, stop: Stop
 
     started_s = time.perf_counter()
     scan = _load_scan(plan, folder, ranks, stop)
+    partition = plan.partition.without(scan.empty)
+    scan, descan_px = with_drift_handled(
+        scan,
+        plan.source,
+        ranks,
+        training=partition.training,
+        design=plan.design,
+        corrects=plan.corrects_descan,
+        start=plan.start,
+    )
     timing["load_s"] = time.perf_counter() - started_s
     if manifest:
         with ranks.refusing_together():
@@ -136,5 +149,11 @@ def prepare(inputs: Inputs, folder: Path, resume: bool, ranks: Ranks, stop: Stop
         calibration=found,
         resumed=manifest,
     )
-    plan = replace(plan, partition=plan.partition.without(scan.empty))
-    return Prepared(plan=plan, scan=scan, progress=progress, checkpointer=checkpointer, timing=timing)
+    return Prepared(
+        plan=replace(plan, partition=partition),
+        scan=scan,
+        progress=progress,
+        checkpointer=checkpointer,
+        timing=timing,
+        calibration=found | ({"descan_px": descan_px} if plan.corrects_descan else {}),
+    )

@@ -134,7 +134,7 @@ class Run:
             epochs_planned=sum(stage.epochs for stage in plan.design.train_conf.stages),
             data_id=f"{zlib.crc32(judged, scan.checksum % 2**32):08x}",
             timing=prepared.timing,
-            calibration=dict(prepared.checkpointer.calibration),
+            calibration=prepared.calibration,
             cleaning=plan.describe_cleaning() | scan.bad_pixels | {"empty_frames": len(scan.empty)},
             warnings=[*self._placement.warnings, *plan.warnings, *scan.warnings, *prepared.progress.warnings],
         )

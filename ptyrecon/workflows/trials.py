@@ -21,6 +21,7 @@ from ptyrecon.model.corrections import CORRECTIONS
 from ptyrecon.train.evaluation import final_figures
 from ptyrecon.train.fit import fit
 from ptyrecon.train.spec import FitSpec, corrections_for
+from ptyrecon.workflows.descan import wants_descan, with_drift_handled
 from ptyrecon.workflows.earlier import with_earlier_positions
 
 MIN_FRAMES = 16
@@ -37,6 +38,20 @@ def middle_of(source: ScanSource, frames: int) -> ScanSource:
     offsets_m = source.positions_m - np.median(source.positions_m, axis=0)
     most = max(MIN_FRAMES, min(frames, MAX_PIXELS // math.prod(source.optics.frame_shape)))
     return source.only(np.sort(np.argsort(np.hypot(*offsets_m.T), kind="stable")[:most]))
+
+
+def load_for_trials(design: DesignValues, source: ScanSource) -> Scan:
+    """All of a small scan, with the beam's shifts that the run itself would start from."""
+    scan = load_alone(source)
+    scan, _ = with_drift_handled(
+        scan,
+        source,
+        Ranks(torch.device("cpu")),
+        training=np.setdiff1d(scan.frames, scan.empty),
+        design=design,
+        corrects=wants_descan(design, source),
+    )
+    return scan
 
 
 def with_model(design: DesignValues, part: str, **changes: Any) -> DesignValues:

@@ -1,0 +1,126 @@
+"""A diffraction pattern that moves over the detector from frame to frame."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.data.scan import Scan
+from ptyrecon.data.source import ScanSource
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.messages import InputError
+from ptyrecon.model.auto_scaled import AutoScaledCorrection
+from ptyrecon.model.corrections.smooth_phase import trade_smooth_phase
+from ptyrecon.model.problem import Problem
+from ptyrecon.model.unknown import Scope
+from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback, Setup
+from ptyrecon.physics.ramps import PhaseRamps
+
+# Of the largest, so that the bowls that a line scan cannot have are left out.
+LEAST_EIGENVALUE = 1e-9
+
+
+class ShiftBeam(Operator):
+    """A phase ramp on the exit wave moves its pattern by any fraction of a pixel, with no interpolation."""
+
+    place = Place.EXIT
+    reads = ("beam_shift",)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._ramps = PhaseRamps.on_wave(setup)
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        return signal * self._ramps.of(chunk.values["beam_shift"])
+
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        ramps = self._ramps.of(chunk.values["beam_shift"])
+
+        def pullback(back: Tensor) -> Tensor:
+            back.mul_(ramps)
+            if "beam_shift" in chunk.gradients:
+                chunk.add_derivative("beam_shift", self._ramps.by_shift(signal.mul_(back)))
+            return back
+
+        return signal * ramps, pullback
+
+
+class BeamShift(AutoScaledCorrection):
+    """The value is each frame's (y, x) shift in pixels of the cleaned frames."""
+
+    name = "beam_shift"
+    scope = Scope.FRAME
+    operator = ShiftBeam
+    dataset = "beam_shift_px"
+    step_share = 0.7
+    max_step = 0.5
+
+    def shape(self) -> tuple[int, ...]:
+        return (2,)
+
+    @classmethod
+    def check(cls, source: ScanSource, key: str) -> None:
+        if source.optics.near_distance_m is not None:
+            raise InputError(
+                "a shift of the beam on the detector is modelled only in the far field. "
+                "Remove it, and refine positions instead.",
+                key,
+            )
+
+    @classmethod
+    def is_needed_by(cls, scan: Scan) -> bool:
+        return scan.descan_px is not None or scan.wander_px is not None
+
+    def _descan_px(self) -> Tensor:
+        descan_px = self.experiment.scan.descan_px
+        return super().first_guess() if descan_px is None else torch.from_numpy(descan_px)
+
+    def first_guess(self) -> Tensor:
+        wander_px = self.experiment.scan.wander_px
+        if wander_px is None:
+            return self._descan_px()
+        shifts_px = torch.tensor(wander_px)
+        self.fix_gauge_(shifts_px, torch.from_numpy(self.experiment.partition.training))
+        return self._descan_px() + shifts_px
+
+    @cached_property
+    def _hidden_shifts(self) -> Tensor:
+        """(fields, all frames, 2) float64: the shifts that equal a ramp or a bowl in the object's phase."""
+        canvas = self.experiment.canvas
+        positions_px = self.experiment.source.positions_m / canvas.pixel_m
+        offsets_px = positions_px - positions_px.mean(0)
+        y, x = torch.from_numpy(offsets_px / max(abs(offsets_px).max(), 1)).T
+        one = torch.ones_like(y)
+        zero = torch.zeros_like(y)
+        # The slopes of the phases y, x, y²/2, x²/2 and y·x. A pattern moves by the slope times its side.
+        slopes = [
+            (one, zero),
+            (zero, one),
+        ]
+        if self.experiment.design.refines("probe"):  # whose curvature must make up for a bowl
+            slopes += [(y, zero), (zero, x), (x, y)]
+        return torch.stack([torch.stack(pair, 1) for pair in slopes]) * torch.tensor(canvas.window)
+
+    def fix_gauge_(self, change: Tensor, fitted_frames: Tensor) -> None:
+        """A steady drift that circles the scan's centre is no slope of any phase, so that part is left."""
+        hidden = self._hidden_shifts.to(change.device)
+        basis = hidden[:, fitted_frames].flatten(1)
+        inverse = torch.linalg.pinv(basis @ basis.T, rtol=LEAST_EIGENVALUE, hermitian=True)
+        amounts = inverse @ basis @ change[fitted_frames].flatten().double()
+        change -= torch.tensordot(amounts, hidden, 1)
+
+    def move_with_object_(self, problem: Problem, epoch: int, with_probe: bool, step_scale: float) -> None:
+        wander_px = self.value - self.experiment.on_device(self._descan_px())
+        gauge = self._hidden_shifts.to(problem.device)
+        trade_smooth_phase(problem, self.name, wander_px, gauge, step_scale)
+
+    def loaded(self, stored: np.ndarray) -> Tensor:
+        """The scan's descan is then only what the earlier result has left unexplained."""
+        return super().loaded(stored) + self._descan_px()
+
+    @classmethod
+    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+        shifts_px = result.corrections["beam_shift_px"][result.used]
+        return {"beam_shift_rms_px": float(np.sqrt(np.square(shifts_px).sum(1).mean()))}
