@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from ptyrecon.workflows.run import Request, Run
 
 DEVICES = ("auto", "cpu", "cuda")
-STARTUP_TIMEOUT_S, STEP_TIMEOUT_S = 180, 600
+STARTUP_TIMEOUT_S = 180
+STEP_TIMEOUT_S = 600
 
 
 class Design:

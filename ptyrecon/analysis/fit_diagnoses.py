@@ -1,4 +1,4 @@
-"""What the history and the residuals say is wrong. docs/diagnoses.md explains each limit."""
+"""What the history and the residuals say is wrong. docs/diagnoses.md lists the warnings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,13 +10,18 @@ from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.design.stages import Stage
 from ptyrecon.messages import RunWarning
 
-MAX_CHI2, MAX_UNEXPLAINED = 1.5, 0.06
+MAX_CHI2 = 1.5
+MAX_UNEXPLAINED = 0.06
 # At a low dose χ² stays near 1 however wrong the model, so missing most of the signal counts too.
-MIN_TELLING_CHI2, MOSTLY_UNEXPLAINED = 1.05, 0.5
+MIN_TELLING_CHI2 = 1.05
+MOSTLY_UNEXPLAINED = 0.5
 # Above both, richer models are tried.
-WORTH_TRYING_CHI2, WORTH_TRYING_UNEXPLAINED = 1.25, 0.005
+WORTH_TRYING_CHI2 = 1.25
+WORTH_TRYING_UNEXPLAINED = 0.005
 HELPFUL_MISFIT_RATIO = 0.88
-MAX_WHITE_CORRELATION, MAX_NOISE_CORRELATION, MAX_NOISE_SPREAD = 0.06, 0.3, 1.4
+MAX_WHITE_CORRELATION = 0.06
+MAX_NOISE_CORRELATION = 0.3
+MAX_NOISE_SPREAD = 1.4
 COUNTS_CHI2 = (0.4, 2.0)
 MIN_LIT_COUNTS = 5
 MAX_LOSS_FALL = 0.03
@@ -24,7 +29,8 @@ MAX_LOSS_FALL = 0.03
 EARLY_LOSS_FALL = 0.15
 SETTLED_UNEXPLAINED = 0.01
 MAX_VAL_LOSS_RISE = 0.01
-OUTLIER_PIXEL_RATIO, OUTLIER_FRAME_RATIO = 6.0, 3.0
+OUTLIER_PIXEL_RATIO = 6.0
+OUTLIER_FRAME_RATIO = 3.0
 # An outlying frame must also miss this share of the signal, or it is only a very high dose that shows it.
 MIN_OUTLIER_UNEXPLAINED = 0.05
 # Where the whole fit is poor, outliers are a symptom unless they are this much more extreme.
@@ -61,7 +67,8 @@ def diagnose_fit(
     residuals: Residuals, gains: Mapping[str, float], modes: int, gain: float, stage: Stage
 ) -> Iterator[RunWarning]:
     """`gains` are the misfits of richer models over that of the present one. `stage` is the last that ran."""
-    chi2, unexplained = residuals.chi2, residuals.unexplained
+    chi2 = residuals.chi2
+    unexplained = residuals.unexplained
     if has_other_unit(residuals):
         yield RunWarning(
             "not_counts",

@@ -1,4 +1,4 @@
-"""What the probe, the object and the positions say is wrong. docs/diagnoses.md explains each limit."""
+"""What the probe, the object and the positions say is wrong. docs/diagnoses.md lists the warnings."""
 
 import math
 from collections.abc import Iterator
@@ -14,18 +14,23 @@ from ptyrecon.messages import RunWarning
 
 ENCLOSED_POWER = 0.8
 MIN_OVERLAP = 0.3
-RIM_SHARE, MAX_RIM_POWER = 1 / 16, 0.08
+RIM_SHARE = 1 / 16
+MAX_RIM_POWER = 0.08
 MAX_DRIFT_OF_WINDOW = 0.15
 MIN_COUNTS_RATIO = 0.7
-MIN_RASTER_COHERENCE, MAX_GRID_PROMINENCE, MIN_GRID_RMS = 0.5, 40.0, 0.01
+MIN_RASTER_COHERENCE = 0.5
+MAX_GRID_PROMINENCE = 40.0
+MIN_GRID_RMS = 0.01
 MAX_WRAPPED_SHARE = 1e-3
-MAX_STRAIN, MIN_FAR_MOVE_PX = 0.08, 3.0
+MAX_STRAIN = 0.08
+MIN_FAR_MOVE_PX = 3.0
 MAX_SIDE_PX = 1024
 
 
 def diagnose_probe(result: Reconstruction, counts_ratio: float) -> Iterator[RunWarning]:
     intensity = abs(result.probe[0].astype(complex)) ** 2
-    shares, shape = intensity / (intensity.sum() + 1e-300), np.array(intensity.shape)
+    shares = intensity / (intensity.sum() + 1e-300)
+    shape = np.array(intensity.shape)
     if counts_ratio < MIN_COUNTS_RATIO:
         yield RunWarning(
             "probe_faded",
@@ -79,7 +84,8 @@ def _middle(result: Reconstruction) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     """In the scan's middle: the projected transmission, where it is well lit, the positions, and the box."""
     top, left = np.maximum(0, result.positions_px.mean(0) - MAX_SIDE_PX // 2).astype(int)
     box = np.s_[:, top : top + MAX_SIDE_PX, left : left + MAX_SIDE_PX]
-    wave, positions_px = result.transmission[box].prod(0).astype(complex), result.positions_px - (top, left)
+    wave = result.transmission[box].prod(0).astype(complex)
+    positions_px = result.positions_px - (top, left)
     return wave, scanned_region(positions_px, wave.shape, 0.9, margin_px=1), positions_px, box
 
 
@@ -153,7 +159,8 @@ def _moves(result: Reconstruction) -> Iterator[RunWarning]:
     if result.recorded_positions_m is None:
         return
     matrix, rest_m = affine_fit(result.recorded_positions_m[result.used], result.positions_m[result.used])
-    strain, step_px = float(abs(matrix - np.eye(2)).max()), mean_step(result.positions_px)
+    strain = float(abs(matrix - np.eye(2)).max())
+    step_px = mean_step(result.positions_px)
     far_px = float(np.percentile(np.hypot(*(rest_m / result.pixel_m).T), 98))
     if strain > MAX_STRAIN or far_px > max(step_px, MIN_FAR_MOVE_PX):
         yield RunWarning(

@@ -10,7 +10,8 @@ from ptyrecon.io.result import Reconstruction
 
 def affine_fit(recorded_m: np.ndarray, refined_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The matrix that best carries (y, x) offsets from the centre to the refined ones, and the rest."""
-    offsets_m, moves_m = recorded_m - recorded_m.mean(0), refined_m - recorded_m
+    offsets_m = recorded_m - recorded_m.mean(0)
+    moves_m = refined_m - recorded_m
     moves_m = moves_m - moves_m.mean(0)
     strain = np.linalg.lstsq(offsets_m, moves_m, rcond=1e-6)[0].T
     return np.eye(2) + strain, moves_m - offsets_m @ strain.T
@@ -21,9 +22,11 @@ def probe_defocus_m(result: Reconstruction) -> float | None:
     if result.wavelength_m is None:
         return None
     pupil = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(result.probe[0].astype(complex))))
-    moment, spread = 0.0, 0.0
+    moment = 0.0
+    spread = 0.0
     for lines, pixel_m in ((pupil, result.pixel_m[0]), (pupil.T, result.pixel_m[1])):
-        products, step_per_m = lines[1:] * lines[:-1].conj(), 1 / (len(lines) * pixel_m)
+        products = lines[1:] * lines[:-1].conj()
+        step_per_m = 1 / (len(lines) * pixel_m)
         weights = abs(products) ** 2 + 1e-300
         k_per_m = np.broadcast_to(np.arange(len(products))[:, None] * step_per_m, products.shape)
         k_per_m = k_per_m - np.average(k_per_m, weights=weights)

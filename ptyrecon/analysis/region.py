@@ -9,7 +9,8 @@ def scanned_region(
     """(y, x) bool: inside the scan's convex outline, scaled about its centre and then widened."""
     centre = positions_px.mean(0)
     offsets = scale * (positions_px - centre)
-    y, x = np.arange(shape[0])[:, None] - centre[0], np.arange(shape[1]) - centre[1]
+    y = np.arange(shape[0])[:, None] - centre[0]
+    x = np.arange(shape[1]) - centre[1]
     inside = np.ones(shape, bool)
     # Bounds in many directions, unlike a convex hull, also serve a scan that is a line or a point.
     for angle in np.linspace(0, 2 * np.pi, 48, endpoint=False):

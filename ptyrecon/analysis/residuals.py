@@ -14,9 +14,7 @@ class Residuals:
 
     chi2: float
     blank_chi2: float  # of the mean frame as the model
-    neighbour_correlation: (
-        float  # of the residuals in adjacent pixels: none for noise, much for a wrong model
-    )
+    neighbour_correlation: float  # of adjacent pixels' residuals: none for noise, much for a wrong model
     counts_ratio: float  # of the model over the frames
     by_pixel: np.ndarray  # a χ² that is at most about 1 where counts are few
     by_frame: np.ndarray  # (input frames,) χ²; NaN for frames that were not used

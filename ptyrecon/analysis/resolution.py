@@ -58,8 +58,10 @@ def ring_correlation(first: Reconstruction, second: Reconstruction) -> RingCorre
     inside = scanned_region(first.positions_px, first.phase_rad.shape[1:], INNER_SCALE, margin_px=1)
     side_px = np.sqrt(inside.sum())
     window = ndimage.gaussian_filter(inside.astype(float), side_px / 40)
-    ours, theirs = _slope_spectra(first, window), _slope_spectra(second, window)
-    pixel_m, rings = max(first.pixel_m), int(np.clip(side_px / 3, 4, MAX_RINGS))
+    ours = _slope_spectra(first, window)
+    theirs = _slope_spectra(second, window)
+    pixel_m = max(first.pixel_m)
+    rings = int(np.clip(side_px / 3, 4, MAX_RINGS))
     k_y, k_x = (fft.fftfreq(size, side_m) for size, side_m in zip(window.shape, first.pixel_m, strict=True))
     ring = np.minimum(np.hypot(k_y[:, None], k_x) * 2 * pixel_m * rings, rings).astype(int).ravel()
 
@@ -75,7 +77,8 @@ def ring_correlation(first: Reconstruction, second: Reconstruction) -> RingCorre
         np.maximum(1, by_ring(np.ones(window.shape)) * np.mean(window**2) ** 2 / np.mean(window**4))
     )
     threshold = (0.2071 + 1.9102 / root) / (1.2071 + 0.9102 / root)
-    frequency_per_m, margin = (np.arange(rings) + 0.5) / (2 * pixel_m * rings), correlation - threshold
+    frequency_per_m = (np.arange(rings) + 0.5) / (2 * pixel_m * rings)
+    margin = correlation - threshold
     above = np.flatnonzero(margin > 0)
     last = next(
         (index for index in above if not (margin[index + 1 : index + 1 + RINGS_BELOW] > 0).any()), None

@@ -43,7 +43,8 @@ class Scorer:
 
     def __init__(self, truth: Truth, grid: Reconstruction) -> None:
         """`grid` gives the pixels and positions of the results to come."""
-        phase_rad, shape = truth.phase_rad.sum(0, dtype=float), grid.phase_rad.shape[1:]
+        phase_rad = truth.phase_rad.sum(0, dtype=float)
+        shape = grid.phase_rad.shape[1:]
         self._reach_px = max(
             MAX_SHIFT_PX, min(math.ceil(truth.unknown_shift_m / min(grid.pixel_m)) + 1, min(shape) // 2)
         )
@@ -86,7 +87,8 @@ class Scorer:
     def _errors(self, result: Reconstruction) -> tuple[np.ndarray, np.ndarray] | None:
         """The truth and the error at each sample; None if the truth is blank under the scan."""
         image = result.phase_rad.sum(0, dtype=float)
-        found, shift_px = image[tuple(self._samples)], self._whole_pixel_shift(image)
+        found = image[tuple(self._samples)]
+        shift_px = self._whole_pixel_shift(image)
         expected = self._expected(shift_px)
         if expected.std() < MIN_CONTRAST_RAD:
             return None

@@ -26,7 +26,8 @@ def summarize(paths: tuple[Path, ...], form: str) -> None:
     from ptyrecon.report.text import describe_run
 
     runs = list(dict.fromkeys(run for path in paths for run in find_runs(path) or [path]))
-    rows, console = compare(runs), Console()
+    rows = compare(runs)
+    console = Console()
     if rows[0]["status"] == "damaged":  # and so are all
         raise InputError(rows[0]["error"])
     if not console.is_terminal:

@@ -47,7 +47,8 @@ def _refuse_unfit(members: list[Member]) -> None:
 
 def _own_device(requested: str, placement: Placement) -> tuple[torch.device, Member]:
     """The device, made current, and what the other ranks are told of it."""
-    host, cores = socket.gethostname(), own_cores()
+    host = socket.gethostname()
+    cores = own_cores()
     try:
         device = choose_device(requested, placement, 0 if requested == "cpu" else usable_gpus())
         if device.type != "cuda":
@@ -100,7 +101,9 @@ def run_together(
     Any other error ends them all, after one rank has passed the cause to `report_failure`.
     """
     device, own = _own_device(requested_device, placement)
-    members, backend, watch = [own], "none", None
+    members = [own]
+    backend = "none"
+    watch = None
     try:
         if not placement.is_alone:
             members, backend, watch = _start_group(placement, own, timeouts, report_failure)

@@ -121,7 +121,8 @@ def _pals(env: Environment, read: ReadFile) -> Placement | None:
     # srun sets PMI_RANK too, and on Cray systems even PALS_RANKID.
     if not ("PALS_RANKID" in env or "PMI_RANK" in env) or _is_slurm_task(env):
         return None
-    rank, size = _number(env, "PALS_RANKID", "PMI_RANK"), _number(env, "PMI_SIZE", "WORLD_SIZE")
+    rank = _number(env, "PALS_RANKID", "PMI_RANK")
+    size = _number(env, "PMI_SIZE", "WORLD_SIZE")
     local_rank = _number(env, "PALS_LOCAL_RANKID", "PMI_LOCAL_RANK", "MPI_LOCALRANKID", default=0)
     local_size = _number(env, "PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE", "MPI_LOCALNRANKS", default=0)
     return _mpi_style("pals", rank, size, local_rank, local_size, env, read)

@@ -38,9 +38,13 @@ class Ranks:
         on_this_host: int = 1,
     ) -> None:
         self.on_this_host = on_this_host
-        self.device, self.rank, self.world_size, self.backend = device, rank, world_size, backend
+        self.device = device
+        self.rank = rank
+        self.world_size = world_size
+        self.backend = backend
         self.exchange_clock = Stopwatch(device)
-        self._watch, self._token = watch, torch.zeros(1)
+        self._watch = watch
+        self._token = torch.zeros(1)
         self._shared: dict[tuple[int, torch.dtype], SharedSums | None] = {}
         self._own_votes = torch.zeros(len(Vote), device=device)
         self._all_votes = torch.zeros(len(Vote), device=device)

@@ -32,8 +32,10 @@ class SharedSums:
 
     def __init__(self, memory: mmap.mmap, like: Tensor, rank: int, world_size: int) -> None:
         slots = torch.frombuffer(memory, dtype=like.dtype).view(-1, len(like))
-        self._rank, self._pairs = rank, cycle(slots.split(2)) if world_size == 2 else None
-        self._own, self._sums = slots[rank], slots[-1]
+        self._rank = rank
+        self._pairs = cycle(slots.split(2)) if world_size == 2 else None
+        self._own = slots[rank]
+        self._sums = slots[-1]
         *self._stretches, self._summed = slots.tensor_split(world_size, 1)[rank]
 
     @classmethod
@@ -46,7 +48,8 @@ class SharedSums:
         anywhere: Callable[[bool], object],
     ) -> "SharedSums | None":
         """On all ranks together. `from_first` broadcasts a text; `anywhere` is an OR over the ranks."""
-        size, path = max(4, world_size + 1) * like.nbytes, FOLDER / f"ptyrecon-{uuid.uuid4().hex}"
+        size = max(4, world_size + 1) * like.nbytes
+        path = FOLDER / f"ptyrecon-{uuid.uuid4().hex}"
         memory = _mapped(path, size, is_new=True) if rank == 0 else None
         try:
             named = Path(from_first(str(path)))
@@ -57,7 +60,8 @@ class SharedSums:
 
     def sum_(self, values: Tensor, barrier: Callable[[], object]) -> None:
         if self._pairs:  # two ranks each add all, and save a barrier by taking turns between two places
-            (pair := next(self._pairs))[self._rank].copy_(values)
+            pair = next(self._pairs)
+            pair[self._rank].copy_(values)
             barrier()
             values.add_(pair[1 - self._rank])
             return

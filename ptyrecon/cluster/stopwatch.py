@@ -16,7 +16,8 @@ class Stopwatch:
     @contextmanager
     def running(self) -> Iterator[None]:
         if self._is_cuda:
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            start = torch.cuda.Event(enable_timing=True)
+            end = torch.cuda.Event(enable_timing=True)
             start.record()
             yield
             end.record()
@@ -31,5 +32,7 @@ class Stopwatch:
         for start, end in self._pending:
             end.synchronize()
             self._total_s += start.elapsed_time(end) / 1e3
-        total_s, self._total_s, self._pending = self._total_s, 0.0, []
+        total_s = self._total_s
+        self._total_s = 0.0
+        self._pending = []
         return total_s

@@ -32,7 +32,10 @@ class Watch:
     ) -> None:
         self.collectives = 0  # how many this rank has entered
         self._report = report
-        self._store, self._rank, self._members, self._step_timeout_s = store, rank, members, step_timeout_s
+        self._store = store
+        self._rank = rank
+        self._members = members
+        self._step_timeout_s = step_timeout_s
         self._own_error: str | None = None
         self._own_break: str | None = None
         self._finished = threading.Event()
@@ -108,7 +111,8 @@ class Watch:
         beat = 0
         try:
             while not self._finished.wait(PULSE_S):
-                self._store.set(f"pulse/{self._rank}", f"{(beat := beat + 1)} {self.collectives}")
+                beat += 1
+                self._store.set(f"pulse/{self._rank}", f"{beat} {self.collectives}")
                 for key, text in (("error", self._own_error), ("break", self._own_break)):
                     if text:
                         self._store.compare_set(key, "", text)  # the first one stands

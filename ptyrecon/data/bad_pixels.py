@@ -17,7 +17,8 @@ MAX_STUCK_SHARE = 0.02
 
 def _neighbours(image: np.ndarray) -> np.ndarray:
     """(8, y, x), sorted, with NaN last."""
-    padded, (height, width) = np.pad(image, 1, constant_values=np.nan), image.shape
+    padded = np.pad(image, 1, constant_values=np.nan)
+    height, width = image.shape
     offsets = [(y, x) for y in range(3) for x in range(3) if (y, x) != (1, 1)]
     return np.sort([padded[y : y + height, x : x + width] for y, x in offsets], axis=0)
 
@@ -36,7 +37,8 @@ def find_bad_pixels(
 ) -> dict[str, np.ndarray]:
     """(y, x) masks by kind, among the pixels that are `good` so far."""
     marked = good & ((tallies[MARKERS] > 0) | (tallies[NEGATIVES] >= GAP_NEGATIVE_SHARE * frames))
-    good, sums = good & ~marked, tallies[SUMS]
+    good = good & ~marked
+    sums = tallies[SUMS]
     if frames < MIN_FRAMES or not with_outliers:
         return {"marked": marked}
     around = _neighbours(np.where(good, sums, np.nan).astype(np.float32))
@@ -45,9 +47,8 @@ def find_bad_pixels(
     second = np.take_along_axis(around, np.where(known == 8, 6, known - 1).clip(min=0)[None], 0)[0]
     # One count, in whatever unit the frames have, is about the least of their sums of squares over sums.
     with np.errstate(invalid="ignore", divide="ignore"):
-        count = (
-            np.percentile(ratios, 5) if len(ratios := (tallies[SQUARES] / sums)[good & (sums > 0)]) else 1.0
-        )
+        ratios = (tallies[SQUARES] / sums)[good & (sums > 0)]
+        count = np.percentile(ratios, 5) if len(ratios) else 1.0
         hot = (known >= 3) & (
             sums > HOT_FACTOR * second + HOT_SIGMAS * np.sqrt(count * second) + HOT_SIGMAS**2 * count
         )

@@ -35,10 +35,8 @@ class Canvas:
         return 12 * math.sqrt(np.linalg.det(spread_px2))
 
     def widened(self, room_px: int) -> "Canvas":
-        (height, width), (top_m, left_m) = (
-            self.shape,
-            np.subtract(self.origin_m, room_px * np.array(self.pixel_m)),
-        )
+        height, width = self.shape
+        top_m, left_m = np.subtract(self.origin_m, room_px * np.array(self.pixel_m))
         return replace(
             self, shape=(height + 2 * room_px, width + 2 * room_px), origin_m=(float(top_m), float(left_m))
         )
@@ -50,7 +48,8 @@ class Canvas:
 
 def canvas_for(positions_m: np.ndarray, optics: Optics, slices: int, key: str) -> Canvas:
     """The smallest canvas that holds every window. `key` is blamed for an implausible scan."""
-    window, pixel_m = np.array(optics.frame_shape), np.array(optics.pixel_m)
+    window = np.array(optics.frame_shape)
+    pixel_m = np.array(optics.pixel_m)
     extent_m = np.ptp(positions_m, axis=0)
     extent_px = extent_m / pixel_m
     shape = np.ceil(extent_px) + window + 2 * MARGIN_PX

@@ -69,8 +69,10 @@ class Cleaning:
 
     def clean(self, stored: np.ndarray, tallies: np.ndarray) -> np.ndarray:
         """Counts that are never negative, with zero for markers; and add the frames to the tallies."""
-        frames, dtype = self.cropped(stored), self.dtype(stored.dtype)
-        is_marked, is_negative = holds_no_count(frames), frames < 0
+        frames = self.cropped(stored)
+        dtype = self.dtype(stored.dtype)
+        is_marked = holds_no_count(frames)
+        is_negative = frames < 0
         if self.dark is not None:
             frames = frames - self.cropped(self.dark)  # in floats, so nothing wraps around
             frames = (

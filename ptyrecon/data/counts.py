@@ -20,15 +20,18 @@ class OnDisk:
     """Frames in a nameless file, which goes when the process does. It is indexed like an array."""
 
     def __init__(self, shape: tuple[int, int, int], dtype: np.dtype, folder: Path) -> None:
-        self.shape, self.dtype = shape, dtype
+        self.shape = shape
+        self.dtype = dtype
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._frame_bytes = shape[1] * shape[2] * dtype.itemsize
 
     def __setitem__(self, rows: slice, frames: np.ndarray) -> None:
-        left, offset = np.ascontiguousarray(frames).data.cast("B"), rows.start * self._frame_bytes
+        left = np.ascontiguousarray(frames).data.cast("B")
+        offset = rows.start * self._frame_bytes
         while left:
             written = os.pwrite(self._file.fileno(), left, offset)
-            left, offset = left[written:], offset + written
+            left = left[written:]
+            offset = offset + written
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         frames = np.empty((len(rows), *self.shape[1:]), self.dtype)
@@ -44,7 +47,8 @@ def in_blocks(held: Held) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows, and their frames."""
     size = max(1, BLOCK_BYTES // (held.shape[1] * held.shape[2] * held.dtype.itemsize))
     for start in range(0, held.shape[0], size):
-        yield (rows := np.arange(start, min(start + size, held.shape[0]))), held[rows]
+        rows = np.arange(start, min(start + size, held.shape[0]))
+        yield rows, held[rows]
 
 
 class Resident:
@@ -67,7 +71,8 @@ class Streamed:
     """While one batch is in use, a thread fetches the next."""
 
     def __init__(self, held: Held, device: torch.device) -> None:
-        self._held, self._device = held, device
+        self._held = held
+        self._device = device
         self._fetcher = ThreadPoolExecutor(1)
         self._following: dict[bytes, np.ndarray] = {}
         self._fetching: dict[bytes, Future[np.ndarray]] = {}
@@ -78,7 +83,8 @@ class Streamed:
     def select(self, rows: Tensor) -> Tensor:
         wanted = rows.cpu().numpy()
         fetched = self._fetching.get(wanted.tobytes())
-        frames, self._fetching = self._held[wanted] if fetched is None else fetched.result(), {}
+        frames = self._held[wanted] if fetched is None else fetched.result()
+        self._fetching = {}
         if (following := self._following.get(wanted.tobytes())) is not None:
             self._fetching = {following.tobytes(): self._fetcher.submit(self._held.__getitem__, following)}
         return torch.from_numpy(frames).to(self._device)

@@ -22,7 +22,9 @@ MAX_FREQUENCY_PER_A = 50
 
 class Slab:
     def __init__(self, path: Path, thickness_m: float, optics: Optics, key: str) -> None:
-        self.crystal, self._thickness_a, self._key = read_crystal(path, key), thickness_m / ANGSTROM_M, key
+        self.crystal = read_crystal(path, key)
+        self._thickness_a = thickness_m / ANGSTROM_M
+        self._key = key
         if optics.radiation != "electron":
             raise InputError(
                 "a crystal's potential acts on electrons. Set geometry.radiation: electron.", key

@@ -34,7 +34,9 @@ class Lines:
     """The lines that hold anything, in order. A refusal names the last one taken."""
 
     def __init__(self, path: Path, text: str, key: str) -> None:
-        self._path, self._key, self._taken = path, key, 0
+        self._path = path
+        self._key = key
+        self._taken = 0
         self._lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
 
     def refuse(self, cause: str) -> NoReturn:
@@ -53,7 +55,8 @@ class Lines:
 
     def numbers(self, what: str, counts: tuple[int, ...], line: str | None = None) -> list[float]:
         line = self.take(what) if line is None else line
-        if len(found := _leading_numbers(line, counts)) not in counts or not np.isfinite(found).all():
+        found = _leading_numbers(line, counts)
+        if len(found) not in counts or not np.isfinite(found).all():
             self.refuse(f"expected {what}, but found '{line:.80}'.")
         return found
 
@@ -142,11 +145,14 @@ def _expanded(structure: gemmi.SmallStructure, refuse: Callable[[str], NoReturn]
 
 
 def _vesta(lines: Lines) -> tuple[gemmi.UnitCell, list[Atom]]:
-    structure, has_cell, group = gemmi.SmallStructure(), False, None
+    structure = gemmi.SmallStructure()
+    has_cell = False
+    group = None
     while (words := lines.take("ATOMS").split())[0].upper() != "ATOMS":
         keyword = " ".join(words[:2]).upper()
         if words[0].upper() == "CELL":
-            structure.cell, has_cell = _cell(lines, " ".join(words[1:]) or None), True
+            structure.cell = _cell(lines, " ".join(words[1:]) or None)
+            has_cell = True
         elif keyword == "SYMMETRY LABEL":
             group = gemmi.find_spacegroup_by_name(" ".join(words[2:])) or group
             lines.require(group is not None, "this space group is not known.")
@@ -159,7 +165,8 @@ def _vesta(lines: Lines) -> tuple[gemmi.UnitCell, list[Atom]]:
         name, *rest = line.split()
         if name.upper() != "NAME":
             site = gemmi.SmallStructure.Site()
-            site.label, site.element = name, gemmi.Element(re.split("[^A-Za-z]", name)[0])
+            site.label = name
+            site.element = gemmi.Element(re.split("[^A-Za-z]", name)[0])
             lines.require(
                 1 <= site.element.atomic_number <= HEAVIEST_TABULATED, f"'{name:.20}' is no known element."
             )

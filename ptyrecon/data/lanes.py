@@ -64,7 +64,8 @@ class Partition:
         share = design.validation_fraction if validation_fraction is None else validation_fraction
         num_held_out = min(math.ceil(round(share * num_frames, 6)), num_frames - 1)
         shuffled = generator(design.seed, Stream.HELD_OUT).permutation(num_frames)
-        held_out, training = np.sort(shuffled[:num_held_out]), np.sort(shuffled[num_held_out:])
+        held_out = np.sort(shuffled[:num_held_out])
+        training = np.sort(shuffled[num_held_out:])
 
         num_lanes = global_batch_size(design, len(training), world_size)
         # The longer lanes are spread evenly, so that no rank or corner of the scan has them all.

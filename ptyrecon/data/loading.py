@@ -41,16 +41,22 @@ def read_share(
     source: ScanSource, frames: np.ndarray, stop: StopRequest | bool = False, scratch: Path | None = None
 ) -> Share | None:
     """None if a stop was requested meanwhile. With `scratch`, the frames go to a file in that folder."""
-    stored, cleaning = source.frames, source.cleaning
-    shape, dtype = (len(frames), *cleaning.frame_shape), cleaning.dtype(stored.dtype)
+    stored = source.frames
+    cleaning = source.cleaning
+    shape = (len(frames), *cleaning.frame_shape)
+    dtype = cleaning.dtype(stored.dtype)
     counts: Held = np.empty(shape, dtype) if scratch is None else OnDisk(shape, dtype, scratch)
-    tallies, checksum, start, blocks = cleaning.new_tallies(), 0, 0, stored.read_frames(frames)
+    tallies = cleaning.new_tallies()
+    checksum = 0
+    start = 0
+    blocks = stored.read_frames(frames)
     while start < len(frames):
         if stop:
             return None
         with reading(stored.label, "data.frames"):
             block = np.ascontiguousarray(source.as_in_memory(cleaning.clean(next(blocks), tallies)))
-        rows = slice(start, start := start + len(block))
+        rows = slice(start, start + len(block))
+        start = rows.stop
         counts[rows] = block
         for index, frame in zip(frames[rows].tolist(), block, strict=True):
             checksum += zlib.crc32(frame, zlib.crc32(b"%d" % index))
@@ -76,16 +82,17 @@ def good_pixels(source: FrameSource, tallies: np.ndarray, frames: int) -> tuple[
 def combine_shares(
     source: ScanSource, share: Share, held_out: np.ndarray, ranks: Ranks, is_streamed: bool = False
 ) -> Scan:
-    cleaning, all_frames, tallies = source.cleaning, source.frames.num_frames, _summed(share.tallies, ranks)
+    cleaning = source.cleaning
+    all_frames = source.frames.num_frames
+    tallies = _summed(share.tallies, ranks)
     unbinned, bad = good_pixels(source, tallies, all_frames)
     binned = np.asarray(cleaning.blocks(unbinned).all((1, 3)))
     mean_counts = (cleaning.blocks(tallies[SUMS]).sum((1, 3)) * binned).sum() / all_frames
-    good, least = source.as_in_memory(binned), EMPTY_SHARE * mean_counts
-    moments, totals, is_held_out = (
-        np.zeros((2, *good.shape)),
-        np.zeros(all_frames),
-        np.isin(share.frames, held_out),
-    )
+    good = source.as_in_memory(binned)
+    least = EMPTY_SHARE * mean_counts
+    moments = np.zeros((2, *good.shape))
+    totals = np.zeros(all_frames)
+    is_held_out = np.isin(share.frames, held_out)
     is_telling = mean_counts > MIN_COUNTS_NEVER_EMPTY or share.counts.dtype.kind == "f"
     for rows, block in in_blocks(share.counts):
         totals[share.frames[rows]] = own = np.einsum("fyx,yx->f", block, good, dtype=np.float64)

@@ -67,7 +67,8 @@ def oriented(recorded: np.ndarray, axes: tuple[str, str]) -> np.ndarray:
 
 
 def rotated(positions: np.ndarray, angle_rad: float) -> np.ndarray:
-    cos, sin = math.cos(angle_rad), math.sin(angle_rad)
+    cos = math.cos(angle_rad)
+    sin = math.sin(angle_rad)
     return positions @ np.array([[cos, sin], [-sin, cos]])
 
 
@@ -109,7 +110,8 @@ def _for_frames(stored: StoredArray, frames: StoredArray) -> np.ndarray:
             f"{frames.num_frames} frames. There must be one position for each frame.",
             KEY,
         )
-    scan_axes, frame_axes = shape[1:] if is_two_rows else shape[:-1], tuple(_scan_axes(frames))
+    scan_axes = shape[1:] if is_two_rows else shape[:-1]
+    frame_axes = tuple(_scan_axes(frames))
     if len(scan_axes) > 1 and len(frame_axes) > 1 and scan_axes != frame_axes:
         raise InputError(
             f"{stored.label} has the scan axes {scan_axes}, but {frames.label} has {frame_axes}. "
@@ -118,13 +120,15 @@ def _for_frames(stored: StoredArray, frames: StoredArray) -> np.ndarray:
         )
     values = read_whole(stored, KEY).astype(np.float64)
     table = values.reshape(2, -1).T if is_two_rows else values.reshape(-1, 2)
-    if len(broken := np.flatnonzero(~np.isfinite(table).all(1))):
+    broken = np.flatnonzero(~np.isfinite(table).all(1))
+    if len(broken):
         raise InputError(f"position {broken[0]} of {stored.label} is {table[broken[0]]}. Correct it.", KEY)
     return table
 
 
 def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArray) -> Recorded:
-    table, given = read_table(path, source.columns), data.stated_axes
+    table = read_table(path, source.columns)
+    given = data.stated_axes
     if table.axes and given and tuple(axis[-1] for axis in given) != table.axes:
         raise InputError(
             f"the header of {path} has the columns in the order [{', '.join(table.axes)}], but this key says "

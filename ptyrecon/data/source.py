@@ -115,7 +115,8 @@ def _middle(waves: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
 def read_probe(design: DesignValues, cleaning: Cleaning) -> np.ndarray | None:
     if design.model.probe.stored is None:
         return None
-    key, frame_shape = "model.probe", cleaning.frame_shape
+    key = "model.probe"
+    frame_shape = cleaning.frame_shape
     stored = _find(design.model.probe.stored, design.data, key)
     can_shrink = (
         design.geometry.propagation != "near" and (np.array(cleaning.crop) <= cleaning.recorded_shape).all()
@@ -168,7 +169,8 @@ def _read_dark(data: Data, frame_shape: tuple[int, int]) -> np.ndarray | None:
 
 
 def _read_cleaning(data: Data, stated: Stated, frame_shape: tuple[int, int], is_near: bool) -> Cleaning:
-    plain, is_wrapped = Cleaning.none(frame_shape), data.zero_frequency == "corner" and not is_near
+    plain = Cleaning.none(frame_shape)
+    is_wrapped = data.zero_frequency == "corner" and not is_near
     center = (
         data.center if isinstance(data.center, tuple) else (not is_wrapped and stated.center) or plain.center
     )
@@ -214,12 +216,11 @@ def open_measured(design: DesignValues) -> ScanSource:
     as_recorded = derive_optics(geometry, frames.frame_shape)
     detector = open_detector(data, stated, frames, geometry)
     cleaning = detector.cleaning
-    optics, recorded = cleaning.optics(as_recorded), read_recorded(data, geometry, stated, frames)
+    optics = cleaning.optics(as_recorded)
+    recorded = read_recorded(data, geometry, stated, frames)
     positions_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, as_recorded.pixel_m)
-    chosen, scale_key = (
-        recorded.chosen(data),
-        "geometry.scan_step" if recorded.raster_shape else "data.position_unit",
-    )
+    chosen = recorded.chosen(data)
+    scale_key = "geometry.scan_step" if recorded.raster_shape else "data.position_unit"
     canvas = canvas_for(
         positions_m if chosen is None else positions_m[chosen], optics, design.model.object.slices, scale_key
     )

@@ -114,7 +114,8 @@ def _is_broken_data(row: _Row) -> bool:
 
 class _Parser:
     def __init__(self, path: Path, text: str) -> None:
-        self._path, rows = path, _rows(text)
+        self._path = path
+        rows = _rows(text)
         form = _, self.width = _usual_form([row for row in rows if not row.is_comment])
         if not self.width:
             self.refuse(

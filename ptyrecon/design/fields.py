@@ -98,9 +98,8 @@ def _switch_or_auto(value: Any) -> bool | str:
 
 
 def _dtype(value: Any) -> str:
-    if not re.fullmatch(
-        r"u?int(8|16|32|64)|float(16|32|64)|[<>]?([ui][1248]|f[248])", name := str(_lower(value))
-    ):
+    name = str(_lower(value))
+    if not re.fullmatch(r"u?int(8|16|32|64)|float(16|32|64)|[<>]?([ui][1248]|f[248])", name):
         raise ValueError("expected a type such as uint16 or float32; for big-endian, such as '>u2'.")
     return name
 

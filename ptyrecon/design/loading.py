@@ -81,7 +81,8 @@ class LoadedDesign:
 
     def with_found(self, values: Mapping[str, Any]) -> "LoadedDesign":
         """With values, named as in a summary, in the place of `auto`."""
-        tree, units = self.design.as_written(), {"scan_rotation_deg": "deg", "defocus_m": "m"}
+        tree = self.design.as_written()
+        units = {"scan_rotation_deg": "deg", "defocus_m": "m"}
         for name, key in self.design.autos().items():
             if name in values:
                 assign(tree, key, f"{values[name]} {units[name]}" if name in units else values[name])

@@ -51,7 +51,8 @@ def expand(path: str, key: str) -> Path:
     """Replace ~, $NAME, ${NAME} and ${NAME:-default}; $$ stands for a dollar sign."""
 
     def value(match: re.Match[str]) -> str:
-        name, default = match[1] or match[2], match[3]
+        name = match[1] or match[2]
+        default = match[3]
         if name is None:
             return "$"
         if not os.environ.get(name) and default is None:

@@ -69,7 +69,8 @@ class Geometry(Section):
             "angular_pixel": self.angular_pixel_rad,
             "object_pixel": self.object_pixel_m,
         }
-        if len(given := [name for name, value in routes.items() if value]) > 1:
+        given = [name for name, value in routes.items() if value]
+        if len(given) > 1:
             raise InputError(f"{' and '.join(given)} each fix the pixel size. Keep one.", "geometry")
         return self
 
@@ -240,7 +241,8 @@ class DesignValues(Section):
 
     def autos(self) -> dict[str, str]:
         """The design keys that are to be found from the frames, by their names in a summary."""
-        data, defocus_m = self.data, self.model.probe.defocus_m
+        data = self.data
+        defocus_m = self.model.probe.defocus_m
         is_free = not self.model.start_from  # which brings its own positions and probe
         are_auto = {
             "center": data and data.center == "auto",

@@ -26,7 +26,8 @@ class Quantity(float):
 
     def __new__(cls, value: float, text: str = "", unit: str = "") -> Self:
         quantity = super().__new__(cls, value)
-        quantity.text, quantity.unit = text, unit
+        quantity.text = text
+        quantity.unit = unit
         return quantity
 
 

@@ -60,7 +60,9 @@ def _unknown_key(section: type[Section], key: str) -> str:
 
 def _describe(error: ErrorDetails) -> str:
     section, key = _owner(error["loc"])
-    kind, given, context = error["type"], error["input"], error.get("ctx", {})
+    kind = error["type"]
+    given = error["input"]
+    context = error.get("ctx", {})
     if kind in _UNKNOWN_KEY:
         return _unknown_key(section, key)
     choices = re.findall(r"'(\w+)'", context.get("expected", ""))
@@ -141,8 +143,11 @@ def _idle_in(stage: Stage, design: DesignValues) -> dict[str, tuple[object, str]
 
 def idle_keys(design: DesignValues) -> Iterator[RunWarning]:
     """Warn of each key that changes nothing in this design."""
-    data, geometry, specimen = design.data, design.geometry, design.model.object
-    truth, simulated = design.truth, design.simulate
+    data = design.data
+    geometry = design.geometry
+    specimen = design.model.object
+    truth = design.truth
+    simulated = design.simulate
     is_near = geometry.propagation == "near"
     reasons: dict[str, tuple[object, str]] = {
         "model.object.thickness": (

@@ -50,7 +50,9 @@ class Replay:
     """
 
     def __init__(self, state: Sequence[Tensor], record: Recorder | None, warnings: list[RunWarning]) -> None:
-        self._state, self._record, self._warnings = state, record, warnings
+        self._state = state
+        self._record = record
+        self._warnings = warnings
         self._seen: set[tuple[Hashable, ...]] = set()
         self._replays: dict[tuple[Hashable, ...], Callable[[], None]] = {}
 
@@ -91,5 +93,6 @@ class Replay:
         except RuntimeError as error:
             cause = error
         self._restore(expected)
-        self._record, self._replays = None, {}
+        self._record = None
+        self._replays = {}
         self._warnings.append(gpu_fallback("Replaying steps as CUDA graphs", cause))

@@ -25,7 +25,8 @@ def to_tiff(result: Reconstruction, folder: Path) -> list[Path]:
     height, width = (side_m / LENGTH.sizes[unit] for side_m in result.pixel_m)
     for name, image in images.items():
         stack = image.astype(np.float32).reshape(-1, *image.shape[-2:])
-        with writing(path := folder / f"{name}.tif"), replacing(path) as partial:
+        path = folder / f"{name}.tif"
+        with writing(path), replacing(path) as partial:
             metadata = {"unit": unit.replace("um", "micron"), "axes": "ZYX"}
             tifffile.imwrite(
                 partial, stack, imagej=True, resolution=(1 / width, 1 / height), metadata=metadata
@@ -35,7 +36,8 @@ def to_tiff(result: Reconstruction, folder: Path) -> list[Path]:
 
 def to_cxi(result: Reconstruction, folder: Path) -> list[Path]:
     """The object is image_1 and the probe image_2. Translations move the sample, under the default basis."""
-    with writing(path := folder / "recon.cxi"), replacing(path) as partial, h5py.File(partial, "w") as file:
+    path = folder / "recon.cxi"
+    with writing(path), replacing(path) as partial, h5py.File(partial, "w") as file:
         file.update(cxi_version=160, number_of_entries=1)
         entry = file.create_group("entry_1")
         entry.update(

@@ -35,7 +35,8 @@ def _ifft(spectrum: Tensor) -> Tensor:
 
 
 def _times(first: Tensor, second: Tensor) -> Tensor:
-    (a, b), (c, d) = first.unbind(-1), second.unbind(-1)
+    a, b = first.unbind(-1)
+    c, d = second.unbind(-1)
     return torch.stack([a * c - b * d, a * d + b * c], -1)
 
 

@@ -15,7 +15,8 @@ def _ring_spectrum(images: Tensor, weights: Tensor) -> Tensor:
 
     It is taken where the (y, x) weights are large. White noise gives its variance.
     """
-    along_y, along_x = torch.fft.fftfreq(images.shape[2]), torch.fft.rfftfreq(images.shape[3])
+    along_y = torch.fft.fftfreq(images.shape[2])
+    along_x = torch.fft.rfftfreq(images.shape[3])
     ring = (
         (2 * RINGS * torch.hypot(along_y[:, None], along_x)).round().clamp(max=RINGS).long().to(images.device)
     )

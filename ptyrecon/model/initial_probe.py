@@ -37,10 +37,12 @@ def check_probe(settings: ProbeModel, optics: Optics) -> None:
 
 def _with_gaps_filled(frame: Tensor, good: Tensor) -> Tensor:
     """Grow the good pixels' values into the bad ones, a ring at a time."""
-    values, known = torch.fft.fftshift(frame), torch.fft.fftshift(good)
+    values = torch.fft.fftshift(frame)
+    known = torch.fft.fftshift(good)
     while not known.all():
         sums, weights = avg_pool2d(torch.stack([values, known.double()]), 3, stride=1, padding=1)
-        values, known = torch.where(known, values, sums / weights.clamp(min=1e-9)), weights > 0
+        values = torch.where(known, values, sums / weights.clamp(min=1e-9))
+        known = weights > 0
     return torch.fft.ifftshift(values)
 
 

@@ -46,8 +46,10 @@ class Penalty:
         """Add the penalty's gradient to `gradient`, and return the penalty, in float64."""
         value = unknown.new_zeros((), dtype=torch.float64)
         if self.smooth or self.tv:
-            here, light_here = unknown[:, :-1, :-1], light[:-1, :-1]
-            down, right = unknown[:, 1:, :-1] - here, unknown[:, :-1, 1:] - here
+            here = unknown[:, :-1, :-1]
+            light_here = light[:-1, :-1]
+            down = unknown[:, 1:, :-1] - here
+            right = unknown[:, :-1, 1:] - here
             squares = torch.add(*(down * down).addcmul_(right, right).unbind(-1))
             lengths = (squares + TV_KNEE**2).sqrt_()
             density = squares.mul_(self.smooth).add_(lengths - TV_KNEE, alpha=self.tv).mul_(light_here)

@@ -28,7 +28,8 @@ class Crystal:
     @property
     def lattice_a(self) -> np.ndarray:
         """The rows are a and b as (y, x). a lies along x."""
-        (a, b, _), gamma_rad = self.lengths_a, math.radians(self.angles_deg[2])
+        a, b, _ = self.lengths_a
+        gamma_rad = math.radians(self.angles_deg[2])
         return np.array([[0, a], [b * math.sin(gamma_rad), b * math.cos(gamma_rad)]])
 
     @property

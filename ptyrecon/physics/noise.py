@@ -44,7 +44,8 @@ def poisson(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
 
 def gaussian(model: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """Least squares with a variance of counts + 1, and a straight line where the model is far too bright."""
-    residual, variance = model.sub_(counts), counts.add_(GAUSSIAN_FLOOR_COUNTS)
+    residual = model.sub_(counts)
+    variance = counts.add_(GAUSSIAN_FLOOR_COUNTS)
     slope = (0.5 * residual / variance).clamp_(max=GAUSSIAN_MAX_SLOPE)
     return _dot(slope, residual - slope * variance), slope
 

@@ -48,7 +48,8 @@ class BrightField:
         phase = -2 * math.pi * q @ places.T
         spectra = torch.complex(phase.cos() @ values, phase.sin() @ values)
         strongest = spectra.abs().square().sum(1).argsort(descending=True, stable=True)[:KEPT_FREQUENCIES]
-        self._q, self._spectra = q[strongest], spectra[strongest]  # (frequencies, 2), (frequencies, pixels)
+        self._q = q[strongest]  # (frequencies, 2)
+        self._spectra = spectra[strongest]  # (frequencies, pixels)
 
     @property
     def score_noise(self) -> float:
@@ -84,19 +85,26 @@ class BrightField:
     def score(self, turn: np.ndarray, spread: float, frequencies: int = 250) -> float:
         """The share of the strongest frequencies' power that a weak object explains, less that of noise."""
         stride = math.ceil(len(self._pixels) / MAX_PIXELS)
-        pixels, spectra = self._pixels[::stride], self._spectra[:frequencies, ::stride]
-        q, k = self._q[:frequencies] @ torch.from_numpy(turn).float().T, self._k(pixels)
+        pixels = self._pixels[::stride]
+        spectra = self._spectra[:frequencies, ::stride]
+        q = self._q[:frequencies] @ torch.from_numpy(turn).float().T
+        k = self._k(pixels)
         last = torch.tensor(self._pupil.shape) - 1
 
         def pupil_at(offsets: Tensor) -> Tensor:
             grid = 2 * (pixels + offsets[:, None] / self._step) / last - 1
             return torch.grid_sampler(self._pupil[None, None], grid.flip(-1)[None], 0, 0, True)[0, 0]
 
-        slope, curve = 2 * math.pi * spread * q @ k.T, math.pi * spread * q.square().sum(1)
+        slope = 2 * math.pi * spread * q @ k.T
+        curve = math.pi * spread * q.square().sum(1)
         aligned = spectra * torch.complex(slope.cos(), slope.sin())
-        lower, upper, turned = pupil_at(-q), pupil_at(q), torch.exp(-1j * curve)
-        first, second = (aligned * upper).sum(1) / turned, (aligned * lower).sum(1) * turned
-        norm, cross = (lower.square() + upper.square()).sum(1), 2 * (lower * upper).sum(1) * (2 * curve).cos()
+        lower = pupil_at(-q)
+        upper = pupil_at(q)
+        turned = torch.exp(-1j * curve)
+        first = (aligned * upper).sum(1) / turned
+        second = (aligned * lower).sum(1) * turned
+        norm = (lower.square() + upper.square()).sum(1)
+        cross = 2 * (lower * upper).sum(1) * (2 * curve).cos()
         of_phase, of_absorption = (
             (first + sign * second).abs().square() / (norm + sign * cross + 1e-3 * norm.max() + 1e-30)
             for sign in (-1, 1)

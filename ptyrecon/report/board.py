@@ -27,7 +27,8 @@ class Board:
 
         # A killed run may have logged epochs that its checkpoint lacks.
         self._writer = SummaryWriter(str(folder / BOARD_NAME), purge_step=epochs_done + 1)
-        self._drawn_s, self._drawn_epoch = -np.inf, -1
+        self._drawn_s = -np.inf
+        self._drawn_epoch = -1
 
     @classmethod
     def if_installed(cls, folder: Path, epochs_done: int) -> "Board | None":
@@ -51,7 +52,8 @@ class Board:
         images = {"phase": _grey(phase_rad, scanned), "amplitude": _grey(amplitude, scanned)}
         for name, image in (images | {"probe": _grey(abs(result.probe[0]))}).items():
             self._writer.add_image(name, image, epoch, dataformats="HW")
-        self._drawn_s, self._drawn_epoch = time.monotonic(), epoch
+        self._drawn_s = time.monotonic()
+        self._drawn_epoch = epoch
 
     def close(self, result: Reconstruction, epoch: int) -> None:
         if epoch != self._drawn_epoch:

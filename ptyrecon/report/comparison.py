@@ -111,9 +111,10 @@ def as_csv(rows: Sequence[Row]) -> str:
         | {"warnings": " ".join(row["warnings"])}
         for row in rows
     ]
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
-        map(_cell, line) for line in (flat[0], *(row.values() for row in flat))
-    )
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, flat[0]))
+    writer.writerows(map(_cell, row.values()) for row in flat)
     return text.getvalue()
 
 

@@ -31,7 +31,8 @@ def write_figure(
     panels.draw_object(panel_row(0, [1, 1]), result)
     if comparison is not None:
         panels.draw_comparison(panel_row(1, [1, 1, 1]), comparison, result)
-    modes, has_moves = min(len(result.probe), MAX_MODES_SHOWN), result.recorded_positions_m is not None
+    modes = min(len(result.probe), MAX_MODES_SHOWN)
+    has_moves = result.recorded_positions_m is not None
     widths = [1] * modes + [1.3] * has_moves + [1.7]
     bottom = panel_row(-1, widths)
     panels.draw_modes(bottom[:modes], result)

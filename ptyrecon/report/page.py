@@ -19,7 +19,9 @@ from ptyrecon.report import panels
 from ptyrecon.report.text import printable
 from ptyrecon.report.tiles import colour_tile, image_tile, new_plot, plot_tile
 
-MAX_SLICES, MAX_MODES, MAX_DOTS = 12, 12, 5000
+MAX_SLICES = 12
+MAX_MODES = 12
+MAX_DOTS = 5000
 _STYLE = """
 body{font:16px/1.45 system-ui,sans-serif;margin:0 auto;padding:1rem;max-width:72rem;
 color:#1c2430;background:#fff}
@@ -63,7 +65,9 @@ def _text(value: object) -> str:
 
 
 def _verdict(contents: Contents) -> str:
-    summary, final, count = contents.summary, contents.summary.final, len(contents.summary.warnings)
+    summary = contents.summary
+    final = contents.summary.final
+    count = len(contents.summary.warnings)
     judged = (
         "",
         f"Completed with {count} warning{'s' * (count > 1)}. "
@@ -116,12 +120,14 @@ def _spectrum(view: panels.ObjectView) -> str:
 
 
 def _convergence(contents: Contents, view: panels.ObjectView) -> Iterator[str]:
-    panels.draw_history(axes := new_plot(), contents.summary)
+    axes = new_plot()
+    panels.draw_history(axes, contents.summary)
     axes.set_title("")
     yield plot_tile(axes, "Convergence")
     yield _spectrum(view)
     if curve := contents.summary.frc:
-        axes, share = new_plot(), 2 * max(contents.result.pixel_m) * np.array(curve["frequency_per_m"])
+        axes = new_plot()
+        share = 2 * max(contents.result.pixel_m) * np.array(curve["frequency_per_m"])
         axes.plot(share, curve["correlation"], label="two halves")
         axes.plot(share, curve["threshold"], "--", label="half bit")
         axes.axvline(max(contents.result.pixel_m) / contents.summary.final["resolution_m"], color="grey")
@@ -189,7 +195,9 @@ def _numbers(summary: Summary) -> Iterator[str]:
 
 
 def write_report(contents: Contents, folder: Path) -> None:
-    result, view, name = contents.result, panels.ObjectView(contents.result), _text(contents.summary.exp_name)
+    result = contents.result
+    view = panels.ObjectView(contents.result)
+    name = _text(contents.summary.exp_name)
     sections = (
         ("Object", 26, _object(view)),
         ("Slices", 15, _slices(view, result)),

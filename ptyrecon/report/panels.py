@@ -65,10 +65,8 @@ class ObjectView:
 
     def __init__(self, result: Reconstruction) -> None:
         self.stride = stride = math.ceil(max(result.phase_rad.shape[1:]) / MAX_SIDE_PX)
-        self.pixel_m, self._is_unwrapped = (
-            (result.pixel_m[0] * stride, result.pixel_m[1] * stride),
-            result.is_unwrapped,
-        )
+        self.pixel_m = (result.pixel_m[0] * stride, result.pixel_m[1] * stride)
+        self._is_unwrapped = result.is_unwrapped
         self.amplitude = abs(result.transmission[:, ::stride, ::stride]).prod(0)
         radius_px = _probe_radius_px(result.probe) / stride
         self.scanned, framed, self._lit = (
@@ -111,7 +109,8 @@ def coloured_modes(result: Reconstruction, most: int) -> Iterator[tuple[np.ndarr
     """For each mode a (y, x, 3) picture, and its share of the power."""
     powers = (abs(result.probe.astype(complex)) ** 2).sum((1, 2)) + 1e-30
     for mode, share in zip(result.probe[:most], powers / powers.sum(), strict=False):
-        hue, brightness = np.angle(mode) / (2 * np.pi) % 1, abs(mode) / (abs(mode).max() + 1e-30)
+        hue = np.angle(mode) / (2 * np.pi) % 1
+        brightness = abs(mode) / (abs(mode).max() + 1e-30)
         yield hsv_to_rgb(np.stack([hue, np.full(mode.shape, 0.7), brightness], -1)), share
 
 
@@ -144,7 +143,8 @@ def draw_history(axes: Axes, summary: Summary) -> None:
 
 def draw_comparison(panels: list[Axes], comparison: Comparison, result: Reconstruction) -> None:
     box = np.ix_(*(~np.ma.getmaskarray(comparison.truth_rad).all(axis) for axis in (1, 0)))
-    truth_rad, error_rad = comparison.truth_rad[box], comparison.error_rad[box]
+    truth_rad = comparison.truth_rad[box]
+    error_rad = comparison.error_rad[box]
     images = {
         "True phase (rad)": truth_rad,
         "Found, aligned to it": truth_rad + error_rad,

@@ -31,7 +31,8 @@ def colour_tile(
     colours: np.ndarray, title: str, pixel_m: tuple[float, float] | None = None, below: str = ""
 ) -> str:
     """`colours` is (y, x, 3), from 0 to 1, or NaN where there is nothing."""
-    pixels, png = np.where(np.isnan(colours), BLANK, 255 * colours).round().astype(np.uint8), io.BytesIO()
+    pixels = np.where(np.isnan(colours), BLANK, 255 * colours).round().astype(np.uint8)
+    png = io.BytesIO()
     image = Image.fromarray(pixels)
     image.reduce(math.ceil(max(image.size) / MAX_SIDE_PX)).save(png, "png", compress_level=3)
     height, width = np.multiply(pixels.shape[:2], pixel_m or 1)
@@ -69,7 +70,8 @@ def new_plot() -> Axes:
 
 
 def plot_tile(axes: Axes, title: str) -> str:
-    png, figure = io.BytesIO(), axes.figure
+    png = io.BytesIO()
+    figure = axes.figure
     assert isinstance(figure, Figure)
     figure.savefig(png, format="png", dpi=110)
     return _tile(png, title)

@@ -99,7 +99,8 @@ def _through_crystal(
 ) -> Multislice:
     """In single precision, since this takes far longer than a pattern."""
     _probe_spectrum(settings, optics, counts)  # refuses a beam that misses the detector
-    (height, width), (height_m, width_m) = optics.frame_shape, optics.pixel_m
+    height, width = optics.frame_shape
+    height_m, width_m = optics.pixel_m
     fine = replace(
         optics,
         frame_shape=(OVERSAMPLING * height, OVERSAMPLING * width),
@@ -165,5 +166,6 @@ def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
         design.seed, experiment, positions_m, settings.frame_shape, settings.descan_px * shares_of_scan
     )
     truth = open_truth(design, optics, canvas, positions_m) or truth
-    probe = read_probe(design, cleaning := Cleaning.none(settings.frame_shape))
+    cleaning = Cleaning.none(settings.frame_shape)
+    probe = read_probe(design, cleaning)
     return ScanSource(frames, cleaning, geometry, optics, positions_m, canvas, probe=probe, truth=truth)

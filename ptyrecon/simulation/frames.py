@@ -52,7 +52,9 @@ class SimulatedFrames(StoredArray):
     ) -> None:
         roomy_type = np.min_scalar_type(int(2 * (abs(experiment.spectrum) ** 2).sum()) + 1000)
         super().__init__("the simulated scan", (len(positions_m), *frame_shape), roomy_type)
-        self._seed, self.experiment, self._positions_m = seed, experiment, positions_m
+        self._seed = seed
+        self.experiment = experiment
+        self._positions_m = positions_m
         self._descan_px = descan_px  # (frames, 2)
 
     def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:

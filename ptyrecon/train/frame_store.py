@@ -62,7 +62,8 @@ class FrameStore:
 
     def read_into(self, state: dict[str, Tensor]) -> None:
         for name, tensor in state.items():
-            (shape, dtype), (offset, chunks) = self._header(tensor), self._chunks(tensor)
+            shape, dtype = self._header(tensor)
+            offset, chunks = self._chunks(tensor)
             with (self.folder / f"{name}.npy").open("rb") as file:
                 npy.read_magic(file)
                 if npy.read_array_header_1_0(file) != (shape, False, dtype):

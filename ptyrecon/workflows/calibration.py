@@ -54,7 +54,8 @@ class Trial:
 
 
 def search_space_of(design: DesignValues, source: ScanSource) -> GeometrySearchSpace:
-    autos, stated_m = design.autos(), design.model.probe.defocus_m
+    autos = design.autos()
+    stated_m = design.model.probe.defocus_m
     if source.recorded is None:  # a simulation's positions are right as they are
         return GeometrySearchSpace(("y", "x"), 0.0, None if "defocus_m" in autos else stated_m)
     axes = None if "position_axes" in autos else source.recorded.axes

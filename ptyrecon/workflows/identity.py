@@ -26,7 +26,9 @@ def _checksum(values: np.ndarray) -> str:
 
 def design_identity(plan: Plan) -> dict[str, Any]:
     """The facts known before any frame is read. Paths are not among them, so files may move."""
-    design, source, probe = plan.design, plan.source, plan.design.model.probe
+    design = plan.design
+    source = plan.source
+    probe = plan.design.model.probe
     offsets_px = (source.positions_m - source.positions_m[0]) / source.optics.pixel_m
     positions = np.rint(offsets_px * POSITION_STEPS_PER_PX).astype("<i8")
     return {
@@ -69,7 +71,8 @@ def refuse_differences(run: Path, manifest: Manifest, identity: dict[str, Any]) 
 
 def compare_stages(run: Path, manifest: Manifest, stages: Sequence[Stage]) -> list[RunWarning]:
     """Finished stages must stand. The one under way may change its settings, and later ones anything."""
-    progress, warnings = manifest.progress, []
+    progress = manifest.progress
+    warnings = []
     if len(stages) <= progress.stage:
         raise InputError(
             f"cannot resume {run}: it is in stage {progress.stage + 1}, of now only {len(stages)}. {_CURE}"
@@ -88,7 +91,8 @@ def compare_stages(run: Path, manifest: Manifest, stages: Sequence[Stage]) -> li
                 warnings.append(
                     RunWarning("settings_changed", f"After epoch {progress.epochs_done}, {change}.")
                 )
-    if stages[progress.stage].epochs < (begun := progress.epoch_in_stage + (progress.step > 0)):
+    begun = progress.epoch_in_stage + (progress.step > 0)
+    if stages[progress.stage].epochs < begun:
         raise InputError(
             f"cannot resume {run} with {stages[progress.stage].epochs} epochs: its stage has already come to "
             f"epoch {begun}. Give --epochs {begun} or more."

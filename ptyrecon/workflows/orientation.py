@@ -25,7 +25,8 @@ CLEAR_SCORE_RATIO = 1.3
 # A stated defocus is believed within this factor.
 DEFOCUS_TOLERANCE = 1.6
 # A rotation this near a right angle is that, if the score hardly suffers.
-SNAP_RAD, SNAP_SHARE = math.radians(1.5), 0.995
+SNAP_RAD = math.radians(1.5)
+SNAP_SHARE = 0.995
 
 
 @dataclass(frozen=True)

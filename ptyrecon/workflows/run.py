@@ -47,7 +47,9 @@ class Request:
 
 class Run:
     def __init__(self, request: Request, placement: Placement, stop: StopRequest) -> None:
-        self._request, self._placement, self._stop = request, placement, stop
+        self._request = request
+        self._placement = placement
+        self._stop = stop
         self._display = Display(
             request.verbosity, is_first=placement.rank == 0, shows_errors=request.shows_errors
         )

@@ -58,7 +58,9 @@ def _by_content(path: Path) -> Container | None:
     if start.startswith(tiff.MAGICS):
         return OneArray(path, "TIFF", tiff.open_stack(path))
     is_xml = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<?xml", b"<root"))
-    if xml := path if is_xml else path.suffix.lower() == ".raw" and empad.xml_beside(path):
+    if is_xml:
+        return OneArray(path, "EMPAD", empad.open_empad(path))
+    if path.suffix.lower() == ".raw" and (xml := empad.xml_beside(path)):
         return OneArray(xml, "EMPAD", empad.open_empad(xml))
     vendor = path.with_suffix(".mib") if start.startswith(b"HDR,") else path
     return (

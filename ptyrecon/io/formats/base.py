@@ -15,7 +15,9 @@ class StoredArray(ABC):
     """An array that has not been read yet. As a stack of frames, its leading axes are flattened."""
 
     def __init__(self, label: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.label, self.shape, self.dtype = label, shape, dtype
+        self.label = label
+        self.shape = shape
+        self.dtype = dtype
 
     @property
     def num_frames(self) -> int:
@@ -74,7 +76,8 @@ class OneArray(Container):
 
     def __init__(self, path: Path, kind: str, stored: StoredArray) -> None:
         super().__init__(path)
-        self.kind, self.stored = kind, stored
+        self.kind = kind
+        self.stored = stored
 
     def names(self) -> list[str]:
         return [self.path.stem]

@@ -51,7 +51,8 @@ def open_empad(path: Path) -> RawArray:
     root = read_xml(path)
     if not raw_name(root):
         raise ValueError("it is XML, but has no raw_file as an EMPAD's has")
-    shape, raw = (*_scan_shape(root), *FRAME_SHAPE), path.with_name(raw_name(root))
+    shape = (*_scan_shape(root), *FRAME_SHAPE)
+    raw = path.with_name(raw_name(root))
     if not raw.is_file():
         raise FileNotFoundError(f"its EMPAD frames, of shape {shape}, are in {raw}, which is missing")
     return RawArray(raw, shape, np.dtype("<f4"), gap=FOOTER_BYTES).checked()

@@ -20,7 +20,9 @@ def open_hdf5(path: Path) -> h5py.File:
 class Hdf5Array(StoredArray):
     def __init__(self, path: Path, name: str, dataset: h5py.Dataset) -> None:
         super().__init__(f"'{name}' in {path}", dataset.shape or (), dataset.dtype)
-        self._path, self._name, self._chunks = path, name, dataset.chunks
+        self._path = path
+        self._name = name
+        self._chunks = dataset.chunks
 
     def read(self) -> np.ndarray:
         with open_hdf5(self._path) as file:

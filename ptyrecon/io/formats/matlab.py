@@ -17,7 +17,8 @@ class ScanFirst(StoredArray):
 
     def __init__(self, path: Path, name: str, stored: StoredArray) -> None:
         super().__init__(stored.label, stored.shape[::-1], stored.dtype)
-        self._path, self._name = path, name
+        self._path = path
+        self._name = name
 
     def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         block = max(1, 8 * BLOCK_BYTES // self.frame_bytes)

@@ -14,12 +14,16 @@ class RawArray(StoredArray):
     ) -> None:
         """`offset` bytes come before the first frame, and `gap` between two frames."""
         super().__init__(str(path), shape, dtype)
-        self._path, self._offset, self._gap = path, offset, gap
+        self._path = path
+        self._offset = offset
+        self._gap = gap
 
     def checked(self) -> "RawArray":
         """Refuse a file of another size. The last frame may have a gap after it, or not."""
-        size, step = self._path.stat().st_size, self.frame_bytes + self._gap
-        if size not in (expected := self._offset + self.num_frames * step, expected - self._gap):
+        size = self._path.stat().st_size
+        step = self.frame_bytes + self._gap
+        expected = self._offset + self.num_frames * step
+        if size not in (expected, expected - self._gap):
             raise ValueError(
                 f"it has {size} bytes, which is {(size - self._offset) / step:.10g} frames, "
                 f"but {self.dtype} of "

@@ -20,7 +20,8 @@ MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 @contextmanager
 def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
     """tifffile only logs that a file is cut short, and offers the pages that are left."""
-    logger, complaints = logging.getLogger("tifffile"), BufferingHandler(2**20)
+    logger = logging.getLogger("tifffile")
+    complaints = BufferingHandler(2**20)
     logger.addHandler(complaints)
     try:
         with tifffile.TiffFile(path) as file:

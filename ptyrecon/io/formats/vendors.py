@@ -36,7 +36,8 @@ def _as_bad_file() -> Iterator[None]:
 class VendorArray(StoredArray):
     def __init__(self, path: Path) -> None:
         with _as_bad_file():
-            reader, options = importlib.import_module(f"rsciio.{READERS[path.suffix.lower()]}"), {}
+            reader = importlib.import_module(f"rsciio.{READERS[path.suffix.lower()]}")
+            options = {}
             if path.suffix.lower() == ".mib":
                 # Left to itself, the reader guesses the lines from timestamps and drops what does not fit.
                 stack = reader.load_mib_data(str(path), lazy=True)
@@ -52,7 +53,8 @@ class VendorArray(StoredArray):
         block = max(1, 4 * BLOCK_BYTES // self.frame_bytes)
         starts = np.flatnonzero((np.diff(rows) > 0) | (np.diff(columns // block) > 0)) + 1
         for run in filter(len, np.split(np.arange(len(indices)), starts)):
-            wanted, row = columns[run], np.unravel_index(rows[run[0]], self.shape[:-3])
+            wanted = columns[run]
+            row = np.unravel_index(rows[run[0]], self.shape[:-3])
             with _as_bad_file():
                 frames = np.asarray(self._data[(*map(int, row), slice(int(wanted[0]), int(wanted[-1]) + 1))])
             yield frames[wanted - wanted[0]]

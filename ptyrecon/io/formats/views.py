@@ -17,7 +17,8 @@ class Stacked(StoredArray):
                     f"{part.label} is {part.dtype} of shape {part.shape}, unlike the frames before it, "
                     f"{parts[0].dtype} of {parts[0].shape[-2:]}"
                 )
-        self._parts, self._starts = parts, np.cumsum([0, *(part.num_frames for part in parts)])
+        self._parts = parts
+        self._starts = np.cumsum([0, *(part.num_frames for part in parts)])
         super().__init__(label, (int(self._starts[-1]), *parts[0].frame_shape), parts[0].dtype)
 
     def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
@@ -32,7 +33,8 @@ class Turned(StoredArray):
 
     def __init__(self, stored: StoredArray, turn: Callable[[np.ndarray], np.ndarray]) -> None:
         super().__init__(stored.label, turn(np.broadcast_to(0, stored.shape)).shape, stored.dtype)
-        self._stored, self._turn = stored, turn
+        self._stored = stored
+        self._turn = turn
 
     def read(self) -> np.ndarray:
         return self._turn(self._stored.read())
@@ -45,7 +47,8 @@ class Selected(StoredArray):
     def __init__(self, stored: StoredArray, frames: np.ndarray) -> None:
         """`frames` are ascending indices."""
         super().__init__(stored.label, (len(frames), *stored.frame_shape), stored.dtype)
-        self._stored, self._frames = stored, frames
+        self._stored = stored
+        self._frames = frames
 
     def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         return self._stored.read_frames(self._frames[indices])

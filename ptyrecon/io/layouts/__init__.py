@@ -62,7 +62,8 @@ def _describe(container: Container) -> Stated:
 
 def open_scan_file(data: Data, needs_frames: bool = True) -> tuple[Container, Stated]:
     """The file, and what it states. Its frames are those that the design names, if it names any."""
-    path, key = Path(data.file), "data.file"
+    path = Path(data.file)
+    key = "data.file"
     if raw := data.raw:
         with reading(path, "data.raw"):
             stored = RawArray(path, raw.shape, np.dtype(raw.dtype), raw.offset, raw.gap).checked()

@@ -18,7 +18,8 @@ from ptyrecon.io.layouts.base import (
 # Some writers store eV. No photon has this many joules, nor so few eV.
 MAX_JOULES = 1e-6
 ABOVE_BACKGROUND_FLAG = 0x1000
-DETECTOR, SOURCE = "entry_1/instrument_1/detector_1", "entry_1/instrument_1/source_1"
+DETECTOR = "entry_1/instrument_1/detector_1"
+SOURCE = "entry_1/instrument_1/source_1"
 # The directions in the laboratory of the next row and of the next column.
 DEFAULT_BASIS = np.array([[0.0, -1.0, 0.0], [-1.0, 0.0, 0.0]])
 _FRAMES = (f"{DETECTOR}/data", "entry_1/data_1/data")
@@ -56,12 +57,14 @@ def describe(file: h5py.File) -> Stated | None:
     frames = next((name for name in _FRAMES if name in file), None)
     if frames is None:
         return None
-    detector, source = file.get(DETECTOR), file.get(SOURCE)
+    detector = file.get(DETECTOR)
+    source = file.get(SOURCE)
     basis_m = read_basis_m(detector)
     sides_m = [lengths_m(detector, f"{axis}_pixel_size") for axis in "yx"]
     if basis_m is not None and any(side_m is None for side_m in sides_m):
         sides_m = list(np.linalg.norm(basis_m, axis=1))
-    corner_m, energy_ev = lengths_m(detector, "corner_position"), energies_ev(source, "energy", unit="J")
+    corner_m = lengths_m(detector, "corner_position")
+    energy_ev = energies_ev(source, "energy", unit="J")
     if energy_ev is not None and energy_ev.max() * JOULES_PER_EV > MAX_JOULES:
         energy_ev *= JOULES_PER_EV
     geometry = known(
@@ -72,9 +75,7 @@ def describe(file: h5py.File) -> Stated | None:
         or (corner_m is not None and quantity(corner_m.flat[-1], "m")),
         detector_pixel=[quantity(side_m, "m") for side_m in sides_m],
     )
-    mask, positions = (
-        numbers(detector, "mask"),
-        positions_from(lengths_m(file, *_TRANSLATIONS), basis_m, file),
-    )
+    mask = numbers(detector, "mask")
+    positions = positions_from(lengths_m(file, *_TRANSLATIONS), basis_m, file)
     good = None if mask is None else np.isin(mask, (0, ABOVE_BACKGROUND_FLAG))
     return Stated("CXI", array_in(file, frames), geometry, positions, good, are_axes_sure=True)

@@ -34,7 +34,8 @@ def _scan_shape(master: Path) -> tuple[int, int] | None:
 
 
 def describe(file: h5py.File) -> Stated | None:
-    data, detector = file.get("entry/data"), file.get("entry/instrument/detector")
+    data = file.get("entry/data")
+    detector = file.get("entry/instrument/detector")
     names = (
         sorted(name for name in data if re.fullmatch(r"data_\d{6}", name))
         if isinstance(data, h5py.Group)

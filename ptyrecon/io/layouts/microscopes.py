@@ -51,7 +51,8 @@ def describe_emd(file: h5py.File) -> Stated | None:
     file.visititems(lambda _, item: cubes.append(item) if getattr(item, "ndim", 0) == 4 else None)
     if len(cubes) != 1:
         return Stated("EMD", geometry={"radiation": "electron"})
-    group, axes = cubes[0].parent, []
+    group = cubes[0].parent
+    axes = []
     for index in range(4) if "dim0" in group else range(1, 5):  # EMD counted from 1 before version 1.0
         ticks = numbers(group, f"dim{index}")
         is_stepped = ticks is not None and ticks.size > 1

@@ -34,7 +34,8 @@ def _translations_m(entry: h5py.Group, groups: list[h5py.Group | None]) -> np.nd
     for group in (*groups, of_class(of_class(entry, "NXsample"), "NXtransformations")):
         if (xyz_m := lengths_m(group, "translation")) is not None and xyz_m.size > 3:
             return xyz_m
-        x_m, y_m = lengths_m(group, "x"), lengths_m(group, "y")
+        x_m = lengths_m(group, "x")
+        y_m = lengths_m(group, "y")
         if x_m is not None and y_m is not None and x_m.shape == y_m.shape and x_m.size > 1:
             return np.stack([x_m, y_m, np.zeros_like(x_m)], -1)
     return None
@@ -46,7 +47,8 @@ def describe(file: h5py.File) -> Stated | None:
         return None
     detector, beam, plotted = (of_class(entry, name) for name in ("NXdetector", "NXbeam", "NXdata"))
     holder = next((group for group in (detector, plotted) if group is not None and "data" in group), None)
-    probe = text_of(source.get("probe")) if (source := of_class(entry, "NXsource")) is not None else ""
+    source = of_class(entry, "NXsource")
+    probe = "" if source is None else text_of(source.get("probe"))
     # The source's energy is that of the storage ring.
     geometry = known(
         radiation="electron" if probe.lower() == "electron" else "photon",

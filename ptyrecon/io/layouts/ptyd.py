@@ -17,7 +17,8 @@ def _good(file: h5py.File, chunk: str) -> np.ndarray | None:
 
 
 def describe(file: h5py.File) -> Stated | None:
-    meta, numbered = file.get("meta"), file.get("chunks")
+    meta = file.get("meta")
+    numbered = file.get("chunks")
     if not (isinstance(meta, h5py.Group) and isinstance(numbered, h5py.Group)):
         return None
     chunks = [f"chunks/{name}" for name in sorted(filter(str.isdecimal, numbered), key=int)]
@@ -37,7 +38,8 @@ def describe(file: h5py.File) -> Stated | None:
         detector_pixel=pair(numbers(meta, "psize"), "m"),
         propagation=text_of(meta.get("propagation")) == "nearfield" and "near",
     )
-    center_px = np.ravel(np.nan if (stated := numbers(meta, "center")) is None else stated)
+    center = numbers(meta, "center")
+    center_px = np.ravel(np.nan if center is None else center)
     return Stated(
         "PtyPy",
         frames,

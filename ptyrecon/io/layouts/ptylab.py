@@ -20,7 +20,8 @@ def describe(file: h5py.File) -> Stated | None:
         return None
     if "zled" in file and "zo" not in file:
         raise ValueError("it holds Fourier ptychography, which ptyrecon does not model")
-    frames, orientation = array_in(file, "ptychogram"), numbers(file, "orientation")
+    frames = array_in(file, "ptychogram")
+    orientation = numbers(file, "orientation")
     if orientation is not None and orientation.flat[0] in range(1, 8) and len(frames.shape) > 2:
         frames = Turned(frames, partial(_oriented, orientation=int(orientation.flat[0])))
     geometry = known(

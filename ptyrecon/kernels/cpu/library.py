@@ -21,7 +21,8 @@ def _load() -> ctypes.CDLL | None:
         return None
     loaded = ctypes.CDLL(built.origin)
     loaded.run.restype = loaded.memory_bytes.restype = ctypes.c_int64
-    pointer, size = ctypes.c_void_p, ctypes.c_int64
+    pointer = ctypes.c_void_p
+    size = ctypes.c_int64
     loaded.add_windows.argtypes = [pointer, size, size, pointer, size, pointer, size]
     return loaded
 

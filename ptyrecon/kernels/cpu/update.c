@@ -3,7 +3,7 @@
 
 #define BLOCK 4 /* pixels a side, as in coarse_phase.py */
 
-/* `_Update` in native/update.py mirrors this. Real-split arrays are (slices, y, x, 2). */
+/* `_Update` in update.py mirrors this. Real-split arrays are (slices, y, x, 2). */
 typedef struct {
     int64_t slices, height, width, threads, is_potential, is_clamped;
     /* The first two pairs are factors on the real and the imaginary part. */

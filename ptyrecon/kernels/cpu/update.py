@@ -43,7 +43,8 @@ class CompiledUpdate:
         self._squares = torch.zeros(slices, height, dtype=torch.float64)
         addresses = {name: address(array) for name, array in (arrays | {"blocks": self._blocks}).items()}
         self._job = _Update(slices, height, width, torch.get_num_threads(), is_potential, **addresses)
-        self._job.floor_share, self._job.momentum = floor_share, momentum
+        self._job.floor_share = floor_share
+        self._job.momentum = momentum
         self._job.squares = address(self._squares, torch.float64)
 
     def weigh(self, size: float) -> Tensor:
@@ -57,11 +58,9 @@ class CompiledUpdate:
     ) -> Tensor:
         """Unless clamped, returns the squared phase step times the usual light, by slice and row."""
         job = self._job
-        job.boost, job.shared, job.differing, job.is_clamped = (
-            address(boost_rad),
-            shared,
-            differing,
-            is_clamped,
-        )
+        job.boost = address(boost_rad)
+        job.shared = shared
+        job.differing = differing
+        job.is_clamped = is_clamped
         library().step(ctypes.byref(job))
         return self._squares

@@ -38,21 +38,21 @@ class Draft:
 
     def text(self, folder: Path, heading: list[str]) -> str:
         """YAML for a design in `folder`."""
-        lines, opened = [f"# {_one_line(line)}" for line in heading], [""]
+        lines = [f"# {_one_line(line)}" for line in heading]
+        opened = [""]
         sections = list(
             dict.fromkeys(key.split(".")[0] for key in ("data", "geometry", "model", *self.entries))
         )
         for key in sorted(
             self.entries, key=lambda key: (sections.index(key.split(".")[0]), key.split(".")[:-1])
         ):
-            (value, comment), (*parents, leaf) = self.entries[key], key.split(".")
+            value, comment = self.entries[key]
+            *parents, leaf = key.split(".")
             for depth, parent in enumerate(parents):
                 if parents[: depth + 1] != opened[: depth + 1]:
                     lines.append(f"{'  ' * depth}{parent}:")
-            opened, value = (
-                parents,
-                _seen_from(folder, value) if leaf in ("file", "positions", "mask", "dark") else value,
-            )
+            opened = parents
+            value = _seen_from(folder, value) if leaf in ("file", "positions", "mask", "dark") else value
             spelt = yaml.safe_dump(
                 [value], default_flow_style=True, allow_unicode=True, width=10**6, sort_keys=False
             ).strip()[1:-1]
@@ -71,7 +71,8 @@ def _seen_from(folder: Path, value: Any) -> Any:
         return {key: _seen_from(folder, inner) if key == "file" else inner for key, inner in value.items()}
     if not (isinstance(value, str) and Path(value).exists()):
         return value
-    path, folder = Path(value).absolute(), folder.absolute()
+    path = Path(value).absolute()
+    folder = folder.absolute()
     spelt = (
         os.path.relpath(path, folder) if path.is_relative_to(folder) and ".." not in path.parts else str(path)
     )

@@ -128,7 +128,8 @@ def _ask_for_positions(draft: Draft, stated: Stated, geometry: Geometry, frames:
 
 
 def _add_autos(draft: Draft, stated: Stated, geometry: Geometry, is_off_centre: bool, side_px: int) -> None:
-    is_electron, is_far = geometry.radiation == "electron", geometry.propagation != "near"
+    is_electron = geometry.radiation == "electron"
+    is_far = geometry.propagation != "near"
     has_probe = "model.probe.file" in draft.entries or "model.probe.dataset" in draft.entries
     wanted = {
         "data.position_axes": (
@@ -199,7 +200,8 @@ def _plan_in_some_unit(draft: Draft, path: Path) -> Plan:
 
 
 def _measure(plan: Plan, design: DesignValues) -> dict[str, str]:
-    derived, source = plan.derived("cpu"), plan.source
+    derived = plan.derived("cpu")
+    source = plan.source
     step_m = mean_step(source.positions_m)
     facts = {
         "object pixel": derived["object_pixel"],
@@ -250,7 +252,8 @@ def survey(path: Path, assignments: Sequence[str]) -> Survey:
     design = validate(draft.tree())
     assert design.data is not None
     container, stated = open_scan_file(design.data)
-    frames, geometry = checked_frames(stated), with_stated(design.geometry, stated.geometry)
+    frames = checked_frames(stated)
+    geometry = with_stated(design.geometry, stated.geometry)
     arrays = (
         [f"{name} {array.shape} {array.dtype}" for name, array in _arrays(container).items()]
         if draft.entries.get("data.frames")
@@ -283,7 +286,8 @@ def survey(path: Path, assignments: Sequence[str]) -> Survey:
         and design.data.zero_frequency != "corner"
     ):
         draft.set("data.zero_frequency", "corner", "the beam is in the corners")
-        mean_frame, good = corners, np.fft.fftshift(good)
+        mean_frame = corners
+        good = np.fft.fftshift(good)
     center = (
         np.ceil(beam_center(mean_frame, good)).astype(int) if mean_frame.any() else np.array(good.shape) // 2
     )
