@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # The backend waits this much longer than the watch, which can name the culprit.
 BACKEND_GRACE_S = 10
+# Gloo's threads need the GIL to free their last tensors, and torch 2.6 holds it while it joins them.
+BACKEND_SETTLING_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -125,5 +128,6 @@ def run_together(
         return ExitStatus.FAILED
     if watch:
         watch.finish()
+        time.sleep(BACKEND_SETTLING_S)
         dist.destroy_process_group()
     return status

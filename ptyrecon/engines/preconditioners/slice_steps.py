@@ -11,9 +11,7 @@ from ptyrecon.model.objects import Object
 class SliceSteps(NamedTuple):
     shared: float  # the factor on the step of what the slices share, which is divided among them
     differing: float  # on that of how they differ, which the frames see only weakly
-    most_differing: (
-        float  # thin slices all answer to the same residual, so those steps add up, to at most this
-    )
+    most_differing: float  # the cap on those steps' sum, since thin slices all answer to the same residual
     real_shared: float = 1.0  # further factors on the unknown's real part
     real_differing: float = 1.0
 
