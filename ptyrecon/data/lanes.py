@@ -13,6 +13,7 @@ import numpy as np
 from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.design.schema import DesignValues
 
+# About so many steps reach a good image in the fewest epochs.
 AUTO_STEPS_PER_EPOCH = 72
 MIN_AUTO_BATCH = 2
 
