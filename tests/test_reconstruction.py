@@ -183,6 +183,23 @@ def test_the_score_forgives_only_what_cannot_be_known(is_unwrapped):
     assert score(-scan.phase) > 1
 
 
+@pytest.mark.parametrize("shift_px", [(0.5, 0), (-0.5, 0.5), (0.4, -0.4)])
+def test_the_score_of_a_bent_crystal_is_not_taken_a_lattice_vector_off(shift_px):
+    scan = make_scan(scan_shape=(12, 12))
+    y, x = np.indices(scan.phase.shape)
+
+    def phase_at(y, x):
+        lattice = np.cos(2 * np.pi * y / 4.5) + np.cos(2 * np.pi * x / 4.5)
+        return (0.4 * lattice + np.sin(y / 6) * np.cos(x / 7))[None]
+
+    found = phase_at(y + shift_px[0], x + shift_px[1])
+    result = Reconstruction(
+        np.exp(1j * found), found, True, scan.probe, scan.positions_m, (PIXEL_M,) * 2, (0, 0)
+    )
+    scorer = Scorer(Truth(phase_at(y, x), scan.positions_m, PIXEL_M, np.zeros(2)), result)
+    assert scorer.scores(result)["nrmse"] < 0.01
+
+
 def test_simulate_writes_a_scan_that_trains_as_the_design_does():
     small = (
         "--set=simulate.scan_shape=[8, 9]",

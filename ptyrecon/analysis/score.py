@@ -16,6 +16,8 @@ MAX_SHIFT_PX = 12
 MIN_CONTRAST_RAD = 1e-5
 MAX_SAMPLES = 40_000
 MAX_SHOWN_PIXELS = 4_000_000
+# A shift of at most a pixel is tried too, if it matches this well compared with the best one.
+RIVAL_MATCH_SHARE = 0.5
 
 
 def _wrapped(phase_rad: np.ndarray) -> np.ndarray:
@@ -69,12 +71,18 @@ class Scorer:
         points = self._samples + shift_px[:, None]
         return ndimage.map_coordinates(self._spline, points, order=5, mode="mirror", prefilter=False)
 
-    def _whole_pixel_shift(self, found: np.ndarray) -> np.ndarray:
+    def _whole_pixel_shifts(self, found: np.ndarray) -> np.ndarray:
+        """(1 or 2, 2). In a crystal, the best match in whole pixels may be a lattice vector off."""
         slopes = _slopes(found)
         slopes = (slopes - slopes[:, self._inside].mean(1)[:, None, None]) * self._inside
         match = fft.irfft2((self._slope_spectra * fft.rfft2(slopes).conj()).sum(0), found.shape)
         shifts = np.indices((2 * self._reach_px + 1,) * 2).reshape(2, -1).T - self._reach_px
-        return shifts[match[tuple((shifts % found.shape).T)].argmax()].astype(float)
+        matches = match[tuple((shifts % found.shape).T)]
+        chosen = {matches.argmax()}
+        best_small = np.where(abs(shifts).max(1) <= 1, matches, -np.inf).argmax()
+        if matches[best_small] > RIVAL_MATCH_SHARE * matches.max():
+            chosen.add(best_small)
+        return shifts[sorted(chosen)].astype(float)
 
     def _flattened(self, difference: np.ndarray) -> np.ndarray:
         """A wrapped difference without its ramp and offset, near enough that it no longer wraps."""
@@ -88,11 +96,19 @@ class Scorer:
         """The truth and the error at each sample; None if the truth is blank under the scan."""
         image = result.phase_rad.sum(0, dtype=float)
         found = image[tuple(self._samples)]
-        shift_px = self._whole_pixel_shift(image)
+        aligned = [
+            self._aligned(found, shift, result.is_unwrapped) for shift in self._whole_pixel_shifts(image)
+        ]
+        return min(filter(None, aligned), key=lambda pair: pair[1].std() / pair[0].std(), default=None)
+
+    def _aligned(
+        self, found: np.ndarray, shift_px: np.ndarray, is_unwrapped: bool
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The same, at the best shift near `shift_px`."""
         expected = self._expected(shift_px)
         if expected.std() < MIN_CONTRAST_RAD:
             return None
-        if not result.is_unwrapped:
+        if not is_unwrapped:
             found = expected + self._flattened(found - expected)
         plane = np.column_stack([*self._samples, np.ones(len(found))])
         for _ in range(3):  # Gauss-Newton on the rest of the shift
@@ -101,7 +117,7 @@ class Scorer:
                 -1, 1
             )
             expected = self._expected(shift_px)
-        error = found - expected if result.is_unwrapped else self._flattened(found - expected)
+        error = found - expected if is_unwrapped else self._flattened(found - expected)
         error -= plane @ np.linalg.lstsq(plane, error)[0]
         return expected, error
 
