@@ -274,3 +274,9 @@ def test_an_independent_simulation_of_pointing(shared, seed):
     flags = f"--pointing 0.3 --seed {seed} --object-seed {seed}"
     errors, _ = outside_error(shared, "make_beamline.py", flags, REFINED, scoring=["--bowl"])
     assert errors["phase_nrmse"] <= 0.05
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("'true'", True), ("Off", False), (1, True), ("AUTO", "auto")])
+def test_descan_is_spelt_like_other_switches(typed, meant):
+    make_scan().write()
+    assert plan_of("scan", f"data.descan={typed}").design.descan == meant

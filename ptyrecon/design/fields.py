@@ -12,6 +12,8 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
+    ValidationError,
 )
 
 from ptyrecon.design.units import ANGLE, DOSE, DURATION, ENERGY, LENGTH, SIZE, Quantity
@@ -92,9 +94,10 @@ def _center(value: Any) -> tuple[int, int] | str:
 def _switch_or_auto(value: Any) -> bool | str:
     if _is_auto(value):
         return "auto"
-    if not isinstance(value, bool):
-        raise ValueError(f"expected auto, true or false, not {value!r:.60}.")
-    return value
+    try:
+        return TypeAdapter(bool).validate_python(value)  # spelt as for any other switch
+    except ValidationError:
+        raise ValueError(f"expected auto, true or false, not {value!r:.60}.") from None
 
 
 def _dtype(value: Any) -> str:
