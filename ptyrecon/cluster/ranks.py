@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -59,6 +60,10 @@ class Ranks:
             raise TypeError("collectives take real, contiguous tensors")
         self._together(lambda: dist.all_reduce(tensor))
         return tensor
+
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        """The sum of an array over all ranks, as a new array."""
+        return self.sum_(torch.from_numpy(values).to(self.device, copy=True)).cpu().numpy()
 
     def _together(self, collective: Callable[[], object]) -> None:
         if self._watch is None:

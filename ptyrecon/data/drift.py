@@ -31,10 +31,6 @@ class Drift:
     chance: float  # that the scatter about it would give as much by itself
 
 
-def _summed(own: np.ndarray, ranks: Ranks) -> np.ndarray:
-    return ranks.sum_(torch.from_numpy(own).to(ranks.device)).cpu().numpy()
-
-
 def measure_drift(
     scan: Scan, positions_m: np.ndarray, training: np.ndarray, ranks: Ranks, explained_px: np.ndarray
 ) -> Drift:
@@ -52,7 +48,7 @@ def measure_drift(
     for total, frames in zip(sums, tiles, strict=True):
         for _, block in scan.blocks_of(frames):
             total += edges.cut_out(block.sum(0, dtype=float))
-    shifts_px = edges.shifts_px(_summed(sums, ranks))
+    shifts_px = edges.shifts_px(ranks.summed(sums))
     shifts_px -= [explained_px[frames].mean(0) for frames in tiles]
     centres = np.array([coordinates[frames].mean(0) for frames in tiles])
     slopes, chance = robust_plane(centres, shifts_px)
@@ -79,7 +75,7 @@ def refined_by_mass(
     own_px = np.zeros_like(positions_m)
     for frames, block in scan.blocks_of(training):
         own_px[frames] = centroids_px(fft.fftshift(block * scan.good.numpy(), (1, 2)))
-    centres_px = _summed(own_px, ranks) - explained_px
+    centres_px = ranks.summed(own_px) - explained_px
     coordinates = scan_coordinates(positions_m, training)
     slopes, specimen_error_px = tapered_plane(coordinates[training], centres_px[training])
     mass_error_px = math.hypot(specimen_error_px, span_px(drift_px) * _missed_share(scan))
@@ -99,7 +95,7 @@ def measure_wander(scan: Scan, training: np.ndarray, ranks: Ranks, explained_px:
         own_px = np.zeros((len(scan.totals), 2))
         for frames, block in scan.blocks_of(np.setdiff1d(scan.frames, scan.empty)):
             own_px[frames] = measure(edges.cut_out(block), beam)
-        shifts_px = _summed(own_px, ranks)
+        shifts_px = ranks.summed(own_px)
         shifts_px -= shifts_px[training].mean(0)
         shifts_px[scan.empty] = 0
         return shifts_px
@@ -128,7 +124,7 @@ def steadied(scan: Scan, shifts_px: np.ndarray, training: np.ndarray, ranks: Ran
             squares = np.einsum("fyx,fyx->yx", block, block, dtype=float)
             own = np.stack([np.full(good.shape, len(block)), block.sum(0, dtype=float), squares])
             moments += np.roll(own * good, move, (1, 2))
-    seen, sums, squares = torch.from_numpy(_summed(moments, ranks))
+    seen, sums, squares = torch.from_numpy(ranks.summed(moments))
     mean_frame = sums / seen.clamp(min=1) * scan.good
     variance = squares / seen.clamp(min=1) * scan.good - mean_frame**2
     return replace(scan, mean_frame=mean_frame, variance=variance)

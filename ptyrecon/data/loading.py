@@ -63,10 +63,6 @@ def read_share(
     return Share(frames, counts, tallies, checksum)
 
 
-def _summed(values: np.ndarray, ranks: Ranks) -> np.ndarray:
-    return ranks.sum_(torch.from_numpy(values).to(ranks.device, copy=True)).cpu().numpy()
-
-
 def good_pixels(source: FrameSource, tallies: np.ndarray, frames: int) -> tuple[np.ndarray, dict[str, int]]:
     """(y, x) bool before binning, and the number of bad pixels of each kind."""
     cleaning = source.cleaning
@@ -84,7 +80,7 @@ def combine_shares(
 ) -> Scan:
     cleaning = source.cleaning
     all_frames = source.frames.num_frames
-    tallies = _summed(share.tallies, ranks)
+    tallies = ranks.summed(share.tallies)
     unbinned, bad = good_pixels(source, tallies, all_frames)
     binned = np.asarray(cleaning.blocks(unbinned).all((1, 3)))
     mean_counts = (cleaning.blocks(tallies[SUMS]).sum((1, 3)) * binned).sum() / all_frames
@@ -101,10 +97,10 @@ def combine_shares(
             training.sum(0, dtype=np.float64),
             np.einsum("fyx,fyx->yx", training, training, dtype=np.float64),
         )
-    totals = _summed(totals, ranks)
+    totals = ranks.summed(totals)
     empty = np.flatnonzero((totals <= least) & is_telling)
     mean_frame, mean_square = (
-        _summed(moments, ranks) * good / max(1, all_frames - len(np.union1d(empty, held_out)))
+        ranks.summed(moments) * good / max(1, all_frames - len(np.union1d(empty, held_out)))
     )
     if not mean_frame.sum() > 0:
         raise InputError(
@@ -136,7 +132,7 @@ def combine_shares(
         torch.from_numpy(mean_square - mean_frame**2),
         totals,
         empty,
-        int(_summed(np.array([share.checksum]), ranks)[0]),
+        int(ranks.summed(np.array([share.checksum]))[0]),
         {f"{kind}_pixels": number for kind, number in bad.items()},
         tuple(warnings),
     )

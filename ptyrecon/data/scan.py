@@ -42,6 +42,11 @@ class Scan:
         return self.variance_over_mean > 0.8
 
     @property
+    def auto_noise(self) -> str:
+        """What `noise: auto` means for these frames."""
+        return "poisson" if self.is_counts else "amplitude"
+
+    @property
     def count_size(self) -> float:
         """What one photon or electron adds to a frame; for frames that were scaled down, a bound on it."""
         return 1.0 if self.is_counts else max(1e-30, self.variance_over_mean / 4)

@@ -82,6 +82,4 @@ class Engine(nn.Module):
         return torch.stack([figures[name] for name in self.tally_names])
 
     def noise_name(self) -> str:
-        if self.stage.noise != "auto":
-            return self.stage.noise
-        return "poisson" if self.problem.scan.is_counts else "amplitude"
+        return self.problem.scan.auto_noise if self.stage.noise == "auto" else self.stage.noise
