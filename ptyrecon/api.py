@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ptyrecon.cluster.launchers import find_placement
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design import loading
-from ptyrecon.io.folder import RESULT_NAME, FolderChoice
+from ptyrecon.io.folder import EXPORT_NAME, RESULT_NAME, FolderChoice
 from ptyrecon.messages import ExitStatus, InputError
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ class Result:
     flux: "np.ndarray | None"  # (frames,)
     background: "np.ndarray | None"  # (y, x)
     beam_shift_px: "np.ndarray | None"  # (frames, 2)
+    mask: "np.ndarray | None"  # (y, x) bool, true where a pixel was used
     _file: Path
 
     def __repr__(self) -> str:
@@ -61,13 +62,11 @@ class Result:
         )
 
     def export(self, to: str, folder: str | os.PathLike[str] | None = None) -> list[Path]:
-        """Write "tiff" or "cxi" files, by default into the run's folder export, and return their paths."""
-        from ptyrecon.io.export import EXPORTERS
+        """Write "tiff", "cxi" or "ptychodus" files, by default into RUN/export, and return their paths."""
+        from ptyrecon.io.export import export
         from ptyrecon.io.result import read_result
 
-        if to not in EXPORTERS:
-            raise InputError(f"cannot export to '{to}'. Choose from: {', '.join(EXPORTERS)}.")
-        return EXPORTERS[to](read_result(self._file, "result"), Path(folder or self.folder / "export"))
+        return export(read_result(self._file, "result"), to, Path(folder or self.folder / EXPORT_NAME))
 
 
 def load_design(
@@ -160,5 +159,6 @@ def open_result(run: str | os.PathLike[str]) -> Result:
         flux=found.corrections.get("flux"),
         background=found.corrections.get("background"),
         beam_shift_px=found.corrections.get("beam_shift_px"),
+        mask=found.mask,
         _file=file,
     )

@@ -22,6 +22,15 @@ class InputError(Exception):
         self.key = key
 
 
+class WriteError(OSError):
+    """A file could not be written. Whatever was there before is still whole."""
+
+    def __init__(self, path: object, cause: str) -> None:
+        super().__init__(f"cannot write {path}: {cause}. Make room, or choose another place.")
+        self.path = path
+        self.cause = cause
+
+
 @dataclass(frozen=True)
 class RunWarning:
     """An entry of the summary's `warnings`. Scripts match on `code`, so codes never change."""

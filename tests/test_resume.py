@@ -227,7 +227,7 @@ def test_start_from_takes_over_object_probe_and_positions_once(scan):
     assert "differs from this scan in its pixel" in refusal(
         "train", "--design=scan", *start, "--set=geometry.object_pixel=9 nm"
     )
-    assert "which it starts from" in refusal(
+    assert "is an input, but would be replaced" in refusal(
         "train", "--design=scan", *start, "--base-path=first", "--overwrite"
     )
     with h5py.File("first/recon.h5", "a") as file:

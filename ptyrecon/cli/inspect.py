@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ptyrecon.cli.options import set_option
-from ptyrecon.io.files import replace_text, writing
+from ptyrecon.io.files import refuse_inputs_among, replace_text, writing_into
 from ptyrecon.messages import InputError
 from ptyrecon.report.text import printable
 
@@ -21,7 +21,7 @@ from ptyrecon.report.text import printable
     help="Save the mean pattern and an overview of the scan.",
 )
 @set_option
-@click.option("--overwrite", is_flag=True, help="Replace the design if it exists.")
+@click.option("--overwrite", is_flag=True, help="Replace the design and the picture if they exist.")
 def inspect(
     file: Path, write_design: str | None, picture: Path | None, assignments: tuple[str, ...], overwrite: bool
 ) -> None:
@@ -33,6 +33,12 @@ def inspect(
         raise InputError(f"{design} exists. Choose another name, or add --overwrite.")
     if picture and picture.suffix.lower() != ".png":
         raise InputError(f"--picture {picture} must end in .png.")
+    if picture and picture.exists() and not overwrite:
+        from ptyrecon.io.own_files import UNSIGNED_OVERVIEW_WIDTH_PX, is_own_picture
+
+        if not is_own_picture(picture, UNSIGNED_OVERVIEW_WIDTH_PX):
+            raise InputError(f"{picture} exists. Choose another name, or add --overwrite.")
+    refuse_inputs_among(filter(None, (design, picture)), {"": file}, "Choose another name.")
 
     from ptyrecon.workflows.inspection.survey import survey
 
@@ -50,14 +56,14 @@ def inspect(
     if picture:
         from ptyrecon.workflows.inspection.picture import write_picture
 
-        with writing(picture):
+        with writing_into(picture.parent):
             write_picture(found, picture)
         click.echo(f"Wrote {printable(picture)}.")
     if design:
         heading = [
             f"{label}: {text}" for label, text in lines[1:] if text and label not in ("arrays", "missing")
         ]
-        with writing(design):
+        with writing_into(design.parent):
             replace_text(design, found.draft.text(design.parent, heading))
         first = "Fill in what it marks, then" if found.draft.missing else "Next:"
         name = shlex.quote(str(design).removesuffix(DESIGN_SUFFIX))

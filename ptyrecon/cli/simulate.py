@@ -5,6 +5,7 @@ import shlex
 import click
 
 from ptyrecon.cli.options import design_option, facility_option, set_option
+from ptyrecon.report.text import printable
 
 
 @click.command()
@@ -25,4 +26,5 @@ def simulate(design: str, stem: str, facility: str, assignments: tuple[str, ...]
 
     stem = stem.removesuffix(".h5")
     paths = write_simulation(loaded, stem, overwrite)
-    click.echo(f"Wrote {', '.join(map(str, paths))}.\nNext: ptyrecon train --design {shlex.quote(stem)}")
+    written = ", ".join(map(str, paths))
+    click.echo(printable(f"Wrote {written}.\nNext: ptyrecon train --design {shlex.quote(stem)}"))

@@ -15,7 +15,7 @@ from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.meeting import Member, RankFailure, meet, name_ranks
 from ptyrecon.cluster.ranks import Ranks, shared_refusal
 from ptyrecon.cluster.watch import Watch
-from ptyrecon.messages import ExitStatus, InputError
+from ptyrecon.messages import ExitStatus, InputError, WriteError
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ def run_together(
             log.exception("on rank %d", placement.rank)
         if watch:
             watch.raised(error)
-        report_failure(f"{type(error).__name__}: {error}")
+        report_failure(str(error) if isinstance(error, WriteError) else f"{type(error).__name__}: {error}")
         return ExitStatus.FAILED
     if watch:
         watch.finish()

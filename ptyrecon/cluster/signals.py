@@ -19,6 +19,8 @@ class StopRequest:
     def listen(self, after_s: float | None) -> None:
         for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGALRM):
             signal.signal(number, self._note)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(signal.SIGHUP, self._note)
         if after_s:
             signal.setitimer(signal.ITIMER_REAL, after_s)
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ptyrecon.io.files import naming
 from ptyrecon.io.formats.base import BLOCK_BYTES
 
 _SIGNED_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -22,14 +23,17 @@ class OnDisk:
     def __init__(self, shape: tuple[int, int, int], dtype: np.dtype, folder: Path) -> None:
         self.shape = shape
         self.dtype = dtype
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        self._label = folder / "(a temporary copy of the frames, which exceed the memory)"
+        with naming(self._label):
+            self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._frame_bytes = shape[1] * shape[2] * dtype.itemsize
 
     def __setitem__(self, rows: slice, frames: np.ndarray) -> None:
         left = np.ascontiguousarray(frames).data.cast("B")
         offset = rows.start * self._frame_bytes
         while left:
-            written = os.pwrite(self._file.fileno(), left, offset)
+            with naming(self._label):
+                written = os.pwrite(self._file.fileno(), left, offset)
             left = left[written:]
             offset = offset + written
 

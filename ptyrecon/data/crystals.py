@@ -197,7 +197,10 @@ def _cif(text: str, path: Path, key: str) -> tuple[gemmi.UnitCell, list[Atom]]:
         if math.isnan(side):
             refuse(f"{tag} is missing, or is not a number.", tag)
     _check_cell(sides, lambda cause: refuse(cause, tags[0]))
-    structure = gemmi.make_small_structure_from_block(blocks[0])
+    try:
+        structure = gemmi.make_small_structure_from_block(blocks[0])
+    except (ValueError, RuntimeError, IndexError) as error:
+        refuse(f"its symmetry or its sites cannot be read ({error}). Correct the CIF.", "_symmetry")
     if (
         structure.spacegroup is None
         and not structure.symops

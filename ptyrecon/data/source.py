@@ -72,6 +72,11 @@ class ScanSource(FrameSource):
     def as_centred(self, frames: np.ndarray) -> np.ndarray:
         return np.fft.fftshift(frames, (-2, -1)) if self.optics.near_distance_m is None else frames
 
+    def as_saved(self, frame: np.ndarray) -> np.ndarray:
+        """A frame from memory, with its zero frequency where the input has it."""
+        centred = self.as_centred(frame)
+        return np.fft.ifftshift(centred) if self.cleaning.is_wrapped else centred
+
 
 def check_frames(label: str, shape: tuple[int, ...], key: str) -> None:
     if math.prod(shape[:-2]) > MAX_FRAMES or any(side not in FRAME_SIDES_PX for side in shape[-2:]):

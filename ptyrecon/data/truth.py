@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from ptyrecon.io.files import DeferringFile
 from ptyrecon.io.formats import find_array, open_container, read_whole, reading
 from ptyrecon.messages import InputError
 
@@ -20,7 +21,7 @@ class Truth:
     is_band_limited: bool = False  # to what the result's pixels can hold
 
     def write(self, path: Path) -> None:
-        with h5py.File(path, "w") as file:
+        with DeferringFile(path) as raw, h5py.File(raw, "w") as file:
             file.create_dataset("phase", data=self.phase_rad.astype(np.float32), compression="gzip")
             file["positions"] = self.positions_m
             file.attrs.update(pixel_m=self.pixel_m, origin_m=self.origin_m)

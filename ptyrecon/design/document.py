@@ -106,5 +106,5 @@ def parse_yaml(text: bytes | str, origin: str) -> Document:
         raise InputError(
             f"{origin} is not UTF-8 text (at byte {error.position}). Save the design as UTF-8."
         ) from None
-    except (ValueError, KeyError, AttributeError) as error:
+    except (ValueError, LookupError, AttributeError, TypeError, ArithmeticError) as error:
         raise InputError(f"{origin}: a value does not fit its !! tag ({error}). Remove the tag.") from None

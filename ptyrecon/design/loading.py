@@ -12,7 +12,7 @@ import yaml
 
 from ptyrecon.design.document import MAX_BYTES, Document, parse_yaml
 from ptyrecon.design.overrides import assign, merged, parse_assignment, without_empty_values
-from ptyrecon.design.paths import design_name, expand, find_design, find_typed_file, map_paths
+from ptyrecon.design.paths import design_name, expand, find_design, find_typed_file, map_paths, named_files
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.validation import idle_keys, refuse_unknown_keys, validate
 from ptyrecon.messages import InputError, RunWarning, suggest
@@ -78,6 +78,11 @@ class LoadedDesign:
     @property
     def name(self) -> str:
         return design_name(self.origins.path)
+
+    @property
+    def input_files(self) -> dict[str, Path]:
+        """By their keys."""
+        return named_files(self.design.as_written())
 
     def with_found(self, values: Mapping[str, Any]) -> "LoadedDesign":
         """With values, named as in a summary, in the place of `auto`."""

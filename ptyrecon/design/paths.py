@@ -75,6 +75,19 @@ def map_paths(tree: dict[str, Any], change: Callable[[str, str], str]) -> None:
             section[leaf] = change(section[leaf], key)
 
 
+def named_files(tree: dict[str, Any]) -> dict[str, Path]:
+    """The inputs that a design's tree names, by their keys."""
+    found = {}
+
+    def note(path: str, key: str) -> str:
+        if key in _FILE_KEYS:
+            found[key] = Path(path)
+        return path
+
+    map_paths(tree, note)
+    return found
+
+
 def find_typed_file(name: str, key: str, data_folder: Path) -> Path:
     """A file named on the command line: it was typed in the working folder, but may lie with the data."""
     given = expand(name, key)

@@ -1,5 +1,8 @@
 """A result in the formats of other programs."""
 
+import io
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -8,12 +11,38 @@ import tifffile
 
 from ptyrecon import __version__
 from ptyrecon.design.units import LENGTH
-from ptyrecon.io.files import replacing, writing
-from ptyrecon.io.layouts.cxi import DEFAULT_BASIS
+from ptyrecon.io.files import DeferringFile, naming, replacing_together, writing_into
+from ptyrecon.io.layouts.base import JOULES_PER_EV
+from ptyrecon.io.layouts.cxi import DEFAULT_BASIS, DETECTOR, SOURCE
+from ptyrecon.io.own_files import SIGNATURE, is_own_export
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.messages import InputError
+from ptyrecon.physics.optics import PLANCK_TIMES_C_EV_M
+
+# Where only angles are known, any distance serves, with the detector pixel that goes with it.
+NOMINAL_DISTANCE_M = 1.0
+
+# By file name: what writes that file to a path.
+Writers = dict[str, Callable[[Path], None]]
 
 
-def to_tiff(result: Reconstruction, folder: Path) -> list[Path]:
+def _write_tiff(image: np.ndarray, pixel_m: tuple[float, float], path: Path) -> None:
+    unit = "um" if min(pixel_m) > 1e-7 else "nm"
+    height, width = (side_m / LENGTH.sizes[unit] for side_m in pixel_m)
+    # In memory first, since NumPy's own writing would hide the cause of a failure.
+    with io.BytesIO() as file:
+        tifffile.imwrite(
+            file,
+            image.astype(np.float32).reshape(-1, *image.shape[-2:]),
+            imagej=True,
+            resolution=(1 / width, 1 / height),
+            metadata={"unit": unit.replace("um", "micron"), "axes": "ZYX"},
+            software=SIGNATURE,
+        )
+        path.write_bytes(file.getvalue())
+
+
+def _tiff(result: Reconstruction) -> Writers:
     """Float32 images with ImageJ's calibration. Slices and modes are stacks."""
     images = {"phase": result.phase_rad, "amplitude": abs(result.transmission)}
     if len(result.phase_rad) > 1:
@@ -21,45 +50,88 @@ def to_tiff(result: Reconstruction, folder: Path) -> list[Path]:
     if (potential_va := result.projected_potential_va()) is not None:
         images["projected_potential"] = potential_va
     images |= {"probe_amplitude": abs(result.probe), "probe_phase": np.angle(result.probe)}
-    unit = "um" if min(result.pixel_m) > 1e-7 else "nm"
-    height, width = (side_m / LENGTH.sizes[unit] for side_m in result.pixel_m)
-    for name, image in images.items():
-        stack = image.astype(np.float32).reshape(-1, *image.shape[-2:])
-        path = folder / f"{name}.tif"
-        with writing(path), replacing(path) as partial:
-            metadata = {"unit": unit.replace("um", "micron"), "axes": "ZYX"}
-            tifffile.imwrite(
-                partial, stack, imagej=True, resolution=(1 / width, 1 / height), metadata=metadata
-            )
-    return [folder / f"{name}.tif" for name in images]
+    return {f"{name}.tif": partial(_write_tiff, image, result.pixel_m) for name, image in images.items()}
 
 
-def to_cxi(result: Reconstruction, folder: Path) -> list[Path]:
-    """The object is image_1 and the probe image_2. Translations move the sample, under the default basis."""
-    path = folder / "recon.cxi"
-    with writing(path), replacing(path) as partial, h5py.File(partial, "w") as file:
+def _add_instrument(file: h5py.File, result: Reconstruction) -> None:
+    """The source and the detector from which other programs work out the object's pixel."""
+    if not result.wavelength_m:
+        return
+    # CXI has only photons, so electrons get the energy of the photon with their wavelength.
+    energy_j = PLANCK_TIMES_C_EV_M / result.wavelength_m * JOULES_PER_EV
+    file.create_group(SOURCE).update(wavelength=result.wavelength_m, energy=energy_j)
+    if result.propagation == "near":
+        distance_m = result.distance_m
+        sides_m = np.array(result.pixel_m)
+    else:
+        distance_m = result.distance_m or NOMINAL_DISTANCE_M
+        sides_m = result.wavelength_m * distance_m / np.multiply(result.probe.shape[1:], result.pixel_m)
+    if distance_m:
+        file.create_group(DETECTOR).update(
+            distance=distance_m,
+            y_pixel_size=sides_m[0],
+            x_pixel_size=sides_m[1],
+            basis_vectors=(DEFAULT_BASIS * sides_m[:, None]).T,
+        )
+
+
+def _add_image(image: h5py.Group, title: str, values: np.ndarray, pixel_m: tuple[float, float]) -> None:
+    image.update(title=title, data=values, data_space="real", is_fft_shifted=0)
+    image.update(y_pixel_size=pixel_m[0], x_pixel_size=pixel_m[1])
+    image["image_size"] = [values.shape[2] * pixel_m[1], values.shape[1] * pixel_m[0], 0.0]
+    image["data"].attrs["axes"] = "z:y:x" if title == "object" else "mode:y:x"
+
+
+def _add_for_ptychodus(entry: h5py.Group, result: Reconstruction) -> None:
+    slices, *shape = result.transmission.shape
+    middle_y_m, middle_x_m = result.origin_m + np.array(shape) // 2 * result.pixel_m
+    entry.create_group("ptychodus").update(
+        object_center_y_m=middle_y_m,
+        object_center_x_m=middle_x_m,
+        object_layer_spacing_m=np.full(slices - 1, result.slice_m or 0.0),
+        probe_photon_count=np.square(abs(result.probe)).sum(),
+    )
+
+
+def _write_cxi(result: Reconstruction, object_image: str, probe_image: str, path: Path) -> None:
+    """Translations move the sample, under the default basis."""
+    with DeferringFile(path) as raw, h5py.File(raw, "w") as file:
         file.update(cxi_version=160, number_of_entries=1)
         entry = file.create_group("entry_1")
-        entry.update(
-            {"program_name": f"ptyrecon {__version__}", "data_1/data": h5py.SoftLink("/entry_1/image_1/data")}
-        )
+        entry["program_name"] = f"{SIGNATURE} {__version__}"
+        entry["data_1/data"] = h5py.SoftLink(f"/entry_1/{object_image}/data")
         entry["sample_1/geometry_1/translation"] = -result.positions_m @ DEFAULT_BASIS
-        if result.wavelength_m:
-            entry["instrument_1/source_1/wavelength"] = result.wavelength_m
-        for number, (title, values, stacked) in enumerate(
-            (("object", result.transmission, "z"), ("probe", result.probe, "mode")), 1
-        ):
-            image = entry.create_group(f"image_{number}")
-            image.update(title=title, data=values, data_space="real", is_fft_shifted=0)
-            image.update(y_pixel_size=result.pixel_m[0], x_pixel_size=result.pixel_m[1])
-            image["image_size"] = [
-                values.shape[2] * result.pixel_m[1],
-                values.shape[1] * result.pixel_m[0],
-                0.0,
-            ]
-            image["data"].attrs["axes"] = f"{stacked}:y:x"
-        entry["image_1"].update(phase=result.phase_rad, origin=result.origin_m)
-    return [path]
+        _add_instrument(file, result)
+        _add_image(entry.create_group(object_image), "object", result.transmission, result.pixel_m)
+        _add_image(entry.create_group(probe_image), "probe", result.probe, result.pixel_m)
+        entry[object_image].update(phase=result.phase_rad, origin=result.origin_m)
+        _add_for_ptychodus(entry, result)
 
 
-EXPORTERS = {"tiff": to_tiff, "cxi": to_cxi}
+def _cxi(result: Reconstruction) -> Writers:
+    return {"recon.cxi": partial(_write_cxi, result, "image_1", "image_2")}
+
+
+def _ptychodus(result: Reconstruction) -> Writers:
+    """CXI does not say which image is which, and ptychodus takes the first for the probe."""
+    return {"product.cxi": partial(_write_cxi, result, "image_2", "image_1")}
+
+
+EXPORTERS = {"tiff": _tiff, "cxi": _cxi, "ptychodus": _ptychodus}
+
+
+def export(result: Reconstruction, kind: str, folder: Path) -> list[Path]:
+    if kind not in EXPORTERS:
+        raise InputError(f"cannot export to '{kind}'. Choose from: {', '.join(EXPORTERS)}.")
+    writers = EXPORTERS[kind](result)
+    paths = [folder / name for name in writers]
+    for path in paths:
+        if path.exists() and not is_own_export(path):
+            raise InputError(
+                f"{path} is in the way, and is no export of ptyrecon. Move it, or choose another --out."
+            )
+    with writing_into(folder), replacing_together(paths) as partials:
+        for path, write, new in zip(paths, writers.values(), partials, strict=True):
+            with naming(path):
+                write(new)
+    return paths

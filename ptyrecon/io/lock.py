@@ -3,9 +3,11 @@
 import errno
 import fcntl
 import os
+import re
 import socket
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ptyrecon.messages import InputError
@@ -13,6 +15,7 @@ from ptyrecon.messages import InputError
 LOCK_NAME = ".lock"
 RENEWAL_S = 1.0
 LEASE_S = 8.0
+_SIGNATURE = re.compile(r"process \d|$")
 
 
 class FolderLock:
@@ -22,11 +25,18 @@ class FolderLock:
         self.path = folder / LOCK_NAME
         self._holder = f"process {os.getpid()} on {socket.gethostname()}"
         self._released = threading.Event()
-        self._file = self.path.open("a+", buffering=1)
+        is_new = not self.path.exists()
+        if not (is_new or _SIGNATURE.match(self._read())):
+            raise InputError(f"{self.path} is another program's. Move it, or choose another --base-path.")
+        self._file = self.path.open("ab+", buffering=0)
         try:
             self._acquire()
-        except BaseException:
+        except BaseException as error:
             self._file.close()
+            if isinstance(error, OSError):
+                error.filename = self.path
+                if is_new:
+                    self.path.unlink()
             raise
 
     def _acquire(self) -> None:
@@ -43,13 +53,12 @@ class FolderLock:
         self._sign()
 
     def _read(self) -> str:
-        return self.path.read_text(
-            errors="replace"
-        )  # opened anew, which defeats a network file system's cache
+        # Opened anew, which defeats a network file system's cache.
+        return self.path.read_text(errors="replace")
 
     def _sign(self) -> None:
         self._file.truncate(0)
-        self._file.write(f"{self._holder}; {time.time():.3f}\n")
+        self._file.write(f"{self._holder}; {time.time():.3f}\n".encode())
         os.fsync(self._file.fileno())
 
     def _lease_is_live(self) -> bool:
@@ -66,7 +75,8 @@ class FolderLock:
 
     def _renew(self) -> None:
         while not self._released.wait(RENEWAL_S):
-            self._sign()
+            with suppress(OSError):  # a full disk is for the run's own files to report
+                self._sign()
 
     def release(self) -> None:
         self._released.set()

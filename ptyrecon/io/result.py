@@ -8,14 +8,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ptyrecon.io.files import replacing
+from ptyrecon.io.files import DeferringFile, replacing
 from ptyrecon.io.folder import RESULT_NAME
 from ptyrecon.io.formats import Container, find_array, open_container, read_whole, reading
 from ptyrecon.messages import InputError
 from ptyrecon.physics.optics import interaction_rad_per_va
 
 FORMAT_VERSION = 1
-_FACTS = {"wavelength_m": float, "radiation": str, "propagation": str}
+_FACTS = {"wavelength_m": float, "radiation": str, "propagation": str, "distance_m": float}
 # Every other array of numbers in the file belongs to a correction, which knows what it means.
 _CORE_DATASETS = {
     "object",
@@ -24,6 +24,8 @@ _CORE_DATASETS = {
     "positions",
     "recorded_positions",
     "used",
+    "mask",
+    "lost_pixels",
     "projected_potential",
 }
 
@@ -43,6 +45,12 @@ class Reconstruction:
     wavelength_m: float | None = None
     radiation: str | None = None
     propagation: str = "far"
+    distance_m: float | None = (
+        None  # to the detector; in the near field, that of the equivalent parallel beam
+    )
+    slice_m: float | None = None  # from one slice to the next
+    mask: np.ndarray | None = None  # (y, x) bool, true where a pixel was used
+    lost_pixels: np.ndarray | None = None  # (frames,): how many more each frame lacks; None if none does
 
     @property
     def positions_px(self) -> np.ndarray:
@@ -61,7 +69,11 @@ class Reconstruction:
 
 
 def write_result(result: Reconstruction, folder: Path) -> None:
-    with replacing(folder / RESULT_NAME) as partial, h5py.File(partial, "w", locking=False) as file:
+    with (
+        replacing(folder / RESULT_NAME) as partial,
+        DeferringFile(partial) as raw,
+        h5py.File(raw, "w") as file,
+    ):
         file.attrs["format_version"] = FORMAT_VERSION
         file["object"] = result.transmission
         file["object"].attrs.update(pixel_m=result.pixel_m, origin_m=result.origin_m)
@@ -74,10 +86,15 @@ def write_result(result: Reconstruction, folder: Path) -> None:
         if potential_va is not None:
             file["projected_potential"] = potential_va
             file["projected_potential"].attrs["units"] = "V Å"
-        if result.recorded_positions_m is not None:
-            file["recorded_positions"] = result.recorded_positions_m
-        if result.is_used is not None:
-            file["used"] = result.is_used
+        if result.slice_m:
+            file["object"].attrs["slice_m"] = result.slice_m
+        optional = {
+            "recorded_positions": result.recorded_positions_m,
+            "used": result.is_used,
+            "mask": result.mask,
+            "lost_pixels": result.lost_pixels,
+        }
+        file.update({name: values for name, values in optional.items() if values is not None})
         file.update(result.corrections)
 
 
@@ -131,12 +148,13 @@ def read_result(path: Path, key: str) -> Reconstruction:
     transmission = dataset("object")
     phase_rad = dataset("phase")
     with reading(path, key):
-        stated = container.attributes(("pixel_m", "origin_m"), of="object")
+        stated = container.attributes(("pixel_m", "origin_m", "slice_m"), of="object")
         fields: dict[str, Any] = {
             name: tuple(np.ravel(stated.get(name, [])).astype(float).tolist())
             for name in ("pixel_m", "origin_m")
         }
         fields |= {name: _FACTS[name](value) for name, value in container.attributes(tuple(_FACTS)).items()}
+        fields["slice_m"] = float(np.ravel(stated["slice_m"])[0]) if "slice_m" in stated else None
         is_unwrapped = bool(container.attributes(("unwrapped",), of="phase").get("unwrapped"))
     result = Reconstruction(
         transmission=transmission,
@@ -147,6 +165,8 @@ def read_result(path: Path, key: str) -> Reconstruction:
         corrections=_read_corrections(container, key),
         recorded_positions_m=optional("recorded_positions"),
         is_used=optional("used"),
+        mask=optional("mask"),
+        lost_pixels=optional("lost_pixels"),
         **fields,
     )
     if not _is_whole(result):

@@ -1,5 +1,7 @@
 """Curves and images for TensorBoard, where that is installed."""
 
+import os
+import socket
 import time
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
@@ -9,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from ptyrecon.analysis.region import scanned_region
+from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import BOARD_NAME
+from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.io.result import Reconstruction
 
 MIN_S_BETWEEN_IMAGES = 5
@@ -22,40 +26,61 @@ def _grey(image: np.ndarray, region: np.ndarray | slice = slice(None)) -> np.nda
 
 
 class Board:
-    def __init__(self, folder: Path, epochs_done: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+    """It appends its events itself, since SummaryWriter's thread cannot report a full disk."""
 
-        # A killed run may have logged epochs that its checkpoint lacks.
-        self._writer = SummaryWriter(str(folder / BOARD_NAME), purge_step=epochs_done + 1)
+    def __init__(self, folder: Path, epochs_done: int, failed: FailedWrites) -> None:
+        from tensorboard.compat.proto.event_pb2 import SessionLog
+
+        name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}.{SIGNATURE}"
+        self._path = folder / BOARD_NAME / name
+        self._failed = failed
         self._drawn_s = -np.inf
         self._drawn_epoch = -1
+        self._append(file_version="brain.Event:2")
+        # A killed run may have logged epochs that its checkpoint lacks. This makes TensorBoard drop them.
+        self._append(step=epochs_done + 1, session_log=SessionLog(status=SessionLog.START))
 
     @classmethod
-    def if_installed(cls, folder: Path, epochs_done: int) -> "Board | None":
-        return cls(folder, epochs_done) if find_spec("tensorboard") else None
+    def if_installed(cls, folder: Path, epochs_done: int, failed: FailedWrites) -> "Board | None":
+        return cls(folder, epochs_done, failed) if find_spec("tensorboard") else None
+
+    def _append(self, **fields: Any) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        with self._failed.noting(self._path):
+            self._path.parent.mkdir(exist_ok=True)
+            self._path.touch()
+            whole_bytes = self._path.stat().st_size
+            try:
+                with self._path.open("ab") as file:
+                    RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+            except OSError:
+                os.truncate(self._path, whole_bytes)
+                raise
 
     def add_epoch(
         self, entry: Mapping[str, Any], steps: Mapping[str, float], result: Callable[[], Reconstruction]
     ) -> None:
+        from torch.utils.tensorboard.summary import scalar
+
         scalars = {key: value for key, value in entry.items() if key not in ("epoch", "engine", "frames")}
         for key, value in (scalars | {f"step/{name}": size for name, size in steps.items()}).items():
-            self._writer.add_scalar(key, value, entry["epoch"])
+            self._append(step=entry["epoch"], summary=scalar(key, value))
         if time.monotonic() - self._drawn_s >= MIN_S_BETWEEN_IMAGES:
-            self._draw(result(), entry["epoch"])
-        self._writer.flush()
+            self.draw(result(), entry["epoch"])
 
-    def _draw(self, result: Reconstruction, epoch: int) -> None:
+    def draw(self, result: Reconstruction, epoch: int) -> None:
+        from torch.utils.tensorboard.summary import image
+
+        if epoch == self._drawn_epoch:
+            return
         stride = -(-max(result.phase_rad.shape[1:]) // MAX_SIDE_PX)
         phase_rad = result.phase_rad[:, ::stride, ::stride].sum(0)
         scanned = scanned_region(result.positions_px / stride, phase_rad.shape, 1, margin_px=1)
         amplitude = abs(result.transmission[:, ::stride, ::stride]).prod(0)
         images = {"phase": _grey(phase_rad, scanned), "amplitude": _grey(amplitude, scanned)}
-        for name, image in (images | {"probe": _grey(abs(result.probe[0]))}).items():
-            self._writer.add_image(name, image, epoch, dataformats="HW")
+        for name, grey in (images | {"probe": _grey(abs(result.probe[0]))}).items():
+            self._append(step=epoch, summary=image(name, grey, dataformats="HW"))
         self._drawn_s = time.monotonic()
         self._drawn_epoch = epoch
-
-    def close(self, result: Reconstruction, epoch: int) -> None:
-        if epoch != self._drawn_epoch:
-            self._draw(result, epoch)
-        self._writer.close()

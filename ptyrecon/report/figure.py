@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from ptyrecon.analysis.score import Comparison
 from ptyrecon.io.files import replacing
 from ptyrecon.io.folder import FIGURE_NAME
+from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
@@ -47,4 +48,4 @@ def write_figure(
         parse_math=False,
     )
     with replacing(folder / FIGURE_NAME) as partial:
-        figure.savefig(partial, format="png", dpi=100)
+        figure.savefig(partial, format="png", dpi=100, metadata={"Software": SIGNATURE})

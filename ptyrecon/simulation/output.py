@@ -11,18 +11,19 @@ from ptyrecon.data.source import ScanSource
 from ptyrecon.design.loading import LoadedDesign, design_text
 from ptyrecon.design.paths import DESIGN_SUFFIX
 from ptyrecon.design.schema import DesignValues
-from ptyrecon.io.files import replace_text, replacing
+from ptyrecon.io.files import DeferringFile, naming, refuse_inputs_among, replacing_together, writing_into
 from ptyrecon.messages import InputError
 from ptyrecon.simulation.experiment import open_simulated
 
 
 def _write_scan(source: ScanSource, path: Path) -> None:
     frames = source.frames
-    with h5py.File(path, "w") as file:
+    with DeferringFile(path) as raw, h5py.File(raw, "w") as file:
         chunk = (1, *frames.frame_shape)
         stack = file.create_dataset("frames", frames.shape, frames.dtype, chunks=chunk, compression="gzip")
         for index, frame in enumerate(frames.read_frames(np.arange(frames.num_frames))):
             stack[index : index + 1] = frame
+            raw.raise_failure()
         file["positions"] = source.positions_m
 
 
@@ -52,17 +53,15 @@ def write_simulation(loaded: LoadedDesign, stem: str, overwrite: bool) -> list[P
     paths = scan, truth, training = [Path(stem + suffix) for suffix in (".h5", ".truth.h5", DESIGN_SUFFIX)]
     if training.exists() and training.samefile(loaded.origins.path):
         raise InputError(f"--out {stem} would replace the design {training} itself. Choose another name.")
+    with loaded.origins.cited():
+        refuse_inputs_among(paths, loaded.input_files, "Choose another --out.")
     if not overwrite and (taken := [str(path) for path in paths if path.exists()]):
         raise InputError(f"{taken[0]} exists. Choose another --out, or add --overwrite.")
-    try:
-        scan.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot make the folder {scan.parent}: {error.strerror}. Choose another --out."
-        ) from None
-    with replacing(scan) as partial:
-        _write_scan(source, partial)
-    with replacing(truth) as partial:
-        source.truth.write(partial)
-    replace_text(training, design_text(_training_design(design, scan, truth)))
+    with writing_into(scan.parent), replacing_together(paths) as (new_scan, new_truth, new_training):
+        with naming(scan):
+            _write_scan(source, new_scan)
+        with naming(truth):
+            source.truth.write(new_truth)
+        with naming(training):
+            new_training.write_text(design_text(_training_design(design, scan, truth)), encoding="utf-8")
     return paths

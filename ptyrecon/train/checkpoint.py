@@ -11,7 +11,7 @@ import time
 import uuid
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,11 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter
 
-from ptyrecon.io.files import replacing
-from ptyrecon.io.folder import CHECKPOINT_NAME, FRAME_STATE_PATTERN
-from ptyrecon.messages import InputError
+from ptyrecon.cluster.ranks import Ranks
+from ptyrecon.io.files import FailedWrites, naming, replacing
+from ptyrecon.io.folder import CHECKPOINT_NAME, FRAME_STATE_PREFIX
+from ptyrecon.io.own_files import state_folders
+from ptyrecon.messages import InputError, WriteError
 from ptyrecon.train.frame_store import FrameStore
 from ptyrecon.train.migration import migrate_manifest, migrate_tensors
 from ptyrecon.train.progress import Progress
@@ -67,6 +69,19 @@ def read_manifest(run: Path) -> Manifest:
         return TypeAdapter(Manifest).validate_python(migrate_manifest(tree))
 
 
+@contextmanager
+def _failing_together(ranks: Ranks, path: Path) -> Iterator[None]:
+    """Wait for all ranks, and raise on all of them the failed write that any of them met inside."""
+    cause = ""
+    try:
+        with naming(path):
+            yield
+    except WriteError as error:
+        cause = error.cause
+    if failed := ranks.those_where(bool(cause)):
+        raise WriteError(path, ranks.text_from(failed[0], cause))
+
+
 @dataclass(kw_only=True)
 class Checkpointer:
     """Its methods run on all ranks together."""
@@ -77,6 +92,7 @@ class Checkpointer:
     room_px: int
     calibration: dict[str, Any] = field(default_factory=dict)
     resumed: Manifest | None = None  # of the checkpoint to go on from
+    failed: FailedWrites = field(default_factory=FailedWrites)  # the run's
     _saved_at_s: float = field(default_factory=time.monotonic, init=False)
 
     def is_due(self) -> bool:
@@ -90,23 +106,38 @@ class Checkpointer:
             state.restore_(migrate_tensors(saved, self.resumed.format_version))
             self._frame_store(state, self.resumed.frame_folder).read_into(state.engine.frame_state())
 
-    def save(self, state: StageState, progress: Progress) -> None:
+    def save(self, state: StageState, progress: Progress) -> bool:
+        """Returns whether it could. If not, the last checkpoint still stands."""
         ranks = state.problem.ranks
+        path = self.folder / CHECKPOINT_NAME
         state.problem.share_frame_unknowns()
         # A name of its own, so that a straggler from an earlier job cannot write into it.
-        name = ranks.text_from(0, FRAME_STATE_PATTERN.replace("*", uuid.uuid4().hex[:12]))
+        name = ranks.text_from(0, FRAME_STATE_PREFIX + uuid.uuid4().hex[:12])
         store = self._frame_store(state, name)
         frame_state = state.engine.frame_state()
+        with self.failed.noting(path):
+            with _failing_together(ranks, path):
+                if ranks.is_first:
+                    store.create(frame_state)
+            with _failing_together(ranks, path):
+                store.write(frame_state)
+            with _failing_together(ranks, path):
+                if ranks.is_first:
+                    self._write_shared(state, progress, name)
+        is_saved = path not in self.failed
         if ranks.is_first:
-            store.create(frame_state)
-        ranks.barrier()
-        store.write(frame_state)
-        ranks.barrier()
-        if ranks.is_first:
-            self._write_shared(state, progress, name)
-            for outdated in set(store.folder.parent.glob(FRAME_STATE_PATTERN)) - {store.folder}:
-                shutil.rmtree(outdated, ignore_errors=True)
+            self._tidy(store.folder, is_saved)
         self._saved_at_s = time.monotonic()
+        return is_saved
+
+    def _tidy(self, new: Path, is_saved: bool) -> None:
+        """Remove the per-frame state that no checkpoint names."""
+        states = {path for path in state_folders(self.folder) if path.name.startswith(FRAME_STATE_PREFIX)}
+        for dead in states - {new} if is_saved else {new}:
+            shutil.rmtree(dead, ignore_errors=True)
+        with suppress(OSError):  # unless they are empty
+            new.parent.rmdir()
+            self.folder.rmdir()
 
     def _frame_store(self, state: StageState, name: str) -> FrameStore:
         folder = (self.folder / CHECKPOINT_NAME).with_name(name)

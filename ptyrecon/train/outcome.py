@@ -54,4 +54,7 @@ def reconstruction_of(model: Model) -> Reconstruction:
         wavelength_m=source.optics.known_wavelength_m,
         radiation=source.optics.radiation,
         propagation="near" if experiment.is_near else "far",
+        distance_m=source.optics.near_distance_m or source.geometry.distance_m,
+        slice_m=experiment.design.model.object.slice_spacing_m,
+        mask=source.as_saved(experiment.scan.good.numpy()),
     )

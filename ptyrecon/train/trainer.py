@@ -73,9 +73,17 @@ class Trainer:
             del self.state  # first, as it may hold the exit waves
             self._begin_stage()
 
-    def save(self) -> None:
-        if self._checkpointer:
-            self._checkpointer.save(self.state, self.progress)
+    def save(self) -> bool:
+        """Returns False, on all ranks, if the checkpoint could not be written."""
+        return self._checkpointer is None or self._checkpointer.save(self.state, self.progress)
+
+    def _save_in_passing(self) -> None:
+        if self.save() or any(warning.code == "not_checkpointed" for warning in self.progress.warnings):
+            return
+        message = (
+            "A checkpoint could not be written. The run goes on, and keeps trying; make room on the disk."
+        )
+        self._warn(RunWarning("not_checkpointed", message))
 
     def _begin_stage(self) -> None:
         with self._timed():
@@ -99,7 +107,7 @@ class Trainer:
             if Vote.STOP in votes:
                 raise Stopped
             if Vote.SAVE in votes:
-                self.save()
+                self._save_in_passing()
 
     def _advance(self, schedule: Sequence[Tensor], epoch: Epoch) -> None:
         step = self.progress.step

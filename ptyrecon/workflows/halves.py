@@ -12,9 +12,10 @@ import numpy as np
 
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.randomness import Stream, generator
+from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import CHECKPOINT_NAME, HALF_NAME
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.train.checkpoint import Checkpointer, read_manifest
+from ptyrecon.train.checkpoint import Checkpointer, Manifest, read_manifest
 from ptyrecon.train.fit import Fit, fit
 
 log = logging.getLogger(__name__)
@@ -31,22 +32,42 @@ def interleaved_halves(frames: np.ndarray, positions_m: np.ndarray, seed: int) -
     return list(generator(seed, Stream.HALVES).permuted(pairs, axis=1).T)
 
 
-def _half(whole: Fit, frames: np.ndarray, folder: Path, stop: StopRequest) -> Reconstruction:
+def _identity(whole: Fit) -> dict[str, list[float]]:
+    """A half belongs to one state of the run, and starts again if the run has gone on since."""
+    return {"history": [entry["loss"] for entry in whole.trainer.progress.history]}
+
+
+def _folders(run: Path) -> list[Path]:
+    return [run / HALF_NAME.replace("*", number) for number in "12"]
+
+
+def _manifest_of(whole: Fit, folder: Path) -> Manifest | None:
+    with whole.problem.ranks.refusing_together():
+        manifest = read_manifest(folder) if (folder / CHECKPOINT_NAME).exists() else None
+    return manifest if manifest and manifest.identity == _identity(whole) else None
+
+
+def has_finished_halves(whole: Fit, run: Path) -> bool:
+    """On all ranks together. If so, the resolution of this very result costs next to nothing."""
+    epochs = whole.trainer.progress.epochs_done
+    manifests = [_manifest_of(whole, folder) for folder in _folders(run)]
+    return all(manifest and manifest.progress.epochs_done == epochs for manifest in manifests)
+
+
+def _half(
+    whole: Fit, frames: np.ndarray, folder: Path, stop: StopRequest, failed: FailedWrites
+) -> Reconstruction:
     ranks = whole.problem.ranks
     partition = whole.spec.partition
     spec = replace(whole.spec, partition=partition.without(np.setdiff1d(partition.training, frames)))
-    # A half belongs to one state of the run, and starts again if the run has gone on since.
-    identity = {"history": [entry["loss"] for entry in whole.trainer.progress.history]}
-    with ranks.refusing_together():
-        manifest = read_manifest(folder) if (folder / CHECKPOINT_NAME).exists() else None
-    if manifest and manifest.identity != identity:
-        manifest = None
+    manifest = _manifest_of(whole, folder)
     checkpointer = Checkpointer(
         folder=folder,
         interval_s=spec.design.checkpoint_interval_s,
-        identity=identity,
+        identity=_identity(whole),
         room_px=spec.room_px,
         resumed=manifest,
+        failed=failed,
     )
     half = fit(
         spec,
@@ -63,12 +84,14 @@ def _half(whole: Fit, frames: np.ndarray, folder: Path, stop: StopRequest) -> Re
     return half.result()
 
 
-def reconstruct_halves(whole: Fit, run: Path, stop: StopRequest) -> list[Reconstruction]:
+def reconstruct_halves(
+    whole: Fit, run: Path, stop: StopRequest, failed: FailedWrites
+) -> list[Reconstruction]:
     """On all ranks together. May raise Stopped or Diverged."""
     spec = whole.spec
     halves = interleaved_halves(spec.partition.training, spec.source.positions_m, spec.design.seed)
     results = []
-    for number, frames in enumerate(halves, 1):
+    for number, (frames, folder) in enumerate(zip(halves, _folders(run), strict=True), 1):
         log.info("Reconstructing half %d of 2, for the resolution.", number)
-        results.append(_half(whole, frames, run / HALF_NAME.replace("*", str(number)), stop))
+        results.append(_half(whole, frames, folder, stop, failed))
     return results

@@ -19,8 +19,8 @@ from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.data.loading import combine_shares, read_share
 from ptyrecon.data.scan import Scan
-from ptyrecon.design.loading import LoadedDesign
-from ptyrecon.io.folder import CHECKPOINT_NAME, RESULT_NAME
+from ptyrecon.io.files import FailedWrites
+from ptyrecon.io.folder import CHECKPOINT_NAME
 from ptyrecon.messages import InputError
 from ptyrecon.train.checkpoint import Checkpointer, Manifest, read_manifest
 from ptyrecon.train.progress import Progress
@@ -43,18 +43,11 @@ class Prepared:
     calibration: dict[str, Any]
 
 
-def _check_folder(loaded: LoadedDesign, folder: Path) -> None:
+def _check_folder(folder: Path) -> None:
     if not folder.is_dir():
         raise InputError(
             f"the run folder {folder} cannot be seen. Choose a --base-path that all nodes share."
         )
-    model = loaded.design.model
-    outputs = (folder.resolve(), (folder / RESULT_NAME).resolve())
-    for key, file in (("model.start_from", model.start_from), ("model.probe.file", model.probe.file)):
-        if file and Path(file).resolve() in outputs:
-            raise InputError(
-                f"this run would replace {file}, which it starts from. Give it another name.", key
-            )
 
 
 def _calibrated(inputs: Inputs, ranks: Ranks, stop: StopRequest) -> Calibration:
@@ -99,11 +92,13 @@ def _load_scan(plan: Plan, folder: Path, ranks: Ranks, stop: StopRequest) -> Sca
     return combine_shares(plan.source, share, plan.partition.held_out, ranks, is_streamed=not is_resident)
 
 
-def prepare(inputs: Inputs, folder: Path, resume: bool, ranks: Ranks, stop: StopRequest) -> Prepared:
+def prepare(
+    inputs: Inputs, folder: Path, resume: bool, ranks: Ranks, stop: StopRequest, failed: FailedWrites
+) -> Prepared:
     """Changes nothing in the folder. Raises Stopped if a stop is requested before the frames are read."""
     has_checkpoint = ranks.those_where(resume and (folder / CHECKPOINT_NAME).exists())
     with ranks.refusing_together():
-        _check_folder(inputs.loaded, folder)
+        _check_folder(folder)
         manifest = read_manifest(folder) if has_checkpoint else None
 
     timing = {}
@@ -148,6 +143,7 @@ def prepare(inputs: Inputs, folder: Path, resume: bool, ranks: Ranks, stop: Stop
         room_px=plan.room_px,
         calibration=found,
         resumed=manifest,
+        failed=failed,
     )
     return Prepared(
         plan=replace(plan, partition=partition),

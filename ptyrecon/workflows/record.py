@@ -10,9 +10,18 @@ from ptyrecon.analysis.refinement import describe_refinement
 from ptyrecon.analysis.score import Scorer
 from ptyrecon.cluster.devices import describe_device
 from ptyrecon.design.loading import design_text
-from ptyrecon.io.files import replace_text
-from ptyrecon.io.folder import CHECKPOINT_NAME, DESIGN_NAME, LOG_NAME, SUMMARY_NAME, RunFolder
+from ptyrecon.io.files import FailedWrites, naming, replace_text
+from ptyrecon.io.folder import (
+    CHECKPOINT_NAME,
+    DESIGN_NAME,
+    FIGURE_NAME,
+    LOG_NAME,
+    REPORT_NAME,
+    RESULT_NAME,
+    SUMMARY_NAME,
+)
 from ptyrecon.io.result import Reconstruction, write_result
+from ptyrecon.io.run_folder import RunFolder
 from ptyrecon.io.summary import Status, Summary, SummaryFile
 from ptyrecon.messages import RunWarning
 from ptyrecon.model.model import Model
@@ -55,18 +64,19 @@ class Record:
     _model: Model
 
     def __init__(
-        self, folder: RunFolder, plan: Plan, summary: Summary, display: Display, *, overwrite: bool
+        self, folder: RunFolder, plan: Plan, summary: Summary, display: Display, failed: FailedWrites
     ) -> None:
         """The summary's warnings so far are shown when the fit begins."""
         self.summary = summary
         self._folder = folder
         self._plan = plan
         self._display = display
-        self._overwrite = overwrite
+        self._failed = failed
         self._design_text = design_text(plan.resolved())
         self._file = SummaryFile(folder.path)
         self._writing = threading.Lock()  # a failure is reported from another thread
         self._has_begun = False
+        self.has_result = False
         self._scorer: Scorer | None = None
         self._board: Board | None = None
         self._throughput = Throughput()
@@ -79,7 +89,8 @@ class Record:
         with self._writing:
             if self.summary.status == "running":
                 self.summary.status = status
-            self._file.write(self.summary)
+            with self._failed.noting(self._folder.path / SUMMARY_NAME):
+                self._file.write(self.summary)
 
     def _update(self, progress: Progress) -> None:
         self.summary.history = progress.history
@@ -96,20 +107,26 @@ class Record:
             self.summary.calibration["probe_scale"] = problem.model.given_probe_scale
         self._open_folder()
         self._introduce(problem, progress)
-        self._board = Board.if_installed(self._folder.path, progress.epochs_done)
+        self._board = Board.if_installed(self._folder.path, progress.epochs_done, self._failed)
         self._epoch_began_s = None if progress.step else progress.train_s
         self._update(progress)
         self._write()
+        if self._folder.path / SUMMARY_NAME in self._failed:  # then there is no room for a result either
+            raise self._failed.as_one()
 
     def _open_folder(self) -> None:
         folder = self._folder
         self._has_begun = True
-        if self._overwrite:
-            folder.clear()
-        elif folder.holds(SUMMARY_NAME) and not folder.holds(CHECKPOINT_NAME):
+        with naming(folder.path):
+            folder.begin()
+        if folder.holds(SUMMARY_NAME) and not folder.holds(CHECKPOINT_NAME):
             log.info("The earlier attempt left no checkpoint, so the run starts again.")
-        self._display.log_to(folder.path / LOG_NAME)
-        replace_text(folder.path / DESIGN_NAME, self._design_text)
+        self._display.log_to(folder.path / LOG_NAME, self._failed)
+        if folder.is_design_an_input:
+            log.info("%s stays as it is. The report shows the design that applies now.", DESIGN_NAME)
+            return
+        with self._failed.noting(folder.path / DESIGN_NAME):
+            replace_text(folder.path / DESIGN_NAME, self._design_text)
 
     def _introduce(self, problem: Problem, progress: Progress) -> None:
         derived = self._plan.derived(problem.device.type)
@@ -158,14 +175,39 @@ class Record:
             found |= correction.describe(result)
         return found
 
-    def finish(self, progress: Progress, status: Status, verdict: Verdict) -> None:
+    def save_result(self) -> None:
+        """Once. It comes before all else that the end of a run writes, for which there may be no room."""
+        path = self._folder.path / RESULT_NAME
+        if self.has_result:
+            return
+        with self._failed.noting(path):
+            write_result(self._result(), path.parent)
+            self.has_result = True
+        if self.has_result:
+            with naming(path.parent):
+                self._folder.note_new_result()
+
+    def _draw(self, result: Reconstruction, status: Status, verdict: Verdict) -> None:
         # Only rank 0 needs matplotlib, which is slow to import.
         from ptyrecon.report.figure import write_figure
         from ptyrecon.report.page import Contents, write_report
 
-        self._display.hide_progress()
-        summary = self.summary
         path = self._folder.path
+        comparison = self._scorer.comparison(result) if self._scorer else None
+        with self._failed.noting(path / FIGURE_NAME):
+            write_figure(result, comparison, self.summary, status, path)
+        with self._failed.noting(path / REPORT_NAME):
+            write_report(Contents(result, self.summary, status, verdict.residuals, self._design_text), path)
+        if self._board:
+            self._board.draw(result, self.summary.epochs_done)
+
+    def finish(self, progress: Progress, status: Status, verdict: Verdict) -> None:
+        self._display.hide_progress()
+        self.save_result()
+        self._update(progress)
+        if not self.has_result:
+            return
+        summary = self.summary
         result = self._result()
         for warning in verdict.warnings:
             self.warn(warning)
@@ -175,16 +217,13 @@ class Record:
             }
         summary.final = verdict.final | (self._scorer.scores(result) if self._scorer else {})
         summary.refinement = self._refinement(result)
-        self._update(progress)
-        if self._board:
-            self._board.close(result, progress.epochs_done)
-        write_result(result, path)
-        comparison = self._scorer.comparison(result) if self._scorer else None
-        write_figure(result, comparison, summary, status, path)
-        write_report(Contents(result, summary, status, verdict.residuals, self._design_text), path)
+        self._draw(result, status, verdict)
+        if self._failed:
+            summary.warnings.append(RunWarning("write_failed", str(self._failed.as_one())))
         self._write(status)  # last, so that whoever sees the status finds the files
         log.info("%s after %d epochs  %s", status.capitalize(), progress.epochs_done, pairs(summary.final))
-        log.info("The result is in %s; open report.html first.", path)
+        if not self._failed:
+            log.info("The result is in %s; open report.html first.", self._folder.path)
 
     def fail(self, cause: str) -> None:
         if self._has_begun:

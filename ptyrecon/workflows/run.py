@@ -13,11 +13,14 @@ from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.design.loading import LoadedDesign
-from ptyrecon.io.folder import LOG_NAME, FolderChoice, RunFolder
+from ptyrecon.io.files import FailedWrites
+from ptyrecon.io.folder import LOG_NAME, RESULT_NAME, FolderChoice
+from ptyrecon.io.run_folder import RunFolder
 from ptyrecon.io.summary import Status, Summary
 from ptyrecon.messages import ExitStatus
 from ptyrecon.report.display import Display
 from ptyrecon.train.fit import Fit, fit
+from ptyrecon.workflows.halves import has_finished_halves
 from ptyrecon.workflows.plan import open_inputs
 from ptyrecon.workflows.preparation import Prepared, prepare
 from ptyrecon.workflows.record import Record
@@ -45,6 +48,16 @@ class Request:
     shows_errors: bool = True  # False where the caller raises them
 
 
+def _claim_folder(choice: FolderChoice, loaded: LoadedDesign) -> RunFolder:
+    inputs = loaded.input_files
+    start = inputs.get("model.start_from")
+    if start and start.is_dir():
+        inputs["model.start_from"] = start / RESULT_NAME
+    return RunFolder(
+        choice.preferred(loaded.design.base_path, loaded.name), choice, loaded.origins.path, inputs
+    )
+
+
 class Run:
     def __init__(self, request: Request, placement: Placement, stop: StopRequest) -> None:
         self._request = request
@@ -55,6 +68,7 @@ class Run:
         )
         self.path: Path | None = None
         self.has_begun = False
+        self._failed = FailedWrites()
         self._folder: RunFolder | None = None  # on rank 0
         self._record: Record | None = None  # on rank 0
 
@@ -76,34 +90,33 @@ class Run:
     def _report_failure(self, cause: str) -> None:
         """Called on rank 0, or on another rank when rank 0 is the one that failed."""
         self._display.hide_progress()
-        with suppress(OSError):  # the disk may be the cause
-            if self.path:
-                self._display.log_to(self.path / LOG_NAME, with_earlier=self._placement.rank == 0)
+        if self.path:
+            self._display.log_to(self.path / LOG_NAME, self._failed, with_earlier=self._placement.rank == 0)
         log.error("%s", cause)
-        with suppress(OSError):
-            if self._record:
-                self._record.fail(cause)
+        if self._record:
+            self._record.fail(cause)
+        if self._folder and self._failed:
+            with suppress(OSError):
+                self._folder.restore_replaced()
 
     def _work(self, ranks: Ranks) -> ExitStatus:
         choice = self._request.folder
         with ranks.refusing_together():
             loaded = self._request.load_design()
             inputs = open_inputs(loaded)
-        with ranks.refusing_together():
+        with ranks.refusing_together(), loaded.origins.cited():
             if ranks.is_first:
-                self._folder = RunFolder(choice.preferred(loaded.design.base_path, loaded.name), choice)
+                self._folder = _claim_folder(choice, loaded)
         self.path = Path(ranks.text_from(0, str(self._folder.path.absolute()) if self._folder else ""))
         with loaded.origins.cited():
             try:
-                prepared = prepare(inputs, self.path, choice.resume, ranks, self._stop)
+                prepared = prepare(inputs, self.path, choice.resume, ranks, self._stop, self._failed)
             except Stopped:
                 log.warning("Stopped while reading the frames. Nothing was changed.")
                 return ExitStatus.INTERRUPTED
             if self._folder:
                 summary = self._first_summary(self._folder, loaded, prepared, ranks)
-                self._record = Record(
-                    self._folder, prepared.plan, summary, self._display, overwrite=choice.overwrite
-                )
+                self._record = Record(self._folder, prepared.plan, summary, self._display, self._failed)
             fitted = fit(
                 prepared.plan,
                 prepared.scan,
@@ -114,7 +127,7 @@ class Run:
                 observer=self._record,
             )
         self.has_begun = True
-        return _EXIT_STATUS[self._conclude(fitted, self.path)]
+        return self._conclude(fitted, self.path)
 
     def _first_summary(
         self, folder: RunFolder, loaded: LoadedDesign, prepared: Prepared, ranks: Ranks
@@ -146,30 +159,39 @@ class Run:
         cause = fitted.cut_short_by
         if isinstance(cause, Stopped):
             return "interrupted"
+        if self._record:
+            self._record.save_result()
         if cause and self._record:
             log.error("Diverged: %s Check lr and the geometry. The result is the last good state.", cause)
         try:
             verdict.measure(fitted)
-            if self._request.frc and not cause:
-                verdict.find_resolution(fitted, path, self._stop)
+            if not cause and (self._request.frc or has_finished_halves(fitted, path)):
+                verdict.find_resolution(fitted, path, self._stop, self._failed)
         except Stopped:
             return "interrupted"
         return "diverged" if cause else "completed"
 
-    def _conclude(self, fitted: Fit, path: Path) -> Status:
+    def _conclude(self, fitted: Fit, path: Path) -> ExitStatus:
         self._display.hide_progress()
         verdict = Verdict()
         status = self._judge(fitted, verdict, path)
-        fitted.trainer.save()
+        is_resumable = fitted.trainer.save()
+        # A job that is requeued without a checkpoint would never get further.
+        exit_status = _EXIT_STATUS[status] if is_resumable else ExitStatus.FAILED
         if not self._record:
-            return status
+            return exit_status
         fitted.trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up
-        if status == "completed":
+        if status == "completed" and self._record.has_result:
             verdict.diagnose(fitted, self._stop)
         self._record.finish(fitted.trainer.progress, status, verdict)
-        if status == "interrupted":
+        if not self._record.has_result:
+            again = " --resume will write the result." if is_resumable else ""
+            self._report_failure(f"{self._failed.as_one()}{again}")
+        elif self._failed:
+            log.error("%s The result is whole, in %s.", self._failed.as_one(), path / RESULT_NAME)
+        if exit_status == ExitStatus.INTERRUPTED:
             reason = self._stop.cause or "a signal to another rank"
             log.warning(
                 "Stopped by %s. To go on, add: --resume --base-path %s", reason, shlex.quote(str(path))
             )
-        return status
+        return ExitStatus.FAILED if self._failed and exit_status == ExitStatus.DONE else exit_status

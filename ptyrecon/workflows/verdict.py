@@ -9,6 +9,7 @@ from ptyrecon.analysis import fit_diagnoses, image_diagnoses
 from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.analysis.resolution import RingCorrelation, ring_correlation
 from ptyrecon.cluster.signals import Stopped, StopRequest
+from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError, RunWarning
 from ptyrecon.model.corrections import CORRECTIONS
@@ -82,7 +83,7 @@ class Verdict:
             unrefined = [name for name in unused_corrections(spec) if CORRECTIONS[name].scope is Scope.FRAME]
             self.warnings += fit_diagnoses.diagnose_outliers(residuals, unrefined)
 
-    def find_resolution(self, fitted: Fit, run: Path, stop: StopRequest) -> None:
+    def find_resolution(self, fitted: Fit, run: Path, stop: StopRequest, failed: FailedWrites) -> None:
         spec = fitted.spec
         if len(spec.partition.training) < MIN_FRAMES_TO_HALVE or not spec.design.refines("object"):
             cause = f"it needs an object that is refined, on {MIN_FRAMES_TO_HALVE} frames or more"
@@ -90,7 +91,7 @@ class Verdict:
             return
         fitted.trainer.save()  # the halves take as long again
         try:
-            first, second = reconstruct_halves(fitted, run, stop)
+            first, second = reconstruct_halves(fitted, run, stop, failed)
         except Diverged:
             self.warnings.append(RunWarning("no_resolution", "--frc gave no resolution: a half diverged."))
             return

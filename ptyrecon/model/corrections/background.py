@@ -137,10 +137,7 @@ class Background(Correction):
         return (mean_frame - value).clamp(min=0)
 
     def saved(self) -> np.ndarray:
-        """With its zero frequency where the input has it."""
-        source = self.experiment.source
-        centred = source.as_centred(super().saved())
-        return np.fft.ifftshift(centred) if source.cleaning.is_wrapped else centred
+        return self.experiment.source.as_saved(super().saved())
 
     def loaded(self, stored: np.ndarray) -> Tensor:
         source = self.experiment.source

@@ -12,6 +12,7 @@ from ptyrecon.data.centering import bright_level
 from ptyrecon.data.loading import load_alone
 from ptyrecon.design.units import LENGTH, format_length
 from ptyrecon.io.files import replacing
+from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.workflows.inspection.survey import Survey
 
 MAX_FRAMES = 4096
@@ -49,4 +50,4 @@ def write_picture(survey: Survey, path: Path) -> None:
         overview.invert_yaxis()
         figure.colorbar(dots, label="counts")
     with replacing(path) as partial:
-        figure.savefig(partial, format="png", dpi=100)
+        figure.savefig(partial, format="png", dpi=100, metadata={"Software": SIGNATURE})

@@ -1,0 +1,124 @@
+"""Tells what ptyrecon wrote from a user's file of the same name, by its content."""
+
+import re
+import zipfile
+from pathlib import Path
+
+import h5py
+import tifffile
+from PIL import Image
+
+from ptyrecon.io.folder import (
+    BOARD_NAME,
+    CHECKPOINT_NAME,
+    DESIGN_NAME,
+    FIGURE_NAME,
+    LOG_NAME,
+    REPORT_NAME,
+    RESULT_NAME,
+    SUMMARY_NAME,
+)
+
+SIGNATURE = "ptyrecon"
+# The first release did not sign its pictures, but gave each kind one width.
+UNSIGNED_FIGURE_WIDTH_PX = 1300
+UNSIGNED_OVERVIEW_WIDTH_PX = 1200
+SEARCHED_BYTES = 2**20
+_STATE_FOLDER = re.compile(r"frames-[0-9a-f]{12}|half-[12]")
+
+
+def _has(path: Path, *patterns: bytes) -> bool:
+    with path.open("rb") as file:
+        start = file.read(SEARCHED_BYTES)
+    return all(re.search(pattern, start) for pattern in patterns)
+
+
+def is_own_picture(path: Path, unsigned_width_px: int | None) -> bool:
+    try:
+        with Image.open(path) as image:
+            software = image.info.get("Software", "")
+            return software == SIGNATURE or (
+                software.startswith("Matplotlib") and image.width == unsigned_width_px
+            )
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def is_own_export(path: Path) -> bool:
+    try:
+        if path.suffix == ".tif":
+            with tifffile.TiffFile(path) as image:
+                software = image.pages.first.software
+                is_unsigned = software == "tifffile.py" and "unit" in (image.imagej_metadata or ())
+                return software == SIGNATURE or (is_unsigned and image.pages.first.dtype == "float32")
+        with h5py.File(path, "r", locking=False) as file:
+            return file["entry_1/program_name"][()].startswith(SIGNATURE.encode())
+    except (OSError, ValueError, KeyError, IndexError, AttributeError):
+        return False
+
+
+def _is_result(path: Path, has_summary: bool) -> bool:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return "format_version" in file.attrs and {"object", "phase", "probe"} <= set(file)
+    except OSError:  # a run's own may be damaged
+        return has_summary and _has(path, rb"^\x89HDF")
+
+
+def _is_checkpoint(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "manifest.npy" in archive.namelist()
+    except zipfile.BadZipFile:
+        return False
+
+
+def _is_own(path: Path, name: str, has_summary: bool) -> bool:
+    if not path.is_file():
+        return False
+    if path.stat().st_size == 0:  # such as a log that the shell has just made
+        return True
+    if name == SUMMARY_NAME:
+        return _has(path, rb"(?m)^format_version: ", rb"(?m)^global_batch_size: ")
+    if name == RESULT_NAME:
+        return _is_result(path, has_summary)
+    if name == FIGURE_NAME:
+        return is_own_picture(path, UNSIGNED_FIGURE_WIDTH_PX if has_summary else None)
+    if name == REPORT_NAME:
+        return _has(path, rb": ptyrecon</title>")
+    if name == CHECKPOINT_NAME:
+        return has_summary or _is_checkpoint(path)
+    if name == DESIGN_NAME:
+        return has_summary or _has(path, rb"^batch_size: \d+\n", rb"\nconst_local_batch: false\n")
+    return has_summary or _has(path, rb"^[\d-]{10} [\d:]{8},\d{3} (DEBUG|INFO|WARNING|ERROR) [^-]")
+
+
+def state_folders(run: Path) -> list[Path]:
+    """The checkpoint's folders of per-frame state, and those of the two halves."""
+    entries = sorted((run / CHECKPOINT_NAME).parent.glob("*"))
+    return [path for path in entries if _STATE_FOLDER.fullmatch(path.name) and path.is_dir()]
+
+
+def board_files(run: Path) -> list[Path]:
+    events = sorted((run / BOARD_NAME).glob("events.out.tfevents.*"))
+    # The first release did not sign these either, but only its curves have this name.
+    return [path for path in events if path.suffix == f".{SIGNATURE}" or _has(path, rb"\n\x06misfit")]
+
+
+def sort_out(run: Path) -> tuple[list[Path], list[Path]]:
+    """Of what stands where a run would write: what a run wrote, and what is somebody else's."""
+    has_summary = _is_own(run / SUMMARY_NAME, SUMMARY_NAME, has_summary=False)
+    own = []
+    foreign = []
+    for name in (RESULT_NAME, FIGURE_NAME, REPORT_NAME, CHECKPOINT_NAME, LOG_NAME, DESIGN_NAME, SUMMARY_NAME):
+        path = run / name
+        if _is_own(path, name, has_summary):
+            own.append(path)
+        elif path.exists() or path.is_symlink():
+            foreign.append(path)
+    checkpoints = (run / CHECKPOINT_NAME).parent
+    own += state_folders(run)
+    foreign += [path for path in (checkpoints, run / BOARD_NAME) if path.is_file()]
+    if not has_summary:
+        foreign += [path for path in checkpoints.glob("[!.]*") if path not in (*own, *foreign)]
+    return own, foreign

@@ -1,0 +1,14 @@
+"""How far a long read has come, for whoever shows that."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+# Takes what is being done, how many are done, and how many there are.
+Watcher = Callable[[str, int, int], None]
+
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+def report_progress(what: str, done: int, total: int) -> None:
+    if show := watcher.get():
+        show(what, done, total)
