@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import IntEnum
+from pathlib import Path
+from typing import Any
 
 
 class ExitStatus(IntEnum):
@@ -50,6 +52,12 @@ def gpu_fallback(what: str, cause: object) -> RunWarning:
     return RunWarning(
         "gpu_fallback", f"{what} failed its check, so the run goes on more slowly without: {first_line:.200}"
     )
+
+
+def listed(items: Any, most: int = 8) -> str:
+    """The first few, and of paths only their names."""
+    shown = [item.name if isinstance(item, Path) else str(item) for item in items[:most]]
+    return ", ".join(shown) + (", ..." if len(items) > most else "")
 
 
 def suggest(given: object, valid: Iterable[str], most_listed: int = 30) -> str:

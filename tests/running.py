@@ -21,7 +21,8 @@ from warm import WarmProcess
 
 from ptyrecon.cli import main
 from ptyrecon.cluster.ranks import Ranks
-from ptyrecon.data.loading import combine_shares, read_share
+from ptyrecon.data.loading import read_share
+from ptyrecon.data.screening import screen_shares
 from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.initial import initial_model
@@ -123,7 +124,7 @@ def problem_of(*assignments, device="cpu"):
     """The first stage of scan.hpar.yaml, and the problem that its engine gets."""
     plan = plan_of("scan", *assignments)
     share = read_share(plan.source, plan.partition.frames_of(0))
-    scan = combine_shares(plan.source, share, plan.partition.held_out, Ranks(torch.device("cpu")))
+    scan = screen_shares(plan.source, share, plan.partition.held_out, Ranks(torch.device("cpu")))
     scan.counts.frames = scan.counts.frames.to(device)
     ranks = Ranks(torch.device(device))
     problem = Problem(initial_model(plan, scan, ranks), ranks)

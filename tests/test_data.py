@@ -48,7 +48,7 @@ def test_any_container_gives_the_frames_asked_for(writer, leading):
         WRITERS[writer](frames.reshape(*leading, 5, 7), file)
     stored = find_array(open_container(Path("frames.any"), "key"), None, "key", min_axes=3)
     wanted = np.array([0, 1, 2, 5, 6, 9, 11, 12, 23])
-    np.testing.assert_array_equal(np.concatenate(list(stored.read_frames(wanted))), frames[wanted])
+    np.testing.assert_array_equal(stored.read_frames(wanted), frames[wanted])
 
 
 def test_one_scan_stored_two_ways_gives_one_result():

@@ -5,13 +5,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import tifffile
 import yaml
 from running import invoke, refusal, train
 from scans import PIXEL_M, WAVELENGTH_M, make_scan
 from writers import SCAN_SHAPE, WRITERS
 
-from ptyrecon.data.source import open_measured
+from ptyrecon.data.opening import open_measured
 from ptyrecon.design.loading import Overrides, load_design
 
 
@@ -20,8 +19,15 @@ def raster_scan():
     return make_scan((128, 128), SCAN_SHAPE, jitter_px=0)
 
 
+@cache
+def plain_misfit():
+    scan = raster_scan()
+    scan.write(model={"probe": {"defocus": f"{scan.defocus_m} m"}}, train_conf={"epochs": 1})
+    return train(folder="plain").summary["final"]["misfit"]
+
+
 def write(name):
-    if name == "merlin":
+    if "merlin" in name:
         pytest.importorskip("rsciio", reason="RosettaSciIO, the extra for vendors' files, is not installed")
     scan = raster_scan()
     design = WRITERS[name](scan.frames, scan.positions_m)
@@ -34,17 +40,13 @@ def write(name):
 def test_every_format_gives_the_same_scan_and_image(name):
     scan, file = raster_scan(), write(name)
     source, wanted = open_measured(load_design("my", Overrides()).design), np.array([0, 1, 7, 14, 15, 26, 29])
-    np.testing.assert_array_equal(
-        np.concatenate(list(source.frames.read_frames(wanted))), scan.frames[wanted]
-    )
+    np.testing.assert_array_equal(source.frames.read_frames(wanted), scan.frames[wanted])
     np.testing.assert_allclose(
         source.positions_m - source.positions_m[0], scan.positions_m - scan.positions_m[0], atol=1e-16
     )
     assert source.optics.pixel_m == pytest.approx((PIXEL_M,) * 2, rel=1e-9, abs=0)
     assert source.optics.known_wavelength_m == pytest.approx(WAVELENGTH_M, rel=1e-9, abs=0)
-    scan.write(model={"probe": {"defocus": f"{scan.defocus_m} m"}}, train_conf={"epochs": 1})
-    plain, found = train(folder="plain"), train(design="my")
-    assert found.summary["final"]["misfit"] == pytest.approx(plain.summary["final"]["misfit"], rel=0.02)
+    assert train(design="my").summary["final"]["misfit"] == pytest.approx(plain_misfit(), rel=0.02)
     if name != "raw":
         assert "30 of 128 x 128" in invoke("inspect", file).output
 
@@ -70,12 +72,6 @@ def test_a_file_that_is_cut_short_is_refused(name, file, cause):
     Path(file).write_bytes(whole[: len(whole) // 2])
     assert cause in refusal("train", "--design=my")
     assert not list(Path().glob("runs/*"))
-
-
-def test_a_stray_image_in_a_folder_is_not_taken_for_a_frame():
-    write("tiff_folder")
-    tifffile.imwrite("frames/dark.tif", raster_scan().frames[0])
-    assert "dark.tif and Shot_29.TIF are not numbered as one series" in refusal("train", "--design=my")
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class Case:
 
 
 def make_case(slices, modes, window, frames=5, is_real=False, is_near=False):
-    """A real experiment has a mask and every correction. The propagators are lopsided."""
+    """A real experiment has masks and every correction. The propagators are lopsided."""
     torch.manual_seed(0)
 
     def uniform(*shape):
@@ -85,7 +85,10 @@ def make_case(slices, modes, window, frames=5, is_real=False, is_near=False):
         own["flux"] = uniform(frames) - 0.5
         own["beam_shift"] = 6 * uniform(frames, 2) - 3
     counts = (3000 * torch.rand(frames, *window) ** 12).to(torch.int32).to(torch.uint16)
-    return Case(setup, shared, Batch(counts, torch.randint(13, (frames, 2)), torch.randperm(frames), own))
+    corners = torch.randint(13, (frames, 2))
+    rows = torch.randperm(frames)
+    is_recorded = (uniform(frames, *window) > 0.1).double() if is_real else None
+    return Case(setup, shared, Batch(counts, corners, rows, own, is_recorded))
 
 
 def run_kernel(case, noise, kernel=None, names=None, batches=None):
@@ -107,8 +110,9 @@ def by_autograd(case, noise):
     model = plain_counts(values, case.batch.corners, setup.slice_propagator, setup.near_propagator)
     counts = case.batch.counts.double()
     if setup.good is not None:
-        model = model[:, setup.good > 0]
-        counts = counts[:, setup.good > 0]
+        is_seen = setup.good * case.batch.is_recorded > 0
+        model = model[is_seen]
+        counts = counts[is_seen]
     assert (model > 3 * counts + 2).any() and (model + 0.02 < counts / 41).any(), "the straight parts too"
     loss = plain_loss(noise, model, counts).sum()
     loss.backward()

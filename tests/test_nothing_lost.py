@@ -197,7 +197,7 @@ def test_a_result_is_saved_though_its_checkpoint_is_not():
         assert "run/checkpoint/state.npz: File too large" in error
         assert not list(Path("run").glob("checkpoint/*"))
         assert_same_run(Outcome.of("run"), whole)
-    assert summary_of("run")["warnings"][-1]["code"] == "write_failed"
+    assert "state.npz" in summary_of("run")["error"]
 
 
 def test_ranks_go_on_when_one_cannot_write_its_part_of_a_checkpoint():

@@ -263,7 +263,7 @@ def test_a_failed_run_names_its_error(monkeypatch):
     def full_disk(*_, **__):
         raise OSError("the disk is full")
 
-    monkeypatch.setattr(np, "savez", full_disk)
+    monkeypatch.setattr(h5py.Group, "__setitem__", full_disk)
     assert invoke("train", "--design=inputs/scan", "--base-path=run").exit_code == 1
     assert summary_of("run")["status"] == "failed"
     assert "the disk is full" in summary_of("run")["error"]

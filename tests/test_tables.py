@@ -1,3 +1,4 @@
+import tracemalloc
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from running import refusal
 from scans import make_scan
 
-from ptyrecon.data.source import open_measured
+from ptyrecon.data.opening import open_measured
 from ptyrecon.data.tables import read_table
 from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.messages import InputError
@@ -76,6 +77,7 @@ def test_any_text_is_read_or_refused(text):
         ("n,x,y\n1,n/a,2\n2,3,4\n3,5,6\n", "line 2: expected 3 columns"),
         ("Index,x\n1,2\n2,4\n", "line 1: the column 'Index' is no position"),
         ("1,2\n3,4,9\n5,6\n", "line 2: expected 2 columns"),
+        ("1,2\n3,ınf\n5,6\n", "line 2: expected 2 columns"),
         ("x (um),y (mm)\n1,2\n", "line 1: the positions need two different columns in one unit"),
         ("x,x2,y,set_x\n1,2,3,4\n", "Its names are: x, x2, y, set_x"),
         ("x (µm),y (µm)\n1,2\n".encode("cp1252"), "not UTF-8"),
@@ -116,3 +118,51 @@ def test_the_header_gives_axes_and_unit_unless_the_design_contradicts_it():
 def test_a_table_from_a_beamline(shared):
     path = shared / "data/formats/pos235.csv"
     np.testing.assert_array_equal(read_table(path).values, np.loadtxt(path, delimiter=","))
+
+
+@pytest.mark.parametrize(
+    ("header", "axes", "unit"),
+    [
+        *(
+            (header, "xy", None)
+            for header in ("X1,Y1", "dx,dy", "ssx,ssy", "hor,ver", "px,py", "H,V", "# mx my")
+        ),
+        ("py,px", "yx", None),
+        ("xum,yum", "xy", "um"),
+        ("y_px,x_px", "yx", "px"),
+        ("samx_nm,samy_nm", "xy", "nm"),
+        ("x,y\n[um],[um]", "xy", "um"),
+        ("# motor positions", None, None),
+    ],
+)
+def test_headers_as_beamlines_write_them(header, axes, unit):
+    table = table_of(f"{header}\n1,2\n3,4\n")
+    assert (table.axes, table.unit) == (axes and tuple(axes), unit)
+
+
+@pytest.mark.parametrize(
+    ("text", "cure"),
+    [
+        *(
+            (f"{header}\n1,2\n", "data.position_axes")
+            for header in ("sample_x,sample_z", "m1,m2", "fast,slow")
+        ),
+        ("# sample_x sample_z\n1 2\n", "data.position_axes"),
+        ("x (steps),y (steps)\n1,2\n", "data.position_unit"),
+    ],
+)
+def test_a_header_that_does_not_tell_is_settled_by_the_design(text, cure):
+    with pytest.raises(InputError, match=cure):
+        table_of(text)
+    assert read_table(Path("table.csv"), has_axes=True, has_unit=True).values.tolist() == [[1, 2]]
+
+
+def test_memory_grows_with_the_numbers_and_not_with_the_text():
+    Path("table.csv").write_text("x,y\n" + "1.25e-06,-3.5e-07\n" * 20_000)
+    tracemalloc.start()
+    try:
+        values = read_table(Path("table.csv")).values
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 2 * values.nbytes

@@ -1,6 +1,8 @@
 """ptyrecon inspect"""
 
+import logging
 import shlex
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -12,7 +14,7 @@ from ptyrecon.report.text import printable
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("files", nargs=-1, required=True, metavar="FILE", type=click.Path(path_type=Path))
 @click.option("--write-design", metavar="NAME", help="Write NAME.hpar.yaml, a first design for the file.")
 @click.option(
     "--picture",
@@ -23,11 +25,19 @@ from ptyrecon.report.text import printable
 @set_option
 @click.option("--overwrite", is_flag=True, help="Replace the design and the picture if they exist.")
 def inspect(
-    file: Path, write_design: str | None, picture: Path | None, assignments: tuple[str, ...], overwrite: bool
+    files: tuple[Path, ...],
+    write_design: str | None,
+    picture: Path | None,
+    assignments: tuple[str, ...],
+    overwrite: bool,
 ) -> None:
-    """Show what a scan's file holds, and what a design must add to it."""
-    from ptyrecon.design.paths import DESIGN_SUFFIX
+    """Show what a scan's file holds, and what a design must add to it.
 
+    FILE may be a folder of numbered files, or a wildcard.
+    """
+    from ptyrecon.design.paths import DESIGN_SUFFIX, wildcard_for
+
+    file = files[0] if len(files) == 1 else wildcard_for(files)
     design = Path(write_design.removesuffix(DESIGN_SUFFIX) + DESIGN_SUFFIX) if write_design else None
     if design and design.exists() and not overwrite:
         raise InputError(f"{design} exists. Choose another name, or add --overwrite.")
@@ -40,15 +50,20 @@ def inspect(
             raise InputError(f"{picture} exists. Choose another name, or add --overwrite.")
     refuse_inputs_among(filter(None, (design, picture)), {"": file}, "Choose another name.")
 
+    from ptyrecon.report.display import Display
     from ptyrecon.workflows.inspection.survey import survey
 
     try:
-        found = survey(file, assignments)
+        with closing(Display(verbosity=1)) as display:
+            display.setLevel(logging.WARNING)  # the facts below say the rest
+            found = survey(file, assignments)
     except InputError as error:
         raise InputError(
             f"{error.key}: {error}" if error.key not in (None, "data.file") else str(error)
         ) from None
     lines = [("file", str(file)), *found.facts.items()]
+    lines += [("note", note) for note in found.notes]
+    lines += [("guessed", f"{key}: {what}") for key, what in found.draft.guessed.items()]
     lines += [("missing", f"{key}: {what}") for key, what in found.draft.missing.items()]
     for label, text in (*lines, *(("problem", problem) for problem in found.problems)):
         if text:
@@ -61,7 +76,9 @@ def inspect(
         click.echo(f"Wrote {printable(picture)}.")
     if design:
         heading = [
-            f"{label}: {text}" for label, text in lines[1:] if text and label not in ("arrays", "missing")
+            f"{label}: {text}"
+            for label, text in lines[1:]
+            if text and label not in ("arrays", "guessed", "missing")
         ]
         with writing_into(design.parent):
             replace_text(design, found.draft.text(design.parent, heading))

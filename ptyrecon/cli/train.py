@@ -13,6 +13,7 @@ from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.loading import LoadedDesign, Overrides, design_text, load_design
 from ptyrecon.io.folder import FolderChoice
 from ptyrecon.messages import InputError
+from ptyrecon.report.text import printable
 
 _SECONDS = click.FloatRange(1, 10**6)
 
@@ -26,13 +27,14 @@ def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
     plan = make_plan(open_inputs(loaded), world_size)
     if device == "auto":
         device = "cuda" if usable_gpus() else "cpu"
+    notes = {"notes": list(plan.source.notes)} if plan.source.notes else {}
     derived = yaml.safe_dump(
-        plan.derived(device), sort_keys=False, allow_unicode=True, default_flow_style=None
+        plan.derived(device) | notes, sort_keys=False, allow_unicode=True, default_flow_style=None
     )
     # As comments, so that the whole output is a design that runs.
     click.echo(design_text(plan.resolved()) + "\n" + "\n".join(f"# {line}" for line in derived.splitlines()))
     for warning in plan.warnings:
-        click.echo(f"Warning: {warning.message}", err=True)
+        click.echo(f"Warning: {printable(warning.message)}", err=True)
 
 
 @click.command()

@@ -1,11 +1,18 @@
 """Finds detector pixels that cannot be believed, from their sums over a scan."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
+from scipy import ndimage
 
+from ptyrecon.data.beam import beam_pixels
 from ptyrecon.data.cleaning import MARKERS, NEGATIVES, SQUARES, SUMS
+from ptyrecon.data.seams import find_seams, seam_pixels
+from ptyrecon.data.shadows import find_shadows
+from ptyrecon.data.source import FrameSource
 
-# A dark-subtracted pixel is negative now and then, a gap nearly always.
-GAP_NEGATIVE_SHARE = 0.9
+# A gap nearly always holds its marker. A dark-subtracted pixel is negative only now and then.
+GAP_SHARE = 0.9
 # Oversampled diffraction has no peak this much above its second brightest neighbour.
 HOT_FACTOR = 4.0
 HOT_SIGMAS = 8.0
@@ -13,6 +20,29 @@ HOT_SIGMAS = 8.0
 DEAD_NEIGHBOUR_COUNTS = 100
 MIN_FRAMES = 9
 MAX_STUCK_SHARE = 0.02
+TWIN_FACTOR = 2.0
+# A pixel that looks hot owing to no more than this share of the frames was only struck in those.
+MAX_STRUCK_SHARE = 0.03
+# In those frames it reaches at least this share of its typical excess.
+STRIKE_LEVEL = 0.2
+
+
+@dataclass
+class Pixels:
+    """All arrays are (y, x), centred and before binning."""
+
+    on_detector: np.ndarray
+    bad: dict[str, np.ndarray]  # by kind; no pixel is of two
+    count_size: float = 1.0  # one photon or electron, in the frames' unit
+    seams: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))  # rows and columns
+    strike_levels: np.ndarray | None = None  # a frame has no count where it exceeds these
+
+    @property
+    def good(self) -> np.ndarray:
+        return self.on_detector & ~np.any(list(self.bad.values()), axis=0)
+
+    def add(self, kind: str, found: np.ndarray) -> None:
+        self.bad[kind] = found & self.good
 
 
 def _neighbours(image: np.ndarray) -> np.ndarray:
@@ -32,29 +62,75 @@ def _blank_lines(sums: np.ndarray) -> np.ndarray:
     return ((totals == 0) & (np.minimum(flanks[after], flanks[after + 1]) > DEAD_NEIGHBOUR_COUNTS))[:, None]
 
 
-def find_bad_pixels(
-    tallies: np.ndarray, frames: int, good: np.ndarray, with_outliers: bool
-) -> dict[str, np.ndarray]:
-    """(y, x) masks by kind, among the pixels that are `good` so far."""
-    marked = good & ((tallies[MARKERS] > 0) | (tallies[NEGATIVES] >= GAP_NEGATIVE_SHARE * frames))
-    good = good & ~marked
-    sums = tallies[SUMS]
-    if frames < MIN_FRAMES or not with_outliers:
-        return {"marked": marked}
+def _count_size(sums: np.ndarray, squares: np.ndarray, good: np.ndarray) -> float:
+    """One count is about the least of the pixels' sums of squares over their sums."""
+    is_lit = good & (sums > 0)
+    return float(np.percentile(squares[is_lit] / sums[is_lit], 5)) if is_lit.any() else 1.0
+
+
+def _hot_and_dead(
+    sums: np.ndarray, stuck: np.ndarray, good: np.ndarray, count: float
+) -> tuple[np.ndarray, np.ndarray]:
     around = _neighbours(np.where(good, sums, np.nan).astype(np.float32))
     known = np.isfinite(around).sum(0)
     # Beside a gap, the second brightest may be among those that are missing.
     second = np.take_along_axis(around, np.where(known == 8, 6, known - 1).clip(min=0)[None], 0)[0]
-    # One count, in whatever unit the frames have, is about the least of their sums of squares over sums.
-    with np.errstate(invalid="ignore", divide="ignore"):
-        ratios = (tallies[SQUARES] / sums)[good & (sums > 0)]
-        count = np.percentile(ratios, 5) if len(ratios) else 1.0
-        hot = (known >= 3) & (
-            sums > HOT_FACTOR * second + HOT_SIGMAS * np.sqrt(count * second) + HOT_SIGMAS**2 * count
-        )
-        stuck = (sums > 0) & (tallies[SQUARES] * frames <= sums**2 * (1 + 1e-9)) & good
-    hot |= stuck & (stuck.mean() < MAX_STUCK_SHARE)
+    limits = HOT_FACTOR * second + HOT_SIGMAS * np.sqrt(count * second) + HOT_SIGMAS**2 * count
+    hot = (known >= 3) & (sums > limits)
+    hot |= stuck
     dead = (sums == 0) & (known >= 5) & (around[1] > DEAD_NEIGHBOUR_COUNTS * count)
     seen = np.where(good & ~hot, sums / count, 0)
-    dead |= _blank_lines(seen) | _blank_lines(seen.T).T
-    return {"marked": marked, "hot": good & hot, "dead": good & dead & ~hot}
+    return hot, dead | _blank_lines(seen) | _blank_lines(seen.T).T
+
+
+def _has_twin(sums: np.ndarray, hot: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Sharp fringes are mirrored about the beam's middle. Hot pixels are not."""
+    beam = beam_pixels(sums * others) * sums
+    has_twin = np.zeros_like(hot)
+    if not (hot.any() and beam.any()):
+        return has_twin
+    places = np.argwhere(hot)
+    mirrored = np.rint(2 * np.array(ndimage.center_of_mass(beam)) - places).astype(int)
+    is_apart = ((mirrored >= 0) & (mirrored < hot.shape)).all(1) & (abs(mirrored - places).max(1) > 2)
+    own = tuple(places[is_apart].T)
+    ratios = sums[tuple(mirrored[is_apart].T)] / sums[own]
+    has_twin[own] = (ratios > 1 / TWIN_FACTOR) & (ratios < TWIN_FACTOR)
+    return has_twin
+
+
+def _gaps(source: FrameSource, tallies: np.ndarray, frames: int) -> Pixels:
+    cleaning = source.cleaning
+    on_detector = cleaning.cropped(np.ones(cleaning.recorded_shape, bool))
+    pixels = Pixels(on_detector, {"masked": np.zeros_like(on_detector)})
+    if source.good is not None:
+        pixels.add("masked", cleaning.cropped(~source.good))
+    is_marked = tallies[MARKERS] > 0 if source.by_first_rules else tallies[MARKERS] >= GAP_SHARE * frames
+    if source.has_frame_masks:  # which are read as markers
+        pixels.bad["masked"] |= is_marked
+    pixels.add("marked", is_marked | (tallies[NEGATIVES] >= GAP_SHARE * frames))
+    return pixels
+
+
+def find_bad_pixels(source: FrameSource, tallies: np.ndarray, frames: int) -> Pixels:
+    pixels = _gaps(source, tallies, frames)
+    if frames < MIN_FRAMES or not source.finds_bad_pixels:
+        return pixels
+    # As if no pixel had missed a frame.
+    sums, squares = tallies[[SUMS, SQUARES]].clip(min=0) * (frames / (frames - tallies[MARKERS]).clip(min=1))
+    count = pixels.count_size = _count_size(sums, squares, pixels.good)
+    if not source.by_first_rules:
+        pixels.seams = find_seams(sums / count, pixels.good)
+        pixels.add("seam", seam_pixels(pixels.seams, sums.shape))
+    stuck = (sums > 0) & (squares * frames <= sums**2 * (1 + 1e-9)) & pixels.good
+    stuck &= stuck.mean() < MAX_STUCK_SHARE
+    hot, dead = _hot_and_dead(sums, stuck, pixels.good, count)
+    if not source.by_first_rules:
+        is_struck = hot & pixels.good & (sums**2 <= squares * max(2, MAX_STRUCK_SHARE * frames))
+        if is_struck.any():
+            pixels.strike_levels = np.where(is_struck, STRIKE_LEVEL * squares / sums.clip(min=count), np.inf)
+        hot &= ~is_struck & ~_has_twin(sums, hot & pixels.good & ~stuck, pixels.good & ~hot)
+    pixels.add("hot", hot)
+    pixels.add("dead", dead)
+    if not source.by_first_rules:
+        pixels.add("shadowed", find_shadows(sums / count, pixels.good & ~is_struck) & ~is_struck)
+    return pixels

@@ -1,23 +1,19 @@
 """Where the direct beam is on the detector."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
-from ptyrecon.data.cleaning import SUMS, Cleaning
-from ptyrecon.data.loading import good_pixels
+from ptyrecon.data.bad_frames import BURST_FACTOR
+from ptyrecon.data.bad_pixels import find_bad_pixels
+from ptyrecon.data.beam import bright_level
+from ptyrecon.data.cleaning import MARKERS, SQUARES, SUMS, Cleaning
+from ptyrecon.data.loading import read_tallies
 from ptyrecon.data.source import FrameSource
-from ptyrecon.io.formats import reading
 
 SAMPLED_FRAMES = 64
 BEAM_THRESHOLD = 0.25
-
-
-def bright_level(frame: np.ndarray) -> float:
-    """The value above which half of the counts lie. Unlike the maximum, it ignores a hot pixel."""
-    values = np.sort(frame, axis=None)
-    return float(values[np.searchsorted(values.cumsum(), values.sum() / 2)])
 
 
 def beam_center(mean_frame: np.ndarray, good: np.ndarray) -> np.ndarray:
@@ -34,22 +30,33 @@ def beam_center(mean_frame: np.ndarray, good: np.ndarray) -> np.ndarray:
     return np.array(np.unravel_index(match.argmax(), match.shape)) / 2
 
 
-def sampled_mean(source: FrameSource) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of some frames over the whole detector, and its good pixels."""
-    whole = replace(
-        Cleaning.none(source.cleaning.recorded_shape),
-        is_wrapped=source.cleaning.is_wrapped,
-        dark=source.cleaning.dark,
-    )
+@dataclass(frozen=True)
+class Sample:
+    """Of some frames, over the whole detector. All arrays are (y, x) and centred."""
+
+    mean_frame: np.ndarray
+    variance: np.ndarray
+    good: np.ndarray
+    num_frames: int
+
+
+def sample_of(source: FrameSource) -> Sample:
+    shape = source.cleaning.recorded_shape
+    uncut = replace(source.cleaning, center=Cleaning.none(shape).center, crop=shape, binning=1)
+    source = replace(source, cleaning=uncut)
     frames = np.unique(np.linspace(0, source.frames.num_frames - 1, SAMPLED_FRAMES).round().astype(int))
-    tallies = whole.new_tallies()
-    with reading(source.frames.label, "data.frames"):
-        for block in source.frames.read_frames(frames):
-            whole.clean(block, tallies)
-    good, _ = good_pixels(replace(source, cleaning=whole), tallies, len(frames))
-    return tallies[SUMS] * good / len(frames), good
+    tallies, totals = read_tallies(source, frames)
+    is_usual = totals <= BURST_FACTOR * np.percentile(totals, 75)
+    if not is_usual.all() and totals[is_usual].any():
+        frames = frames[is_usual]
+        tallies, _ = read_tallies(source, frames)
+    pixels = find_bad_pixels(source, tallies, len(frames))
+    good = pixels.good if pixels.strike_levels is None else pixels.good & np.isinf(pixels.strike_levels)
+    mean_frame, mean_square = tallies[[SUMS, SQUARES]] * good / (len(frames) - tallies[MARKERS]).clip(min=1)
+    return Sample(mean_frame, mean_square - mean_frame**2, good, len(frames))
 
 
 def find_center(source: FrameSource) -> tuple[int, int]:
-    y, x = np.ceil(beam_center(*sampled_mean(source))).astype(int).tolist()
+    sample = sample_of(source)
+    y, x = np.ceil(beam_center(sample.mean_frame, sample.good)).astype(int).tolist()
     return y, x

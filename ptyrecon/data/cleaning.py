@@ -1,11 +1,11 @@
-"""What happens to each frame as it is read: markers, dark, gain, centring, cropping and binning."""
+"""What happens to each frame as it is read: markers, corrections, centring, cropping and binning."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ptyrecon.data.geometry import Optics
-from ptyrecon.data.mask import holds_no_count
+from ptyrecon.data.mask import holds_no_count, negative_patches
 
 # A frame with more markers than this was never recorded. It is empty, and says nothing of the pixels.
 MAX_MARKED_SHARE = 0.9
@@ -22,6 +22,10 @@ class Cleaning:
     is_wrapped: bool = False  # whether the frames are stored with their zero frequency at the corner
     dark: np.ndarray | None = None  # laid out like the stored frames
     gain: float = 1.0
+    response: np.ndarray | None = None  # like `dark`; the frames are divided by it
+    is_amplitude: bool = False
+    ceiling: float | None = None  # stored values above it are markers
+    finds_negative_patches: bool = False
 
     @classmethod
     def none(cls, frame_shape: tuple[int, int]) -> "Cleaning":
@@ -32,9 +36,13 @@ class Cleaning:
         return self.crop[0] // self.binning, self.crop[1] // self.binning
 
     def dtype(self, stored: np.dtype) -> np.dtype:
-        """Integers stay integers, and widen only if they are added."""
-        if self.gain != 1 or (stored.kind == "f" and stored.itemsize < 4):
+        """Integers stay integers, and widen only if they are squared or added."""
+        if self.gain != 1 or self.response is not None or (stored.kind == "f" and stored.itemsize < 4):
             return np.dtype(np.float32)
+        if self.is_amplitude and stored.kind in "iu":
+            if stored.itemsize > 2:
+                return np.dtype(np.float32)
+            stored = np.dtype(f"u{2 * stored.itemsize}")
         if self.binning > 1 and stored.kind in "iu" and stored.itemsize <= 4:
             return np.min_scalar_type(min(np.iinfo(stored).max * self.binning**2, 2**32 - 1))
         return np.dtype(stored.name)  # native order, and the one of two equal C types that torch knows
@@ -47,12 +55,16 @@ class Cleaning:
         height_m, width_m = (np.array(recorded.pixel_m) * factors).tolist()
         return replace(recorded, frame_shape=self.frame_shape, pixel_m=(height_m, width_m))
 
+    def _starts(self) -> np.ndarray:
+        """The crop's first row and column."""
+        return np.subtract(
+            self.center, np.array(self.frame_shape) // 2 * self.binning + (self.binning - 1) // 2
+        )
+
     def cropped(self, frames: np.ndarray) -> np.ndarray:
         """(..., crop y, crop x) about the centre, with zeros beyond the detector."""
         frames = np.fft.fftshift(frames, (-2, -1)) if self.is_wrapped else frames
-        starts = np.subtract(
-            self.center, np.array(self.frame_shape) // 2 * self.binning + (self.binning - 1) // 2
-        )
+        starts = self._starts()
         stops = starts + self.crop
         inside = frames[..., max(0, starts[0]) : stops[0], max(0, starts[1]) : stops[1]]
         beyond = np.column_stack([-starts, stops - self.recorded_shape]).clip(min=0)
@@ -67,27 +79,51 @@ class Cleaning:
         """(4, crop y, crop x): for each pixel before binning, its sums and how often it held no count."""
         return np.zeros((4, *self.crop))
 
-    def clean(self, stored: np.ndarray, tallies: np.ndarray) -> np.ndarray:
-        """Counts that are never negative, with zero for markers; and add the frames to the tallies."""
-        frames = self.cropped(stored)
-        dtype = self.dtype(stored.dtype)
-        is_marked = holds_no_count(frames)
-        is_negative = frames < 0
+    def as_recorded(self, indices: list[int], axis: int) -> list[int]:
+        """The rows or columns of the stored frames that these of the cropped ones were."""
+        size = self.recorded_shape[axis]
+        return [int(index + self._starts()[axis] - self.is_wrapped * (size // 2)) % size for index in indices]
+
+    def _in_counts(self, frames: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """Of cropped frames."""
+        if self.is_amplitude:
+            frames = np.square(frames.clip(min=0), dtype=np.float64)
         if self.dark is not None:
             frames = frames - self.cropped(self.dark)  # in floats, so nothing wraps around
             frames = (
                 np.rint(frames.clip(0, np.iinfo(dtype).max - 1)) if dtype.kind in "iu" else frames.clip(min=0)
             )
-        if is_marked.any() or is_negative.any():
-            is_lost = (is_marked | is_negative).mean((1, 2), keepdims=True) > MAX_MARKED_SHARE
-            is_lost &= ~((frames > 0) & ~is_marked).any((1, 2), keepdims=True)
-            tallies[MARKERS] += (is_marked & ~is_lost).sum(0)
-            tallies[NEGATIVES] += (is_negative & ~is_lost).sum(0)
-            frames = np.where(is_marked | is_negative, 0, frames)
-        frames = frames / self.gain if self.gain != 1 else frames
+        if self.response is not None:
+            response = self.cropped(self.response)
+            frames = frames / np.where(response > 0, response, np.inf)
+        return frames / self.gain if self.gain != 1 else frames
+
+    def clean(self, stored: np.ndarray, tallies: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Counts that are never negative, with zero for markers; and where those are, if there are any.
+
+        It adds the frames to the tallies.
+        """
+        frames = self.cropped(stored)
+        dtype = self.dtype(stored.dtype)
+        is_marked = holds_no_count(frames)
+        if self.ceiling is not None:
+            is_marked |= frames > self.ceiling
+        is_negative = frames < 0
+        is_zeroed = is_marked | is_negative
+        if self.finds_negative_patches and frames.dtype.kind == "i" and is_negative.any():
+            is_marked |= negative_patches(frames)
+        with np.errstate(invalid="ignore"):  # of markers
+            frames = self._in_counts(frames, dtype)
+        if is_zeroed.any():
+            frames = np.where(is_zeroed, 0, frames)
+            is_recorded = (is_zeroed.mean((1, 2)) <= MAX_MARKED_SHARE) | frames.any((1, 2))
+            is_marked &= is_recorded[:, None, None]
+            tallies[MARKERS] += is_marked.sum(0)
+            tallies[NEGATIVES] += is_negative[is_recorded].sum(0)
         tallies[SUMS] += frames.sum(0, dtype=np.float64)
         tallies[SQUARES] += np.einsum("fyx,fyx->yx", frames, frames, dtype=np.float64)
         if self.binning > 1:
             frames = self.blocks(frames).sum((-3, -1), dtype=np.float64)
             frames = frames.clip(max=np.iinfo(dtype).max - 1) if dtype.kind in "iu" else frames
-        return frames.astype(dtype, copy=False)
+            is_marked = np.asarray(self.blocks(is_marked).any((-3, -1)))
+        return frames.astype(dtype, copy=False), is_marked if is_marked.any() else None

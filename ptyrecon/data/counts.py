@@ -28,14 +28,13 @@ class OnDisk:
             self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._frame_bytes = shape[1] * shape[2] * dtype.itemsize
 
-    def __setitem__(self, rows: slice, frames: np.ndarray) -> None:
-        left = np.ascontiguousarray(frames).data.cast("B")
-        offset = rows.start * self._frame_bytes
-        while left:
-            with naming(self._label):
-                written = os.pwrite(self._file.fileno(), left, offset)
-            left = left[written:]
-            offset = offset + written
+    def __setitem__(self, rows: np.ndarray, frames: np.ndarray) -> None:
+        with naming(self._label):
+            for row, frame in zip(rows.tolist(), np.ascontiguousarray(frames, self.dtype), strict=True):
+                left = frame.data.cast("B")
+                while left:
+                    offset = (row + 1) * self._frame_bytes - len(left)
+                    left = left[os.pwrite(self._file.fileno(), left, offset) :]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         frames = np.empty((len(rows), *self.shape[1:]), self.dtype)

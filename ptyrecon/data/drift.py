@@ -93,11 +93,11 @@ def measure_wander(scan: Scan, training: np.ndarray, ranks: Ranks, explained_px:
     def against(reference: Scan, measure: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         beam = edges.cut_out(reference.mean_frame.numpy())
         own_px = np.zeros((len(scan.totals), 2))
-        for frames, block in scan.blocks_of(np.setdiff1d(scan.frames, scan.empty)):
+        for frames, block in scan.blocks_of(np.setdiff1d(scan.frames, scan.left_out)):
             own_px[frames] = measure(edges.cut_out(block), beam)
         shifts_px = ranks.summed(own_px)
         shifts_px -= shifts_px[training].mean(0)
-        shifts_px[scan.empty] = 0
+        shifts_px[scan.left_out] = 0
         return shifts_px
 
     # The mean frame is blurred by the very shifts that are sought, so rough ones sharpen it first.

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from scipy import fft, ndimage
 
-from ptyrecon.data.centering import bright_level
+from ptyrecon.data.beam import bright_level
 from ptyrecon.data.scan import Scan
 
 # Only a box about the pixels above this share of the beam's brightness is looked at. A wide one is binned.

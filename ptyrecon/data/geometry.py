@@ -64,9 +64,15 @@ class Optics:
         return " x ".join(dict.fromkeys(map(format_length, self.pixel_m)))
 
 
+def _is_voltage(geometry: Geometry) -> bool:
+    return geometry.energy_ev is not None and not geometry.energy_ev.unit.endswith("eV")
+
+
 def with_stated(geometry: Geometry, stated: Mapping[str, Any]) -> Geometry:
     """Fill in what the design leaves out from what the data file states, under the same keys."""
     tree = geometry.model_dump(mode="json", by_alias=True, exclude_none=True)
+    if _is_voltage(geometry):
+        tree.setdefault("radiation", "electron")
     for key, value in stated.items():
         if not any(other in tree for other in (key, *_OVERRULED_BY.get(key, ()))):
             tree[key] = value
@@ -74,7 +80,7 @@ def with_stated(geometry: Geometry, stated: Mapping[str, Any]) -> Geometry:
 
 
 def _radiation(geometry: Geometry) -> Radiation:
-    is_voltage = geometry.energy_ev is not None and not geometry.energy_ev.unit.endswith("eV")
+    is_voltage = _is_voltage(geometry)
     if is_voltage and geometry.radiation == "photon":
         raise InputError(
             "a photon's energy is in eV, keV or MeV; volts are for electrons.", "geometry.energy"

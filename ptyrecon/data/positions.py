@@ -10,8 +10,9 @@ from ptyrecon.data.tables import is_text, read_table
 from ptyrecon.design.data_keys import Data, PositionSource
 from ptyrecon.design.schema import Geometry
 from ptyrecon.design.units import LENGTH
-from ptyrecon.io.formats import StoredArray, find_array, open_container, read_whole
+from ptyrecon.io.formats import Container, StoredArray, find_array, open_container, read_whole, reading
 from ptyrecon.io.formats.base import LoadedArray
+from ptyrecon.io.formats.series import Series
 from ptyrecon.io.layouts.base import Stated
 from ptyrecon.messages import InputError
 
@@ -34,10 +35,10 @@ class Recorded:
         unit_m = np.array(pixel_m) if self.unit == "px" else LENGTH.sizes[self.unit]
         return rotated(oriented(self.values, axes) * unit_m, rotation_rad)
 
-    def chosen(self, data: Data) -> np.ndarray | None:
-        """The frames that `region`, `stride` and `skip` leave, or None for all."""
+    def chosen(self, data: Data) -> np.ndarray:
+        """The frames that `region`, `stride` and `skip` leave."""
         if data.region is None and data.stride == 1 and not data.skip:
-            return None
+            return np.arange(len(self.values))
         places = np.indices(self.raster_shape or (len(self.values),))
         is_kept = (places % data.stride == 0).all(0).ravel()
         if data.skip and max(data.skip) >= len(is_kept):
@@ -127,7 +128,9 @@ def _for_frames(stored: StoredArray, frames: StoredArray) -> np.ndarray:
 
 
 def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArray) -> Recorded:
-    table = read_table(path, source.columns)
+    table = read_table(
+        path, source.columns, has_axes=data.position_axes is not None, has_unit=bool(data.position_unit)
+    )
     given = data.stated_axes
     if table.axes and given and tuple(axis[-1] for axis in given) != table.axes:
         raise InputError(
@@ -143,16 +146,32 @@ def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArr
     return Recorded(values, data.position_unit or table.unit or "m", given or table.axes or ("y", "x"))
 
 
-def _from_arrays(path: Path, source: PositionSource) -> StoredArray:
+def _of_all_files(container: Container, name: str | None, frames: StoredArray) -> StoredArray:
+    """Each file of a series may hold the positions of its own frames."""
+    first = find_array(container, name, KEY)
+    if not isinstance(container, Series) or frames.num_frames in first.shape:
+        return first
+    parts = [
+        read_whole(find_array(container.open_file(file), name, KEY), KEY).squeeze()
+        for file in container.each()
+    ]
+    with reading(container.path, KEY):
+        joined = np.stack(parts) if len(parts) == frames.num_frames else np.concatenate(parts)
+    return LoadedArray(f"'{name}' in {container.path}", joined)
+
+
+def _from_arrays(path: Path, source: PositionSource, frames: StoredArray) -> StoredArray:
     container = open_container(path, KEY)
     if not source.columns:
-        return find_array(container, source.dataset, KEY)
+        return _of_all_files(container, source.dataset, frames)
     if all(isinstance(column, str) for column in source.columns):  # an array for each
-        parts = [read_whole(find_array(container, str(name), KEY), KEY).ravel() for name in source.columns]
+        parts = [
+            read_whole(_of_all_files(container, str(name), frames), KEY).ravel() for name in source.columns
+        ]
         if len(parts[0]) != len(parts[1]):
             raise InputError(f"its two arrays have {len(parts[0])} and {len(parts[1])} values.", KEY)
         return LoadedArray(f"{' and '.join(map(str, source.columns))} in {path}", np.column_stack(parts))
-    wide = find_array(container, source.dataset, KEY)
+    wide = _of_all_files(container, source.dataset, frames)
     if not all(
         isinstance(column, int) and wide.shape and column <= wide.shape[-1] for column in source.columns
     ):
@@ -166,7 +185,7 @@ def read_recorded(data: Data, geometry: Geometry, stated: Stated, frames: Stored
         path = Path(data.positions.file or data.file)
         if data.positions.file and path.is_file() and is_text(path):
             return _from_text(path, data.positions, data, frames)
-        stored = _from_arrays(path, data.positions)
+        stored = _from_arrays(path, data.positions, frames)
     elif geometry.scan_step_m:
         shape = _raster_shape(data.scan_shape or stated.scan_shape, frames)
         axes = data.stated_axes or (stated.raster_axes if len(_scan_axes(frames)) == 2 else ("y", "x"))

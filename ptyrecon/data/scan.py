@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ptyrecon.data.counts import Resident, Streamed
@@ -23,9 +24,12 @@ class Scan:
     mean_frame: Tensor  # (y, x) float64, on the host: of all training frames, zero at bad pixels
     variance: Tensor  # the same, of each pixel from frame to frame
     totals: np.ndarray  # (all frames,) counts in the good pixels
-    empty: np.ndarray  # the frames that are left out for having none
+    left_out: np.ndarray  # the frames that are empty or hold a burst
     checksum: int  # of all frames
-    bad_pixels: dict[str, int]  # how many of each kind, before binning
+    numbers: dict[str, int]  # of the pixels and frames that were left out, by their keys in the summary
+    lost_px: np.ndarray  # (all frames,) how many of the good pixels each frame lacks
+    is_marked: np.ndarray  # by row: whether it holds `lost_value`, which then stands for no count
+    lost_value: float
     warnings: tuple[RunWarning, ...] = ()
     # (all frames, 2) shifts of the beam that the model is to start from: its steady drift, and the rest.
     descan_px: np.ndarray | None = None
@@ -66,7 +70,35 @@ class Scan:
         size = max(1, BLOCK_PIXELS // self.good.numel())
         for start in range(0, len(own), size):
             block = own[start : start + size]
-            yield block, self.counts.on_host(self.rows_of(block))
+            yield block, self.on_host(block)
+
+    def good_px(self, frames: np.ndarray) -> int:
+        """How many pixels these frames have between them."""
+        return len(frames) * int(self.good.sum()) - int(self.lost_px[frames].sum())
+
+    @cached_property
+    def _has_marks(self) -> bool:
+        return bool(self.is_marked.any())
+
+    def select(self, rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+        """The (frames, y, x) counts of some rows; and if any has lost a pixel, `Batch.is_recorded`."""
+        counts = self.counts.select(rows)
+        # Asking a GPU for its rows would make the host wait.
+        if not self._has_marks or (rows.is_cpu and not self.is_marked[rows.numpy()].any()):
+            return counts, None
+        counts = counts.to(dtype)
+        is_lost = counts >= self.lost_value
+        return counts.masked_fill_(is_lost, 0), is_lost.logical_not_().to(dtype)
+
+    def on_host(self, frames: np.ndarray) -> np.ndarray:
+        """For a look at some of this rank's frames. The mean frame stands in for what they have lost."""
+        rows = self.rows_of(frames)
+        counts = self.counts.on_host(rows)
+        return (
+            np.where(counts >= self.lost_value, self.mean_frame.numpy(), counts)
+            if self.is_marked[rows].any()
+            else counts
+        )
 
     def rows_of(self, frames: np.ndarray) -> np.ndarray:
         """The rows of this rank's frames in a table that is padded with -1."""

@@ -2,14 +2,17 @@
 
 import csv
 import re
-from collections import Counter
+from array import array
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 
-from ptyrecon.design.units import LENGTH
+from ptyrecon.data.table_headers import axes_of, unit_named, unit_of, unknown_unit, words
 from ptyrecon.io.formats import reading
 from ptyrecon.messages import InputError, suggest
 
@@ -17,15 +20,16 @@ KEY = "data.positions"
 MAX_BYTES = 2**30
 MAX_LINE_CHARS = 10_000
 SAMPLED_LINES = 20
+HEADER_LINES = 4
+SHORT_NAME_CHARS = 3
+MAX_NAME_WORDS = 3
+_TRAILING_COMMENT = re.compile(r"\s#")
 _COMMENT = re.compile(r"""[\s"']*(#|%|!|//)+""")
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([ed][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([ed][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE | re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _COUNTER = re.compile(r"index|idx|frame|point|number|no\.?|id|time", re.IGNORECASE)
-_PREFIXES = "pos|position|pp|p|sam|samp|sample|scan|motor|mot|stage|piezo|enc|encoder"
-_AXIS_WORDS = {
-    "x": re.compile(rf"({_PREFIXES})?x({_PREFIXES}|coord)?|col|column|horizontal"),
-    "y": re.compile(rf"({_PREFIXES})?y({_PREFIXES}|coord)?|row|vertical"),
-}
+# A line's number, its text without the sign of a comment, and whether it had one.
+_Line = tuple[int, str, bool]
 
 
 @dataclass(frozen=True)
@@ -64,46 +68,37 @@ def _usual_form(rows: list[_Row]) -> tuple[int, int]:
     return forms.most_common(1)[0][0] if forms else (0, 0)
 
 
-def _rows(text: str) -> list[_Row]:
-    """Split by the separator that makes the last lines most nearly all numbers; the first, if several do."""
-    lines = []
-    for number, line in enumerate(text.splitlines(), 1):
-        comment = _COMMENT.match(line)
-        content = line[comment.end() :] if comment else re.split(r"\s#", line)[0]
-        if content.strip(" \t;,|\"'"):
-            lines.append((number, content[:MAX_LINE_CHARS], bool(comment)))
+def _lines(path: Path) -> Iterator[_Line]:
+    """Those that are not empty, one at a time, so that memory does not grow with the text."""
+    with reading(path, KEY), path.open(encoding="utf-8-sig", errors="replace") as file:
+        number = 0
+        is_continued = False
+        while part := file.readline(MAX_LINE_CHARS):
+            if "\0" in part:
+                raise InputError(f"{path} is not UTF-8 text. Save it as that.", KEY)
+            line = "" if is_continued else part.rstrip("\n")
+            number += not is_continued
+            is_continued = not part.endswith("\n")
+            comment = _COMMENT.match(line)
+            content = line[comment.end() :] if comment else _TRAILING_COMMENT.split(line)[0]
+            if content.strip(" \t;,|\"'"):
+                yield number, content, bool(comment)
 
-    def split(part: list[tuple[int, str, bool]], separator: str) -> list[_Row]:
-        return [_Row(number, _cells(content, separator), is_comment) for number, content, is_comment in part]
+
+def _split(lines: Iterable[_Line], separator: str) -> Iterator[_Row]:
+    return (_Row(number, _cells(content, separator), is_comment) for number, content, is_comment in lines)
+
+
+def _separator(last_lines: Iterable[_Line]) -> str:
+    """The one that makes them most nearly all numbers; the first, if several do."""
 
     def merit(separator: str) -> tuple[bool, float]:
-        sample = split([line for line in lines[-10 * SAMPLED_LINES :] if not line[2]], separator)
+        sample = list(_split(last_lines, separator))
         numbers, cells = _usual_form(sample)
-        return sum(row.numbers >= 2 for row in sample[-2:]) > 0, numbers / (
-            cells or 1
-        ) if separator in " ," else bool(cells)
+        share = numbers / (cells or 1) if separator in " ," else bool(cells)
+        return any(row.numbers >= 2 for row in sample[-2:]), share
 
-    return split(lines, max(";\t| ,", key=merit))
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.lower())
-
-
-def _axis(name: str) -> str | None:
-    found = [axis for axis, pattern in _AXIS_WORDS.items() if any(map(pattern.fullmatch, _words(name)))]
-    return found[0] if len(found) == 1 else None
-
-
-def _unit(name: str) -> str | None:
-    last = (_words(name) or [""])[-1]
-    if last in ("px", "pix", "pixel", "pixels"):
-        return "px"
-    try:
-        # A bare "a" is more often a label than ångström.
-        return LENGTH.unit(last) if last != "a" or re.search(r"[(\[/]\s*A\W*$", name) else None
-    except ValueError:
-        return None
+    return max(";\t| ,", key=merit)
 
 
 def _is_broken_data(row: _Row) -> bool:
@@ -112,37 +107,56 @@ def _is_broken_data(row: _Row) -> bool:
     return bool(row.numbers) and not has_words and not (len(row.cells) == 1 and row.cells[0].isdecimal())
 
 
+def _start_of_data(rows: Iterable[_Row], form: tuple[int, int]) -> tuple[int, list[_Row]]:
+    """Its line, and the last few rows above it.
+
+    A title may hold numbers too, so the data start with the first row that looks like the last ones.
+    """
+    above: deque[_Row] = deque(maxlen=HEADER_LINES)
+    before_broken: tuple[int, list[_Row]] | None = None
+    for row in rows:
+        if (row.numbers, len(row.cells)) == form:
+            break
+        before_broken = (before_broken or (row.line, list(above))) if _is_broken_data(row) else None
+        above.append(row)
+    return before_broken or (row.line, list(above))
+
+
 class _Parser:
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
-        rows = _rows(text)
-        form = _, self.width = _usual_form([row for row in rows if not row.is_comment])
+        last_lines = deque((line for line in _lines(path) if not line[2]), maxlen=10 * SAMPLED_LINES)
+        self._separator = _separator(last_lines)
+        form = _, self.width = _usual_form(list(_split(last_lines, self._separator)))
         if not self.width:
             self.refuse(
-                rows[-1].line if rows else 1,
+                last_lines[-1][0] if last_lines else 1,
                 "no row has two numbers. Separate them by commas, semicolons, tabs or spaces.",
             )
-        # A title may hold numbers too, so the data start with the first row that looks like the last ones.
-        start = next(index for index, row in enumerate(rows) if (row.numbers, len(row.cells)) == form)
-        while start and _is_broken_data(rows[start - 1]):
-            start -= 1
-        self.data = [row for row in rows[start:] if not row.is_comment]
-        above = rows[:start][-4:]
-        is_units = (
-            above
-            and len(above[-1].cells) > 1
-            and all(_unit(f"({cell})") and not _axis(cell) for cell in above[-1].cells if cell)
-        )
+        self._first_line, above = _start_of_data(_split(_lines(path), self._separator), form)
+        cells = above[-1].cells if above else []
+        is_units = len(cells) > 1 and all(unit_named(cell.strip("()[]")) for cell in cells if cell)
         units = above.pop().cells if is_units else []
         self.header = self._header(above)
-        if self.header:  # a first row with a word in it is no title
-            below = (row for row in above if row.line > self.header.line)
-            self.data[:0] = (row for row in below if row.numbers and len(row.cells) == self.width)
+        self.line = self.header.line if self.header else self._first_line
+        # A first row with a word in it is no title.
+        self._early = [
+            row for row in above if row.line > self.line and row.numbers and len(row.cells) == self.width
+        ]
         self.names = [] if self.header is None else self.header.cells
+        self.axes = axes_of(self.names)
+        has_row_of_units = len(units) == self.width
         self.units = (
-            [_unit(f"({cell})") for cell in units]
-            if len(units) == self.width
-            else list(map(_unit, self.names))
+            [unit_named(cell.strip("()[]")) for cell in units]
+            if has_row_of_units
+            else list(map(unit_of, self.names))
+        )
+
+    def _data(self) -> Iterator[_Row]:
+        yield from self._early
+        yield from _split(
+            (line for line in _lines(self._path) if line[0] >= self._first_line and not line[2]),
+            self._separator,
         )
 
     def _header(self, above: list[_Row]) -> _Row | None:
@@ -150,7 +164,7 @@ class _Parser:
         for row in reversed(above):
             # A commented header often has another separator than its rows.
             spellings = [row.cells, *(_cells(" ".join(row.cells), each) for each in " ,;")]
-            for cells in (cells for cells in spellings if {"x", "y"} <= set(map(_axis, cells))):
+            for cells in (cells for cells in spellings if {"x", "y"} <= set(axes_of(cells))):
                 if len(cells) == self.width:
                     return _Row(row.line, cells, row.is_comment)
                 if not row.is_comment and row is above[-1]:
@@ -161,14 +175,27 @@ class _Parser:
                     )
         return next((row for row in reversed(above) if len(row.cells) == self.width), None)
 
+    def names_columns(self) -> bool:
+        """Whether the header is one, and not a title or a remark that happens to have as many words."""
+        if self.header is None or any(map(_NUMBER.fullmatch, self.names)):
+            return False
+        is_sentence = any(len(words(name)) > MAX_NAME_WORDS for name in self.names)
+        if any(self.axes) or not (self._separator == " " or self.header.is_comment or is_sentence):
+            return True
+        first, second, *_ = self.names
+        return (
+            max(len(first), len(second)) <= SHORT_NAME_CHARS
+            or SequenceMatcher(None, first, second).ratio() > 0.6
+        )
+
     def refuse(self, line: int, cause: str) -> NoReturn:
         raise InputError(f"{self._path}, line {line}: {cause}", KEY)
 
     def columns(self, wanted: tuple[str | int, str | int] | None) -> list[int]:
-        line = self.header.line if self.header else self.data[0].line
+        line = self.line
         if wanted:
             return [self._column(name, line) for name in wanted]
-        axes = list(map(_axis, self.names))
+        axes = self.axes
         if axes.count("x") == axes.count("y") == 1:
             return sorted([axes.index("x"), axes.index("y")])
         if self.width != 2:
@@ -191,38 +218,42 @@ class _Parser:
             if name > self.width:
                 self.refuse(line, f"there is no column {name}, only {self.width}.")
             return name - 1
-        wanted = _words(name)
-        found = [index for index, cell in enumerate(self.names) if _words(cell) == wanted]
+        wanted = words(name)
+        found = [index for index, cell in enumerate(self.names) if words(cell) == wanted]
         found = found or [
-            index for index, cell in enumerate(self.names) if _unit(cell) and _words(cell)[:-1] == wanted
+            index for index, cell in enumerate(self.names) if unit_of(cell) and words(cell)[:-1] == wanted
         ]
         if len(found) != 1:
             self.refuse(line, f"no single column is named '{name}'. {suggest(name, self.names)}")
         return found[0]
 
     def values(self, columns: list[int]) -> np.ndarray:
-        for row in self.data:
-            if (len(row.cells) > self.width and self.names == []) or not all(
-                index < len(row.cells) and _NUMBER.fullmatch(row.cells[index]) for index in columns
-            ):
+        values = array("d")
+        first_comma: tuple[int, str] | None = None
+        has_point = False
+        could_be_thousands = True
+        for row in self._data():
+            cells = [row.cells[index] if index < len(row.cells) else "" for index in columns]
+            if (len(row.cells) > self.width and not self.names) or not all(map(_NUMBER.fullmatch, cells)):
                 self.refuse(
                     row.line,
                     f"expected {self.width} columns with numbers for the position, "
                     f"but found {row.cells!r:.80}. Correct the row, or start it with #.",
                 )
-        cells = [(row.line, row.cells[index]) for row in self.data for index in columns]
-        commas = [(line, cell) for line, cell in cells if "," in cell]
-        if commas and (
-            all(_THOUSANDS.fullmatch(cell) for _, cell in commas) or any("." in cell for _, cell in cells)
-        ):
+            for cell in cells:
+                has_point |= "." in cell
+                if "," in cell:
+                    first_comma = first_comma or (row.line, cell)
+                    could_be_thousands &= bool(_THOUSANDS.fullmatch(cell))
+                values.append(float(cell.lower().replace(",", ".").replace("d", "e")))
+        if first_comma and (could_be_thousands or has_point):
+            line, cell = first_comma
             self.refuse(
-                commas[0][0],
-                f"the comma in '{commas[0][1]}' could be decimal or separate thousands. "
+                line,
+                f"the comma in '{cell}' could be decimal or separate thousands. "
                 "Write all decimals with a point.",
             )
-        return np.array(
-            [float(cell.lower().replace(",", ".").replace("d", "e")) for _, cell in cells]
-        ).reshape(-1, 2)
+        return np.frombuffer(values).reshape(-1, 2)
 
 
 def is_text(path: Path) -> bool:
@@ -233,23 +264,36 @@ def is_text(path: Path) -> bool:
     )
 
 
-def read_table(path: Path, wanted: tuple[str | int, str | int] | None = None) -> Table:
+def read_table(
+    path: Path,
+    wanted: tuple[str | int, str | int] | None = None,
+    has_axes: bool = False,
+    has_unit: bool = False,
+) -> Table:
+    """`has_axes` and `has_unit` say whether the design settles what the header leaves unclear."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(
             f"{path} is above the limit of {MAX_BYTES // 2**30} GiB for a table. Save it as .npy.", KEY
         )
-    with reading(path, KEY):
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as that.", KEY)
-    parser = _Parser(path, text)
+    parser = _Parser(path)
     columns = parser.columns(wanted)
-    line = parser.header.line if parser.header else 1
-    if any("\ufffd" in parser.names[index] for index in columns if parser.names):
+    line = parser.line
+    names = [parser.names[index] for index in columns if parser.names]
+    if any("\ufffd" in name for name in names):
         parser.refuse(line, "the header is not UTF-8 text, so its units cannot be read. Save it as that.")
-    first, second = (_axis(parser.names[index]) if parser.names else None for index in columns)
     units = {parser.units[index] for index in columns if parser.units} - {None}
     if len(units) > 1 or columns[0] == columns[1]:
         parser.refuse(line, "the positions need two different columns in one unit.")
+    first, second = axes_of(names) or (None, None)
     axes = (first, second) if first and second and first != second else None
+    if parser.names_columns():
+        # Columns that the design lists are y and x, unless a name says otherwise.
+        if not (axes or has_axes or (wanted and first != "x" and second != "y")):
+            parser.refuse(
+                line,
+                f"it is unclear which of '{names[0]}' and '{names[1]}' is x and which y. "
+                "Say so in data.position_axes, such as [x, y], or set that to auto.",
+            )
+        if not (units or has_unit) and (unit := next(filter(None, map(unknown_unit, names)), None)):
+            parser.refuse(line, f"'{unit}' is no unit of length that is known. State data.position_unit.")
     return Table(parser.values(columns), axes, units.pop() if units else None)

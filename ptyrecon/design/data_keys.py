@@ -22,7 +22,22 @@ from ptyrecon.design.fields import (
     as_list,
 )
 
-_ARRAY_FILE_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".tif", ".tiff", ".mat", ".cxi", ".nxs")
+_ARRAY_FILE_SUFFIXES = (
+    ".npy",
+    ".npz",
+    ".h5",
+    ".hdf5",
+    ".tif",
+    ".tiff",
+    ".mat",
+    ".cxi",
+    ".nxs",
+    ".zarr",
+    ".mib",
+    ".mrc",
+    ".dm3",
+    ".dm4",
+)
 _FILE_SUFFIXES = (*_ARRAY_FILE_SUFFIXES, ".csv", ".tsv", ".txt", ".dat", ".pos")
 
 
@@ -71,11 +86,15 @@ class Data(Section):
     position_unit: PositionUnit | None = None
     position_axes: Axes | None = None
     scan_shape: Shape | None = None
+    stored_as: Annotated[Literal["counts", "amplitude"], AnyCase] | None = None
     zero_frequency: Annotated[Literal["center", "corner"], AnyCase] = "center"
     mask: NamedArray | None = None
     mask_marks: Annotated[Literal["auto", "bad", "good"], AnyCase] = "auto"
     find_bad_pixels: bool = True
     dark: Annotated[Number | ArrayReference, BeforeValidator(_number_or_array)] | None = None
+    flat: (
+        Annotated[Annotated[Number, Field(gt=0)] | ArrayReference, BeforeValidator(_number_or_array)] | None
+    ) = None
     gain: Annotated[Number, Field(ge=1e-30, le=1e30)] = 1
     center: Center | None = None
     descan: SwitchOrAuto = "auto"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ _FILE_KEYS = (
     "data.positions.file",
     "data.mask.file",
     "data.dark.file",
+    "data.flat.file",
     "model.probe.file",
     "model.start_from",
     "truth.file",
@@ -75,6 +76,32 @@ def map_paths(tree: dict[str, Any], change: Callable[[str, str], str]) -> None:
             section[leaf] = change(section[leaf], key)
 
 
+def is_wildcard(path: Path) -> bool:
+    return any(char in str(path) for char in "*?[") and not path.exists()
+
+
+def matching_files(wildcard: Path) -> Iterator[Path]:
+    """The folders at its start that exist are taken literally, whatever characters they have."""
+    folder = next(parent for parent in wildcard.parents if parent.is_dir())
+    return folder.glob(str(wildcard.relative_to(folder)))
+
+
+def has_matches(path: Path) -> bool:
+    return is_wildcard(path) and any(matching_files(path))
+
+
+def wildcard_for(files: Sequence[Path]) -> Path:
+    """The wildcard that the shell has expanded into these files."""
+    parts = zip(*(re.split("([0-9]+)", str(file)) for file in files), strict=False)
+    wildcard = Path("".join(alike[0] if len(set(alike)) == 1 else "*" for alike in parts))
+    if not has_matches(wildcard) or set(matching_files(wildcard)) != set(files):
+        raise InputError(
+            f"{files[0]} and the files after it are not all those of one numbered series. "
+            "Give one file, a folder, or a wildcard in quotes."
+        )
+    return wildcard
+
+
 def named_files(tree: dict[str, Any]) -> dict[str, Path]:
     """The inputs that a design's tree names, by their keys."""
     found = {}
@@ -91,11 +118,12 @@ def named_files(tree: dict[str, Any]) -> dict[str, Path]:
 def find_typed_file(name: str, key: str, data_folder: Path) -> Path:
     """A file named on the command line: it was typed in the working folder, but may lie with the data."""
     given = expand(name, key)
-    # A folder of TIFF files may be meant, but only where no file is.
+    # A folder of frames may be meant, but only where no file is.
     for spelling, is_there in (
         (given, os.path.isfile),
         (Path(f"{given}.h5"), os.path.isfile),
         (given, os.path.isdir),
+        (given, has_matches),
     ):
         found = {path.resolve(): path for path in (data_folder / spelling, spelling) if is_there(path)}
         if len(found) > 1:

@@ -110,6 +110,7 @@ class ProbeModel(Section):
     semiangle_rad: PositiveAngle | None = Field(default=None, alias="semiangle")
     file: Text | None = None
     dataset: Text | None = None
+    pixel_m: LengthPair | None = Field(default=None, alias="pixel")
 
     @property
     def stored(self) -> ArrayReference | None:

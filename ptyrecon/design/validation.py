@@ -155,6 +155,10 @@ def idle_keys(design: DesignValues) -> Iterator[RunWarning]:
             "there is one slice",
         ),
         "geometry.focus_to_sample": (geometry.focus_to_sample_m and not is_near, "the propagation is far"),
+        "model.probe.pixel": (
+            design.model.probe.pixel_m and not design.model.probe.stored,
+            "no probe is given",
+        ),
     }
     if truth:
         reasons["truth.file"] = (truth.file and truth.crystal, "truth.crystal is given")

@@ -93,7 +93,7 @@ class FusedKernel(ReferenceKernel):
         self._transfer = view_as_real(forward_model.free_space.transfer)  # (y, x, 2)
         self._exit_ramps = PhaseRamps.on_wave(self.setup)
         self._no_background = torch.zeros_like(self._transfer[..., 0])
-        self._good = self._no_background + 1 if self.setup.good is None else self.setup.good
+        self._all_good = self._no_background + 1
         self._checked: set[Noise] = set()
         self._has_failed = False
 
@@ -136,12 +136,13 @@ class FusedKernel(ReferenceKernel):
         wave = self._through_slice(incident[-1], layers[-1], corners)
         if exit_ramps is not None:
             wave = self._times(wave, exit_ramps)
+        good = self.setup.good_in(chunk.batch)
         back, figures = self._at_detector(
             _fft(wave),
             counts=chunk.batch.counts.to(self.setup.dtype),
             flux=flux[:, None, None],
             background=values.get("background", self._no_background),
-            good=self._good,
+            good=self._all_good if good is None else good,
             noise=comparison.noise,
         )
 

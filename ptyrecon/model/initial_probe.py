@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ptyrecon.data.centering import bright_level
+from ptyrecon.data.beam import bright_level
 from ptyrecon.data.geometry import Optics
 from ptyrecon.design.schema import ProbeModel
 from ptyrecon.messages import InputError

@@ -51,7 +51,8 @@ class Problem:
 
     def batch(self, rows: Tensor) -> Batch:
         corners, own_values = self.model.own_values(self.experiment.own_frames[rows])
-        return Batch(self.scan.counts.select(rows), corners, rows, own_values)
+        counts, is_recorded = self.scan.select(rows, self.dtype)
+        return Batch(counts, corners, rows, own_values, is_recorded)
 
     def blank_batch(self, frames: Tensor) -> Batch:
         """Any rank's frames, without their counts. It serves only to model them."""

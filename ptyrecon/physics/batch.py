@@ -18,6 +18,7 @@ class Batch:
     rows: Tensor  # (frames,) int64, each frame's row in a rank's per-frame arrays
     # Each is (frames, ...). "positions" is always there: what the corners leave over, within ±0.5 pixels.
     own_values: Mapping[str, Tensor]
+    is_recorded: Tensor | None = None  # (frames, y, x), 0 where a frame alone has lost a pixel, and else 1
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -30,7 +31,8 @@ class Batch:
         for start in range(0, len(self), size):
             part = slice(start, start + size)
             own_values = {name: values[part] for name, values in self.own_values.items()}
-            yield Batch(self.counts[part], self.corners[part], self.rows[part], own_values)
+            is_recorded = None if self.is_recorded is None else self.is_recorded[part]
+            yield Batch(self.counts[part], self.corners[part], self.rows[part], own_values, is_recorded)
 
 
 def curvature_of(name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ptyrecon.physics.batch import Batch
 from ptyrecon.physics.operator import Chunk, Operator, Pullback, Setup, forward_through, vjp_through
 from ptyrecon.physics.scalars import scalar
 
@@ -37,17 +38,18 @@ class Detector:
         self._setup = setup
         self.operators = [Intensity(setup), *operators]
 
-    def _masked_(self, counts: Tensor) -> Tensor:
-        return counts if self._setup.good is None else counts.mul_(self._setup.good)
+    def masked_(self, counts: Tensor, batch: Batch) -> Tensor:
+        good = self._setup.good_in(batch)
+        return counts if good is None else counts.mul_(good)
 
-    def measured(self, stored: Tensor) -> Tensor:
-        """A copy of (frames, y, x) counts in the working precision."""
-        return self._masked_(stored.to(self._setup.dtype, copy=True))
+    def measured(self, batch: Batch) -> Tensor:
+        """A copy of its (frames, y, x) counts in the working precision."""
+        return self.masked_(batch.counts.to(self._setup.dtype, copy=True), batch)
 
     def expected(self, wave: Tensor, chunk: Chunk) -> Tensor:
         """(frames, y, x) counts."""
-        return self._masked_(forward_through(self.operators, wave, chunk))
+        return self.masked_(forward_through(self.operators, wave, chunk), chunk.batch)
 
     def vjp(self, wave: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
         expected, pullback = vjp_through(self.operators, wave, chunk)
-        return self._masked_(expected), pullback
+        return self.masked_(expected, chunk.batch), pullback

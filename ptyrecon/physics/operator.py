@@ -38,6 +38,12 @@ class Setup:
     near_propagator: Tensor | None = None  # the same, to the detector; None in the far field
     good: Tensor | None = None  # (y, x), 1 or 0; None when all pixels are good
 
+    def good_in(self, batch: Batch) -> Tensor | None:
+        """`good`; or (frames, y, x), if some of these frames have lost further pixels."""
+        if batch.is_recorded is None:
+            return self.good
+        return batch.is_recorded if self.good is None else batch.is_recorded * self.good
+
     @property
     def window(self) -> tuple[int, int]:
         height, width = self.slice_propagator.shape

@@ -11,9 +11,11 @@ from ptyrecon.data.canvas import Canvas, canvas_for
 from ptyrecon.data.cleaning import Cleaning
 from ptyrecon.data.crystal_slab import Slab
 from ptyrecon.data.geometry import Optics, derive_optics
+from ptyrecon.data.given_probe import given_probe
+from ptyrecon.data.opening import check_frames, open_truth
 from ptyrecon.data.positions import raster, rotated
 from ptyrecon.data.randomness import Stream, generator
-from ptyrecon.data.source import ScanSource, check_frames, open_truth, read_probe
+from ptyrecon.data.source import ScanSource
 from ptyrecon.data.truth import Truth
 from ptyrecon.design.schema import MAX_COUNTS_PER_FRAME, MAX_SLICES, DesignValues, Simulate
 from ptyrecon.messages import InputError
@@ -167,5 +169,5 @@ def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
     )
     truth = open_truth(design, optics, canvas, positions_m) or truth
     cleaning = Cleaning.none(settings.frame_shape)
-    probe = read_probe(design, cleaning)
+    probe = given_probe(design, cleaning, optics)
     return ScanSource(frames, cleaning, geometry, optics, positions_m, canvas, probe=probe, truth=truth)

@@ -8,7 +8,7 @@ from scipy import fft, ndimage
 
 from ptyrecon.data.canvas import Canvas
 from ptyrecon.data.randomness import Stream, generator
-from ptyrecon.io.formats import StoredArray
+from ptyrecon.io.formats.base import Block, StoredArray
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,10 @@ class SimulatedFrames(StoredArray):
         self._positions_m = positions_m
         self._descan_px = descan_px  # (frames, 2)
 
-    def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
+    def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
         for frame in indices.tolist():
             expected = self.experiment.expected_counts(
                 self._positions_m[frame], self.frame_shape, self._descan_px[frame]
             )
-            yield generator(self._seed, Stream.SHOT_NOISE, frame).poisson(expected).astype(self.dtype)[None]
+            counts = generator(self._seed, Stream.SHOT_NOISE, frame).poisson(expected)
+            yield np.array([frame]), counts.astype(self.dtype)[None]

@@ -21,7 +21,7 @@ def _write_scan(source: ScanSource, path: Path) -> None:
     with DeferringFile(path) as raw, h5py.File(raw, "w") as file:
         chunk = (1, *frames.frame_shape)
         stack = file.create_dataset("frames", frames.shape, frames.dtype, chunks=chunk, compression="gzip")
-        for index, frame in enumerate(frames.read_frames(np.arange(frames.num_frames))):
+        for (index,), frame in frames.read_blocks(np.arange(frames.num_frames)):
             stack[index : index + 1] = frame
             raw.raise_failure()
         file["positions"] = source.positions_m

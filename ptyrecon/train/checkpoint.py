@@ -44,6 +44,7 @@ class Manifest:
     room_px: int = 0  # around the canvas, for positions to move in
     corrections: tuple[str, ...] = ()  # that the model has
     calibration: dict[str, Any] = field(default_factory=dict)  # what was found for `auto`
+    cleaning_rules: int = 1  # the first release's, or 2
 
 
 @contextmanager
@@ -155,6 +156,7 @@ class Checkpointer:
             room_px=self.room_px,
             corrections=tuple(problem.model.corrections),
             calibration=self.calibration,
+            cleaning_rules=1 if problem.experiment.source.by_first_rules else 2,
         )
         arrays: dict[str, Any] = {name: tensor.cpu().numpy() for name, tensor in state.tensors().items()}
         arrays["manifest"] = np.frombuffer(json.dumps(asdict(manifest)).encode(), np.uint8)

@@ -42,11 +42,12 @@ def final_figures(problem: Problem) -> dict[str, float]:
 
 def blank_deviance_per_pixel(problem: Problem, rounds: np.ndarray) -> float:
     """The deviance of a few rounds of frames from the mean frame, which knows nothing of the object."""
-    stored = problem.scan.counts.select(torch.cat(problem.own_rows(rounds)))
-    measured = problem.model.forward_model.detector.measured(stored)
-    own, _ = deviance(problem.experiment.on_device(problem.scan.mean_frame), measured)
+    batch = problem.batch(torch.cat(problem.own_rows(rounds)))
+    detector = problem.model.forward_model.detector
+    blank = problem.experiment.on_device(problem.scan.mean_frame).expand_as(batch.counts).clone()
+    own, _ = deviance(detector.masked_(blank, batch), detector.measured(batch))
     return float(problem.ranks.sum_(own.double())) / _good_pixels(problem, rounds)
 
 
 def _good_pixels(problem: Problem, rounds: np.ndarray) -> int:
-    return int(np.count_nonzero(rounds >= 0)) * int(problem.scan.good.sum())
+    return problem.scan.good_px(rounds[rounds >= 0])

@@ -39,7 +39,9 @@ def reconstruction_of(model: Model) -> Reconstruction:
     positions_m = source.input_positions_m.copy()
     positions_m[input_frames] = model.positions_m
     is_used = np.zeros(len(positions_m), bool)
-    is_used[np.delete(input_frames, experiment.scan.empty)] = True
+    is_used[np.delete(input_frames, experiment.scan.left_out)] = True
+    lost_px = np.zeros(len(positions_m), int)
+    lost_px[input_frames] = experiment.scan.lost_px
     return Reconstruction(
         transmission=(whole.transmission * (gain / scale) ** (1 / model.slices)).numpy(),
         phase_rad=whole.phase_rad.numpy(),
@@ -57,4 +59,5 @@ def reconstruction_of(model: Model) -> Reconstruction:
         distance_m=source.optics.near_distance_m or source.geometry.distance_m,
         slice_m=experiment.design.model.object.slice_spacing_m,
         mask=source.as_saved(experiment.scan.good.numpy()),
+        lost_pixels=lost_px if lost_px.any() else None,
     )

@@ -146,11 +146,13 @@ class Trainer:
 
     def _history_entry(self, tally: dict[str, float]) -> dict[str, Any]:
         counts = tally["counts"] or 1
+        training = self.problem.partition.training
+        good_px_per_frame = self.problem.scan.good_px(training) / len(training)
         return {
             "epoch": self.progress.epochs_done + 1,
             "engine": self.stages[self.progress.stage].engine,
             "frames": round(tally["frames"]),
-            "loss": tally["loss"] / (tally["frames"] * int(self.problem.scan.good.sum())),
+            "loss": tally["loss"] / (tally["frames"] * good_px_per_frame),
             "misfit": tally["amplitude_error"] / counts,
             **{name: tally[name] / counts for name in self.state.engine.extra_errors},
         }

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy import fft, ndimage, optimize
 
-from ptyrecon.data.centering import bright_level
+from ptyrecon.data.beam import bright_level
 from ptyrecon.data.positions import oriented, rotated
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
@@ -83,7 +83,7 @@ def _steady_frames(scan: Scan, frames: np.ndarray) -> np.ndarray:
 
     Only this estimate sees interpolated counts.
     """
-    counts = scan.counts.on_host(scan.rows_of(frames)).astype(np.float32)
+    counts = scan.on_host(frames).astype(np.float32)
     known = [shifts_px for shifts_px in (scan.descan_px, scan.wander_px) if shifts_px is not None]
     if not known:
         return counts
@@ -99,7 +99,7 @@ class Search:
     ) -> None:
         """`recorded_m` are the scan's positions before axes and rotation."""
         optics = source.optics
-        kept = np.setdiff1d(scan.frames, scan.empty)
+        kept = np.setdiff1d(scan.frames, scan.left_out)
         unit_m = math.sqrt(math.prod(optics.pixel_m))
         self._search_space = search_space
         # Without a wavelength no defocus is asked for, and any will do.

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ptyrecon.data.lanes import Partition
-from ptyrecon.data.source import ScanSource, open_measured
+from ptyrecon.data.opening import open_measured
+from ptyrecon.data.source import ScanSource
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
@@ -34,10 +35,14 @@ class Inputs:
     warnings: tuple[RunWarning, ...]
 
 
-def open_inputs(loaded: LoadedDesign) -> Inputs:
+def open_inputs(loaded: LoadedDesign, by_first_rules: bool = False) -> Inputs:
     design = loaded.design
     with loaded.origins.cited():
-        source = open_simulated(design, design.simulate) if design.simulate else open_measured(design)
+        source = (
+            open_simulated(design, design.simulate)
+            if design.simulate
+            else open_measured(design, by_first_rules)
+        )
         check_probe(design.model.probe, source.optics)
         if design.model.object.slices > 1:
             source.optics.wavelength_m("model.object.slices")
@@ -78,7 +83,11 @@ class Plan(FitSpec):
             "bin": cleaning.binning,
             "mean_dark": 0.0 if cleaning.dark is None else float(cleaning.dark.mean()),
             "gain": cleaning.gain,
-            "unchosen_frames": len(self.source.input_positions_m) - self.source.frames.num_frames,
+            "flat_field": cleaning.response is not None,
+            "stored_as": "amplitude" if cleaning.is_amplitude else "counts",
+            "unchosen_frames": len(self.source.input_positions_m)
+            - self.source.frames.num_frames
+            - len(self.source.strays),
         }
 
     def describe_kernel(self, device_type: str) -> str:
@@ -154,5 +163,5 @@ def make_plan(inputs: Inputs, world_size: int, resumed: Manifest | None = None) 
         room_px=room_px,
         corrections=tuple(sorted(corrections)),
         corrects_descan=corrects_descan,
-        warnings=(*inputs.warnings, *_idle_ranks(partition)),
+        warnings=(*inputs.warnings, *inputs.source.warnings, *_idle_ranks(partition)),
     )

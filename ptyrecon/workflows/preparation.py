@@ -17,8 +17,9 @@ from pydantic import TypeAdapter
 from ptyrecon.cluster.devices import memory_share_bytes
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
-from ptyrecon.data.loading import combine_shares, read_share
+from ptyrecon.data.loading import read_share
 from ptyrecon.data.scan import Scan
+from ptyrecon.data.screening import screen_shares
 from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import CHECKPOINT_NAME
 from ptyrecon.messages import InputError
@@ -89,7 +90,7 @@ def _load_scan(plan: Plan, folder: Path, ranks: Ranks, stop: StopRequest) -> Sca
     if not is_resident:
         origin = "the host" if is_in_memory else "disk"
         log.info("The frames exceed the memory budget, so they are streamed from %s.", origin)
-    return combine_shares(plan.source, share, plan.partition.held_out, ranks, is_streamed=not is_resident)
+    return screen_shares(plan.source, share, plan.partition.held_out, ranks, is_streamed=not is_resident)
 
 
 def prepare(
@@ -114,15 +115,16 @@ def prepare(
             timing["calibrate_s"] = progress.train_s = time.perf_counter() - started_s
 
     with ranks.refusing_together():
-        if found:
-            inputs = open_inputs(inputs.loaded.with_found(found))
+        by_first_rules = manifest is not None and manifest.cleaning_rules == 1
+        if found or by_first_rules:
+            inputs = open_inputs(inputs.loaded.with_found(found), by_first_rules)
         plan = make_plan(inputs, ranks.world_size, manifest)
         if manifest:
             _check_resumable(plan, folder, manifest, inputs.loaded.design.batch_size)
 
     started_s = time.perf_counter()
     scan = _load_scan(plan, folder, ranks, stop)
-    partition = plan.partition.without(scan.empty)
+    partition = plan.partition.without(scan.left_out)
     scan, descan_px = with_drift_handled(
         scan,
         plan.source,

@@ -136,6 +136,8 @@ class Record:
             "Run %s on %d x %s", self._folder.path, self.summary.world_size, describe_device(problem.device)
         )
         log.info("%s", pairs({key: derived[key] for key in _HEADLINE_FACTS}))
+        for note in self._plan.source.notes:
+            log.info("%s", note)
         if self.summary.calibration:
             log.info("Found %s", pairs(self.summary.calibration))
         log.debug("%s", pairs(derived))
@@ -219,7 +221,7 @@ class Record:
         summary.refinement = self._refinement(result)
         self._draw(result, status, verdict)
         if self._failed:
-            summary.warnings.append(RunWarning("write_failed", str(self._failed.as_one())))
+            summary.error = str(self._failed.as_one())
         self._write(status)  # last, so that whoever sees the status finds the files
         log.info("%s after %d epochs  %s", status.capitalize(), progress.epochs_done, pairs(summary.final))
         if not self._failed:

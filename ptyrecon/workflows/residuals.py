@@ -29,7 +29,7 @@ def _summed_over_frames(problem: Problem, sample: int, floor: float) -> FlatBuff
     shared = problem.model.shared_values()
     for batch in problem.batches(problem.partition.fitted_lanes):
         for part, modelled in problem.kernel.expected_counts(shared, batch):
-            measured = problem.model.forward_model.detector.measured(part.counts)
+            measured = problem.model.forward_model.detector.measured(part)
             frames = problem.experiment.own_frames[part.rows]
             weights = (modelled + floor).rsqrt_()
             residual = (measured - modelled).mul_(weights)

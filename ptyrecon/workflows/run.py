@@ -150,7 +150,7 @@ class Run:
             data_id=f"{zlib.crc32(judged, scan.checksum % 2**32):08x}",
             timing=prepared.timing,
             calibration=prepared.calibration,
-            cleaning=plan.describe_cleaning() | scan.bad_pixels | {"empty_frames": len(scan.empty)},
+            cleaning=plan.describe_cleaning() | scan.numbers,
             warnings=[*self._placement.warnings, *plan.warnings, *scan.warnings, *prepared.progress.warnings],
         )
 

@@ -10,8 +10,8 @@ import torch
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.data.lanes import Partition
-from ptyrecon.data.loading import load_alone
 from ptyrecon.data.scan import Scan
+from ptyrecon.data.screening import load_alone
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.schema import MAX_MODES, DesignValues
 from ptyrecon.design.stages import Stage, TrainConf
@@ -47,7 +47,7 @@ def load_for_trials(design: DesignValues, source: ScanSource) -> Scan:
         scan,
         source,
         Ranks(torch.device("cpu")),
-        training=np.setdiff1d(scan.frames, scan.empty),
+        training=np.setdiff1d(scan.frames, scan.left_out),
         design=design,
         corrects=wants_descan(design, source),
     )
@@ -78,7 +78,7 @@ def run_trial(
         "train_conf": TrainConf(stages=(stage,)),
     }
     design = design.model_copy(update=changes)
-    partition = Partition.of(design, source.positions_m, 1, validation_fraction=0).without(scan.empty)
+    partition = Partition.of(design, source.positions_m, 1, validation_fraction=0).without(scan.left_out)
     spec = FitSpec(
         design=design,
         source=source,

@@ -11,14 +11,20 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ptyrecon.io.formats import empad, tiff, vendors
+from ptyrecon.design.data_keys import RawLayout
+from ptyrecon.design.paths import is_wildcard
+from ptyrecon.io.formats import empad, tiff, vendors, zarr_store
 from ptyrecon.io.formats.base import Container, OneArray, StoredArray
 from ptyrecon.io.formats.hdf5 import Hdf5File
-from ptyrecon.io.formats.matlab import MatlabFile
+from ptyrecon.io.formats.matlab import MatlabFile, OldMatlabFile
 from ptyrecon.io.formats.numpy_files import NpyFile, NpzFile
+from ptyrecon.io.formats.raw import RawArray
+from ptyrecon.io.formats.series import Series, SeriesFrames
+from ptyrecon.io.formats.zarr_store import ZarrStore
 from ptyrecon.messages import InputError, suggest
 
 MAX_WHOLE_ARRAY_VALUES = 2**28
+MIN_IMAGE_SIDE_PX = 4
 
 
 @contextmanager
@@ -42,19 +48,29 @@ def reading(what: object, key: str) -> Iterator[None]:
         ) from None
 
 
+def _zipped(path: Path) -> Container:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    if any(name.endswith("data.pkl") for name in names):
+        raise InputError(
+            f"{path} is a pickle of torch's, and ptyrecon unpickles nothing. Save it as HDF5 or .npy."
+        )
+    return ZarrStore(path) if set(zarr_store.MARKS) & set(names) else NpzFile(path)
+
+
 def _by_content(path: Path) -> Container | None:
     if path.is_dir():
-        return OneArray(path, "TIFF folder", tiff.open_folder(path))
+        return ZarrStore(path)
     with path.open("rb") as file:
         start = file.read(64)
     if start.startswith(b"\x93NUMPY"):
         return NpyFile(path)
     if start.startswith(b"PK"):
-        return NpzFile(path)
+        return _zipped(path)
     if h5py.is_hdf5(path):
         return MatlabFile(path) if start.startswith(b"MATLAB") else Hdf5File(path)
     if start.startswith(b"MATLAB"):
-        raise InputError(f"{path} is in an older format of MATLAB. Save it with -v7.3.")
+        return OldMatlabFile(path)
     if start.startswith(tiff.MAGICS):
         return OneArray(path, "TIFF", tiff.open_stack(path))
     is_xml = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<?xml", b"<root"))
@@ -63,28 +79,41 @@ def _by_content(path: Path) -> Container | None:
     if path.suffix.lower() == ".raw" and (xml := empad.xml_beside(path)):
         return OneArray(xml, "EMPAD", empad.open_empad(xml))
     vendor = path.with_suffix(".mib") if start.startswith(b"HDR,") else path
-    return (
-        OneArray(vendor, "vendor", vendors.VendorArray(vendor))
-        if vendor.suffix.lower() in vendors.READERS
-        else None
-    )
+    return vendors.VendorFile(vendor) if vendor.suffix.lower() in vendors.READERS else None
 
 
-def open_container(path: Path, key: str) -> Container:
+def _open_file(path: Path, key: str, raw: RawLayout | None) -> Container:
+    if raw:
+        with reading(path, "data.raw"):
+            stored = RawArray(path, raw.shape, np.dtype(raw.dtype), raw.offset, raw.gap).checked()
+        return OneArray(path, "raw binary", stored)
     with reading(path, key):
-        if not (path.is_file() or path.is_dir()):
-            nearby = sorted(
-                file.name for file in path.parent.glob("*" + (path.suffix or ".h5")) if file.is_file()
-            )
-            hint = suggest(path.name, nearby, most_listed=8) if nearby else "Check the path."
-            raise InputError(f"there is no file {path}. {hint}", key)
         if container := _by_content(path):
             return container
     raise InputError(
-        f"{path} is not HDF5, .npz or .npy, TIFF, EMPAD, or one of {', '.join(vendors.READERS)}. "
+        f"{path} is not HDF5, .npz or .npy, zarr, MATLAB, TIFF, EMPAD, "
+        f"or one of {', '.join(vendors.READERS)}. "
         "If it is raw binary, state its layout in data.raw.",
         key,
     )
+
+
+def open_container(path: Path, key: str, raw: RawLayout | None = None) -> Container:
+    with reading(path, key):
+        if path.is_file() or zarr_store.is_zarr_folder(path):
+            return _open_file(path, key, raw)
+        if path.is_dir() or is_wildcard(path):
+            return Series(path, lambda file: _open_file(file, key, raw))
+        nearby = sorted(
+            file.name for file in path.parent.glob("*" + (path.suffix or ".h5")) if file.is_file()
+        )
+    hint = suggest(path.name, nearby, most_listed=8) if nearby else "Check the path."
+    raise InputError(f"there is no file {path}. {hint}", key)
+
+
+def _has_axes(array: StoredArray, least: int) -> bool:
+    """Numbers and lists, which MATLAB also gives two axes, are no images."""
+    return len(array.shape) >= least and (least != 2 or min(array.frame_shape) >= MIN_IMAGE_SIDE_PX)
 
 
 def find_array(container: Container, name: str | None, key: str, min_axes: int = 0) -> StoredArray:
@@ -92,7 +121,7 @@ def find_array(container: Container, name: str | None, key: str, min_axes: int =
     with reading(container.path, key):
         if name is None:
             arrays = [array for array in map(container.array, container.names()) if array]
-            fitting = [array for array in arrays if len(array.shape) >= min_axes]
+            fitting = [array for array in arrays if _has_axes(array, min_axes)]
             if len(fitting) != 1:
                 names = ", ".join(container.names()[:30]) or "(none)"
                 raise InputError(f"name the array to use in {container.path}. It holds: {names}.", key)
@@ -106,6 +135,21 @@ def find_array(container: Container, name: str | None, key: str, min_axes: int =
     if found.dtype.kind not in "biufc" or math.prod(found.shape) == 0:
         raise InputError(f"{found.label} holds no numbers: it is {found.dtype} of shape {found.shape}.", key)
     return found
+
+
+def find_frames(container: Container, name: str | None, key: str, min_axes: int = 2) -> StoredArray:
+    """Like `find_array`, but from all the files of a series."""
+    if not isinstance(container, Series):
+        return find_array(container, name, key, min_axes)
+
+    def frames_in(file: Path) -> StoredArray:
+        frames = find_array(container.open_file(file), name, key, min_axes=2)
+        if len(frames.shape) < 2:
+            raise ValueError(f"{frames.label} has shape {frames.shape}, and so is no frame")
+        return frames
+
+    with reading(container.path, key):
+        return SeriesFrames(container, frames_in)
 
 
 def read_whole(array: StoredArray, key: str) -> np.ndarray:

@@ -2,13 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 BLOCK_BYTES = 2**22
+
+# Some ascending indices, and the (frames, y, x) array of those frames.
+Block = tuple[np.ndarray, np.ndarray]
 
 
 class StoredArray(ABC):
@@ -31,13 +34,24 @@ class StoredArray(ABC):
     def frame_bytes(self) -> int:
         return math.prod(self.frame_shape) * self.dtype.itemsize
 
+    @abstractmethod
+    def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
+        """The frames at ascending indices, in blocks of modest size and in whatever order suits the file."""
+
+    def read_frames(self, indices: np.ndarray) -> np.ndarray:
+        """The same as one (frames, y, x) array."""
+        frames = np.empty((len(indices), *self.frame_shape), self.dtype)
+        for found, block in self.read_blocks(indices):
+            frames[np.searchsorted(indices, found)] = block
+        return frames
+
     def read(self) -> np.ndarray:
         """The whole array."""
-        return np.concatenate(list(self.read_frames(np.arange(self.num_frames)))).reshape(self.shape)
+        return self.read_frames(np.arange(self.num_frames)).reshape(self.shape)
 
-    @abstractmethod
-    def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
-        """The frames at ascending indices, as (frames, y, x) blocks of modest size."""
+    def reordered(self, order: Sequence[int]) -> "StoredArray":
+        """With its axes in another order, as by `np.transpose`."""
+        return LoadedArray(self.label, self.read().transpose(order))
 
 
 class LoadedArray(StoredArray):
@@ -50,8 +64,14 @@ class LoadedArray(StoredArray):
     def read(self) -> np.ndarray:
         return self._values
 
-    def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
-        yield self._values[np.unravel_index(indices, self.shape[:-2])]
+    def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
+        for some in in_blocks_of(indices, self.frame_bytes):
+            yield some, self._values[None][np.unravel_index(some, (1, *self.shape[:-2]))]
+
+
+def in_blocks_of(indices: np.ndarray, frame_bytes: int) -> Iterator[np.ndarray]:
+    size = max(1, BLOCK_BYTES // frame_bytes)
+    return (indices[start : start + size] for start in range(0, len(indices), size))
 
 
 class Container(ABC):
@@ -67,12 +87,12 @@ class Container(ABC):
     def array(self, name: str) -> StoredArray | None: ...
 
     def attributes(self, names: tuple[str, ...], of: str = "/") -> Mapping[str, Any]:
-        """Those of the named attributes that the file, or an array in it, has."""
+        """Those of the named attributes that the file, or an array or group in it, has."""
         return {}
 
 
 class OneArray(Container):
-    """A file or a folder that is a single array, which goes by its name."""
+    """A file that is a single array, which goes by its name."""
 
     def __init__(self, path: Path, kind: str, stored: StoredArray) -> None:
         super().__init__(path)

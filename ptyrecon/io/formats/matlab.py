@@ -1,44 +1,81 @@
-"""MATLAB v7.3 files: HDF5 with every array's axes reversed, shown here as MATLAB shows them."""
+"""MATLAB's files. An array that MATLAB shows as (y, x, scan axes...) is a stack of frames."""
 
+import math
+import warnings
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ptyrecon.io.formats.base import BLOCK_BYTES, LoadedArray, StoredArray
-from ptyrecon.io.formats.hdf5 import Hdf5File, open_hdf5
-from ptyrecon.io.formats.views import Turned, transposed
+from ptyrecon.io.formats.base import Container, LoadedArray, StoredArray
+from ptyrecon.io.formats.hdf5 import Hdf5File
 
 MAX_COMPLEX_VALUES = 2**26
+MAX_STRUCT_DEPTH = 4
 
 
-class ScanFirst(StoredArray):
-    """MATLAB's (frames, y, x), in which every frame is spread over the whole file."""
-
-    def __init__(self, path: Path, name: str, stored: StoredArray) -> None:
-        super().__init__(stored.label, stored.shape[::-1], stored.dtype)
-        self._path = path
-        self._name = name
-
-    def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
-        block = max(1, 8 * BLOCK_BYTES // self.frame_bytes)
-        with open_hdf5(self._path) as file:
-            for wanted in np.split(indices, np.flatnonzero(np.diff(indices // block)) + 1):
-                if len(wanted):
-                    yield file[self._name][..., wanted[0] : wanted[-1] + 1].T[wanted - wanted[0]]
+def _as_frames(stored: StoredArray) -> StoredArray:
+    """`stored` has MATLAB's axes in reverse, as in its files."""
+    axes = list(range(len(stored.shape)))
+    if len(axes) < 2:
+        return stored
+    is_scan_first = len(axes) == 3 and stored.shape[0] == stored.shape[1] != stored.shape[2]
+    return stored.reordered(axes[::-1] if is_scan_first else [*axes[:-2], axes[-1], axes[-2]])
 
 
-class MatlabFile(Hdf5File):
+class MatlabFile(Container):
+    """Version 7.3, which is HDF5."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._hdf5 = Hdf5File(path)
+
     def names(self) -> list[str]:
-        return [name for name in super().names() if not name.startswith("#")]
+        return [name for name in self._hdf5.names() if not name.startswith("#")]
 
     def array(self, name: str) -> StoredArray | None:
-        stored = super().array(name)
-        if stored is None or len(stored.shape) < 2:
-            return stored
-        if stored.dtype.names == ("real", "imag") and np.prod(stored.shape) <= MAX_COMPLEX_VALUES:
+        stored = self._hdf5.array(name)
+        if (
+            stored
+            and stored.dtype.names == ("real", "imag")
+            and math.prod(stored.shape) <= MAX_COMPLEX_VALUES
+        ):
             parts = stored.read()
             stored = LoadedArray(stored.label, parts["real"] + 1j * parts["imag"])
-        elif len(stored.shape) == 3 and stored.shape[0] == stored.shape[1] != stored.shape[2]:
-            return ScanFirst(self.path, name, stored)
-        return Turned(stored, transposed)
+        return stored and _as_frames(stored)
+
+
+def _fields(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, np.ndarray]]:
+    """The arrays of numbers in a variable, which may be a struct."""
+    if not isinstance(value, np.ndarray):
+        return
+    if value.dtype.kind in "biufc":
+        yield name, value
+    elif value.dtype.names and value.size == 1 and depth < MAX_STRUCT_DEPTH:
+        for field in value.dtype.names:
+            yield from _fields(f"{name}/{field}", value[field].item(), depth + 1)
+
+
+class OldMatlabFile(MatlabFile):
+    """Versions 5 to 7, which can only be read whole."""
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        from scipy.io import matlab
+
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of objects that hold no numbers
+                variables = matlab.loadmat(self.path, appendmat=False)
+        except (matlab.MatReadError, TypeError) as error:
+            raise ValueError(error) from None
+        named = (item for item in variables.items() if not item[0].startswith("__"))
+        return {path: values for name, value in named for path, values in _fields(name, value)}
+
+    def names(self) -> list[str]:
+        return list(self._arrays)
+
+    def array(self, name: str) -> StoredArray | None:
+        values = self._arrays.get(name.strip("/").replace(".", "/"))
+        return None if values is None else _as_frames(LoadedArray(f"'{name}' in {self.path}", values.T))

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from ptyrecon.io.formats.base import Container, StoredArray
+from ptyrecon.io.formats.base import Block, Container, LoadedArray, StoredArray
 
 
 class NpyArray(StoredArray):
@@ -25,16 +25,16 @@ class NpyArray(StoredArray):
         with self._open() as stream:
             return npy.read_array(stream, allow_pickle=False)
 
-    def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
+    def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
         if self._is_column_major:  # each frame is spread over the whole file
-            yield self.read()[np.unravel_index(indices, self.shape[:-2])]
+            yield from LoadedArray(self.label, self.read()).read_blocks(indices)
             return
         with self._open() as stream:
             for index in indices.tolist():
                 stream.seek(self._offset + index * self.frame_bytes)
                 if len(frame := stream.read(self.frame_bytes)) < self.frame_bytes:
                     raise EOFError(f"it ends within frame {index} of {self.num_frames}")
-                yield np.frombuffer(frame, self.dtype).reshape(1, *self.frame_shape)
+                yield np.array([index]), np.frombuffer(frame, self.dtype).reshape(1, *self.frame_shape)
 
 
 class NpyFile(Container):

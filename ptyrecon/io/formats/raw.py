@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ptyrecon.io.formats.base import StoredArray
+from ptyrecon.io.formats.base import Block, StoredArray
 
 
 class RawArray(StoredArray):
@@ -31,10 +31,10 @@ class RawArray(StoredArray):
             )
         return self
 
-    def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
+    def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
         with self._path.open("rb") as file:
             for index in indices.tolist():
                 file.seek(self._offset + index * (self.frame_bytes + self._gap))
                 if len(frame := file.read(self.frame_bytes)) < self.frame_bytes:
                     raise EOFError(f"it ends within frame {index} of {self.num_frames}")
-                yield np.frombuffer(frame, self.dtype).reshape(1, *self.frame_shape)
+                yield np.array([index]), np.frombuffer(frame, self.dtype).reshape(1, *self.frame_shape)

@@ -1,14 +1,14 @@
 """Electron microscope vendors' files, through RosettaSciIO."""
 
 import importlib
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ptyrecon.io.formats.base import BLOCK_BYTES, StoredArray
+from ptyrecon.io.formats.base import BLOCK_BYTES, OneArray
+from ptyrecon.io.formats.chunked import ChunkedArray
 
 # Only readers that never unpickle.
 READERS = {
@@ -33,7 +33,9 @@ def _as_bad_file() -> Iterator[None]:
         raise ValueError(f"RosettaSciIO says: {str(error).rstrip('.') or type(error).__name__}") from None
 
 
-class VendorArray(StoredArray):
+class VendorFile(OneArray):
+    """Its array is the largest signal in the file."""
+
     def __init__(self, path: Path) -> None:
         with _as_bad_file():
             reader = importlib.import_module(f"rsciio.{READERS[path.suffix.lower()]}")
@@ -45,16 +47,14 @@ class VendorArray(StoredArray):
             signals = reader.file_reader(str(path), lazy=True, **options)
             self.signal: dict[str, Any] = max(signals, key=lambda signal: signal["data"].size)
         data = self.signal["data"]
-        self._data = data if data.ndim > 2 else data[None]
-        super().__init__(str(path), self._data.shape, data.dtype)
+        data = data if data.ndim > 2 else data[None]
 
-    def read_frames(self, indices: np.ndarray) -> Iterator[np.ndarray]:
-        rows, columns = np.divmod(indices, self.shape[-3])
-        block = max(1, 4 * BLOCK_BYTES // self.frame_bytes)
-        starts = np.flatnonzero((np.diff(rows) > 0) | (np.diff(columns // block) > 0)) + 1
-        for run in filter(len, np.split(np.arange(len(indices)), starts)):
-            wanted = columns[run]
-            row = np.unravel_index(rows[run[0]], self.shape[:-3])
+        @contextmanager
+        def opened() -> Iterator[Any]:
             with _as_bad_file():
-                frames = np.asarray(self._data[(*map(int, row), slice(int(wanted[0]), int(wanted[-1]) + 1))])
-            yield frames[wanted - wanted[0]]
+                yield data
+
+        # A slice is slow to set up, so it pays to read through frames that are not wanted.
+        run = max(1, 4 * BLOCK_BYTES // (math.prod(data.shape[-2:]) * data.itemsize))
+        chunks = (*[1] * (data.ndim - 3), run, *data.shape[-2:])
+        super().__init__(path, "vendor", ChunkedArray(str(path), opened, data.shape, data.dtype, chunks))

@@ -6,14 +6,29 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.design.data_keys import Data
-from ptyrecon.io.formats import Container, find_array, open_container, reading
-from ptyrecon.io.formats.base import OneArray
+from ptyrecon.io.formats import Container, StoredArray, find_array, find_frames, open_container, reading
+from ptyrecon.io.formats.base import LoadedArray, OneArray
 from ptyrecon.io.formats.hdf5 import Hdf5File, open_hdf5
-from ptyrecon.io.formats.matlab import MatlabFile
-from ptyrecon.io.formats.raw import RawArray
-from ptyrecon.io.formats.vendors import VendorArray
-from ptyrecon.io.layouts import cxi, dectris, fold_slice, microscopes, nexus, ptyd, ptylab
-from ptyrecon.io.layouts.base import Stated
+from ptyrecon.io.formats.matlab import MatlabFile, OldMatlabFile
+from ptyrecon.io.formats.series import Series, SeriesFrames
+from ptyrecon.io.formats.vendors import VendorFile
+from ptyrecon.io.formats.views import Masked
+from ptyrecon.io.formats.zarr_store import ZarrStore
+from ptyrecon.io.layouts import (
+    abtem,
+    cxi,
+    dectris,
+    emd,
+    fold_slice,
+    hyperspy,
+    microscopes,
+    nexus,
+    ptyd,
+    ptylab,
+)
+from ptyrecon.io.layouts.axes import scan_first_by_content
+from ptyrecon.io.layouts.base import Stated, Unmodelled
+from ptyrecon.messages import InputError, listed
 
 # NeXus comes first, as its files may also be valid CXI with another meaning of the source's energy.
 HDF5_LAYOUTS = (
@@ -22,10 +37,10 @@ HDF5_LAYOUTS = (
     dectris.describe,
     ptyd.describe,
     ptylab.describe,
-    microscopes.describe_emd,
+    microscopes.describe_events,
     fold_slice.describe,
 )
-# Root attributes of any HDF5 file, with the key and the unit that each stands for.
+# Root attributes of any HDF5 or zarr file, with the key and the unit that each stands for.
 ROOT_ATTRIBUTES = {
     "radiation": ("radiation", ""),
     "energy_eV": ("energy", " eV"),
@@ -33,6 +48,7 @@ ROOT_ATTRIBUTES = {
     "distance_m": ("distance", " m"),
     "detector_pixel_m": ("detector_pixel", " m"),
 }
+KEY = "data.file"
 
 
 def _root_geometry(container: Container) -> dict[str, str | list[str]]:
@@ -44,34 +60,101 @@ def _root_geometry(container: Container) -> dict[str, str | list[str]]:
     return geometry
 
 
-def _describe(container: Container) -> Stated:
+def _by_layout(container: Container, name: str | None) -> Stated:
+    """`name` is that of the frames, if the design gives it."""
     if isinstance(container, MatlabFile):
-        return Stated("MATLAB v7.3", raster_axes=("x", "y"))  # its first scan axis runs fastest
+        version = "v5 to v7" if isinstance(container, OldMatlabFile) else "v7.3"
+        return Stated(f"MATLAB {version}", raster_axes=("x", "y"))  # its first scan axis runs fastest
     if isinstance(container, Hdf5File):
         with open_hdf5(container.path) as file:
-            stated = next(filter(None, (describe(file) for describe in HDF5_LAYOUTS)), Stated("HDF5"))
-        return replace(stated, geometry=_root_geometry(container) | stated.geometry)
+            stated = next(filter(None, (describe(file) for describe in HDF5_LAYOUTS)), None)
+            return stated or emd.describe(file, name) or hyperspy.describe(container, name) or Stated("HDF5")
+    if isinstance(container, ZarrStore):
+        return abtem.describe(container, name) or hyperspy.describe(container, name) or Stated("zarr")
+    if isinstance(container, VendorFile):
+        return microscopes.describe_vendor(container)
     if not isinstance(container, OneArray):
         return Stated("NumPy")
     if container.kind == "EMPAD":
         return microscopes.describe_empad(container.path, container.stored)
-    if isinstance(container.stored, VendorArray):
-        return microscopes.describe_vendor(container.stored)
     return Stated(container.kind, container.stored)
 
 
-def open_scan_file(data: Data, needs_frames: bool = True) -> tuple[Container, Stated]:
-    """The file, and what it states. Its frames are those that the design names, if it names any."""
-    path = Path(data.file)
-    key = "data.file"
-    if raw := data.raw:
-        with reading(path, "data.raw"):
-            stored = RawArray(path, raw.shape, np.dtype(raw.dtype), raw.offset, raw.gap).checked()
-        container: Container = OneArray(path, "raw binary", stored)
+def _describe(container: Container, name: str | None) -> Stated:
+    with reading(container.path, KEY):
+        try:
+            stated = _by_layout(container, name)
+        except Unmodelled as cause:
+            raise InputError(
+                f"{container.path} cannot be reconstructed: {cause}, which is not modelled.", KEY
+            ) from None
+        stated = replace(stated, geometry=_root_geometry(container) | stated.geometry)
+    if name is None:
+        return stated
+    named = find_array(container, name, "data.frames")
+    return stated if stated.frames and stated.frames.label == named.label else stated.with_frames(named)
+
+
+def _stated_frames(
+    series: Series, file: Path, name: str | None, positions: dict[Path, np.ndarray]
+) -> StoredArray:
+    """One file's frames, with their masks. Its positions are noted."""
+    stated = _describe(series.open_file(file), name)
+    if stated.frames is None or len(stated.frames.shape) < 2:
+        raise InputError(
+            f"{file} does not hold frames as {series.files[0].name} does. Move it elsewhere.", KEY
+        )
+    if stated.positions:
+        positions[file] = stated.positions.read().reshape(-1, 2)
+    return Masked(stated.frames, stated.frame_masks) if stated.frame_masks else stated.frames
+
+
+def _describe_series(series: Series, name: str | None, needs_frames: bool) -> Stated:
+    """All but the frames and their positions is taken from the first file."""
+    first = _describe(series.first, name)
+    stated = replace(first, layout=f"{len(series.files)} numbered files; {first.layout}", frame_masks=None)
+    if first.frames is None and not needs_frames:
+        return stated
+    positions: dict[Path, np.ndarray] = {}
+    if isinstance(series.first, Hdf5File) and first.layout != "HDF5":
+        with reading(series.path, KEY):
+            frames = SeriesFrames(series, lambda file: _stated_frames(series, file, name, positions))
     else:
-        container = open_container(path, key)
-    with reading(path, key):
-        stated = _describe(container)
-    if data.frames or (needs_frames and stated.frames is None):
-        stated = replace(stated, frames=find_array(container, data.frames, "data.frames", min_axes=3))
+        frames = find_frames(series, name, "data.frames")  # type: ignore[assignment]
+    is_a_file_a_row = len(set(frames.sizes)) == 1 and min(frames.sizes[0], len(frames.sizes)) > 1
+    rows = (len(frames.sizes), frames.sizes[0]) if is_a_file_a_row else None
+    scan_shape = (
+        (series.grid_shape() if frames.sizes[0] == 1 else rows) if len(series.files) > 1 else first.scan_shape
+    )
+    has_positions = len(positions) == len(series.files)
+    notes = []
+    if series.left_out:
+        notes.append(f"These are not numbered like the rest, and are left out: {listed(series.left_out)}.")
+    doubts = []
+    if gaps := series.before_gaps():
+        doubts.append(f"Numbers are missing after {listed(gaps)}. Check that the positions skip them too.")
+    joined = np.concatenate([positions[file] for file in series.files]) if has_positions else None
+    return replace(
+        stated,
+        frames=frames,
+        positions=None if joined is None else LoadedArray(f"the positions in {series.path}", joined),
+        scan_shape=scan_shape,
+        assumed=(*first.assumed, *notes),
+        doubts=(*first.doubts, *doubts),
+    )
+
+
+def open_scan_file(
+    data: Data, needs_frames: bool = True, may_swap_axes: bool = False
+) -> tuple[Container, Stated]:
+    """The file, and what it states. Its frames are those that the design names, if it names any."""
+    container = open_container(Path(data.file), KEY, data.raw)
+    if isinstance(container, Series):
+        return container, _describe_series(container, data.frames, needs_frames)
+    stated = _describe(container, data.frames)
+    if needs_frames and stated.frames is None:
+        stated = stated.with_frames(find_array(container, None, "data.frames", min_axes=3))
+    if may_swap_axes:
+        with reading(container.path, KEY):
+            stated = scan_first_by_content(stated)
     return container, stated

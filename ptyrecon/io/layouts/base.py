@@ -1,6 +1,7 @@
 """What a file says of the scan that it holds."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,15 @@ import h5py
 import numpy as np
 
 from ptyrecon.design.units import ENERGY, LENGTH
-from ptyrecon.io.formats import MAX_WHOLE_ARRAY_VALUES, StoredArray
+from ptyrecon.io.formats import MAX_WHOLE_ARRAY_VALUES, StoredArray, read_whole
 from ptyrecon.io.formats.hdf5 import Hdf5File
+from ptyrecon.io.formats.views import FrameMasks
 
 JOULES_PER_EV = 1.602176634e-19
+
+
+class Unmodelled(Exception):
+    """The file is whole, but its experiment is of a kind that ptyrecon has no model for."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,21 @@ class Stated:
     scan_shape: tuple[int, int] | None = None
     raster_axes: tuple[str, str] = ("y", "x")  # what the slow and the fast direction are
     are_axes_sure: bool = False  # whether the format ties the positions' axes to the detector's
+    frame_masks: FrameMasks | None = None
+    dark: StoredArray | None = None  # (..., y, x)
+    response: np.ndarray | None = None  # (y, x): each pixel's relative efficiency
+    ceiling: float | None = None  # values above it are no counts
+    is_wrapped: bool = False  # whether the zero frequency is in the corner
+    cannot_state: tuple[str, ...] = ()  # keys of the geometry that a file of this layout may hide
+    unused: tuple[str, ...] = ()  # each ends the sentence "The file states ...", with the cure
+    assumed: tuple[str, ...] = ()  # sentences for the log
+    doubts: tuple[str, ...] = ()  # sentences that deserve a warning
+
+    def with_frames(self, frames: StoredArray) -> "Stated":
+        """What the file says of its own frames holds for others only if they have the same shape."""
+        if self.frames is None or self.frames.shape == frames.shape:
+            return replace(self, frames=frames)
+        return replace(self, frames=frames, frame_masks=None, dark=None, response=None)
 
 
 def array_in(file: h5py.File, name: str) -> StoredArray:
@@ -100,3 +121,24 @@ def center_on(frames: StoredArray, y_px: Any, x_px: Any) -> tuple[int, int] | No
     y, x = (np.nan if value is None else float(np.ravel(value)[0]) for value in (y_px, x_px))
     is_inside = len(frames.shape) > 1 and 0 < y < frames.shape[-2] - 1 and 0 < x < frames.shape[-1] - 1
     return (int(y + 0.5), int(x + 0.5)) if is_inside else None
+
+
+def unused_center(frames: StoredArray | None, y_px: Any, x_px: Any) -> list[str]:
+    """For a centre that writers often get wrong, and that is therefore only mentioned."""
+    center = center_on(frames, y_px, x_px) if frames else None
+    if not (frames and center) or abs(np.subtract(center, np.array(frames.frame_shape) // 2)).max() <= 1:
+        return []
+    return [f"a beam centre of {list(center)}; set data.center to that, or to auto"]
+
+
+def with_mask(
+    stated: Stated, file: h5py.File, mask: Any, is_good: Callable[[np.ndarray], np.ndarray]
+) -> Stated:
+    """`mask` may be a dataset with one mask for all frames, or with one for each."""
+    if not isinstance(mask, h5py.Dataset) or mask.dtype.kind not in "biuf" or not mask.size:
+        return stated
+    stored = array_in(file, mask.name)
+    if stored.num_frames > 1:
+        return replace(stated, frame_masks=FrameMasks(stored, is_good))
+    good = is_good(read_whole(stored, "data.file").reshape(stored.shape[-2:]))
+    return replace(stated, good=good if stated.good is None else good & stated.good)

@@ -18,6 +18,7 @@ from ptyrecon.io.layouts.base import (
     quantity,
     text_of,
 )
+from ptyrecon.io.layouts.detectors import with_detector
 
 ELECTRON_DETECTORS = re.compile(r"\b(ARINA|ELA|QUADRO|SINGLA)\b", re.IGNORECASE)
 
@@ -53,12 +54,11 @@ def describe(file: h5py.File) -> Stated | None:
         distance=quantity(lengths_m(detector, "detector_distance", "distance"), "m"),
         detector_pixel=[quantity(lengths_m(detector, f"{axis}_pixel_size"), "m") for axis in "yx"],
     )
-    mask = numbers(detector, "pixel_mask", "detectorSpecific/pixel_mask")
-    return Stated(
+    stated = Stated(
         "Dectris master",
         frames,
         geometry,
-        good=None if mask is None else mask == 0,
         center=center_on(frames, *(numbers(detector, f"beam_center_{axis}") for axis in "yx")),
         scan_shape=_scan_shape(Path(file.filename)),
     )
+    return with_detector(stated, file, detector)

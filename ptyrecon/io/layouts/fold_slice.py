@@ -8,6 +8,7 @@ import numpy as np
 from ptyrecon.design.units import LENGTH
 from ptyrecon.io.formats.base import LoadedArray
 from ptyrecon.io.formats.hdf5 import open_hdf5
+from ptyrecon.io.formats.views import Turned, transposed
 from ptyrecon.io.layouts.base import Stated, array_in, known, numbers, pair, quantity
 
 # Its electron scripts give every length in Å. No wavelength in metres is this long.
@@ -32,4 +33,17 @@ def describe(file: h5py.File) -> Stated | None:
         positions = LoadedArray(
             f"ppY and ppX in {beside}", np.column_stack([y.ravel(), x.ravel()]) * LENGTH.sizes[unit]
         )
-    return Stated("fold_slice", array_in(file, "dp"), geometry, positions)
+    frames = array_in(file, "dp")
+    # MATLAB reverses all axes on writing, and gives even a list two. Python scripts write this format too.
+    is_from_matlab = y is not None and y.ndim == 2 and len(frames.shape) > 2
+    writer = (
+        "MATLAB, so its frames are transposed back" if is_from_matlab else "Python, with frames of (y, x)"
+    )
+    assumed = f"The file is taken to be from {writer}. If it is not, set data.position_axes: [x, y]."
+    return Stated(
+        "fold_slice",
+        Turned(frames, transposed) if is_from_matlab else frames,
+        geometry,
+        positions,
+        assumed=(assumed,) * (positions is not None),
+    )

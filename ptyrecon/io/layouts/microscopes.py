@@ -1,69 +1,29 @@
-"""Electron microscopes' files, which calibrate the axes of a 4D array: EMD, EMPAD and the vendors'."""
+"""The files of electron detectors: EMPAD, the 4D Camera, and those that RosettaSciIO reads."""
 
 import re
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
-from ptyrecon.design.units import ANGLE, LENGTH, Dimension
 from ptyrecon.io.formats.base import StoredArray
 from ptyrecon.io.formats.empad import read_xml
-from ptyrecon.io.formats.vendors import VendorArray
-from ptyrecon.io.layouts.base import Stated, array_in, known, numbers, quantity, text_of
+from ptyrecon.io.formats.events import EVENTS, EventFrames
+from ptyrecon.io.formats.vendors import VendorFile
+from ptyrecon.io.layouts.axes import Axis, calibrated
+from ptyrecon.io.layouts.base import Stated, known, quantity
 
-_RECIPROCAL = re.compile(r"1/(.+)|(.+?)\^?\{?-1\}?")
-
-
-def _size(dimension: Dimension, unit: str) -> float:
-    """NaN for another kind of unit, such as pixels."""
-    try:
-        return dimension.sizes[dimension.unit(unit)]
-    except ValueError:
-        return np.nan
-
-
-def _calibrated(frames: StoredArray, axes: Sequence[tuple[float, str]]) -> dict[str, Any]:
-    """The geometry that a step and a unit for each axis amount to."""
-    axes = [(step or np.nan, unit.strip("[] ").replace("_", "")) for step, unit in axes]
-    object_pixel = []
-    for size, (step, unit) in zip(frames.frame_shape, axes[-2:], strict=False):
-        match = _RECIPROCAL.fullmatch(unit)
-        object_pixel.append(
-            quantity(_size(LENGTH, match[1] or match[2]) / (size * step), "m") if match else None
-        )
-    return known(
-        radiation="electron",
-        scan_step=len(axes) == 4 and [quantity(step * _size(LENGTH, unit), "m") for step, unit in axes[:2]],
-        angular_pixel=[quantity(step * _size(ANGLE, unit), "rad") for step, unit in axes[-2:]],
-        object_pixel=object_pixel,
-    )
-
-
-def describe_emd(file: h5py.File) -> Stated | None:
-    if "version_major" not in file.attrs and not any(
-        "version_major" in getattr(file.get(name), "attrs", ()) for name in file
-    ):
-        return None
-    cubes: list[h5py.Dataset] = []
-    file.visititems(lambda _, item: cubes.append(item) if getattr(item, "ndim", 0) == 4 else None)
-    if len(cubes) != 1:
-        return Stated("EMD", geometry={"radiation": "electron"})
-    group = cubes[0].parent
-    axes = []
-    for index in range(4) if "dim0" in group else range(1, 5):  # EMD counted from 1 before version 1.0
-        ticks = numbers(group, f"dim{index}")
-        is_stepped = ticks is not None and ticks.size > 1
-        step = float(ticks.flat[1] - ticks.flat[0]) if ticks is not None and is_stepped else np.nan
-        axes.append((step, text_of(group[f"dim{index}"].attrs.get("units")) if is_stepped else ""))
-    frames = array_in(file, cubes[0].name)
-    return Stated("EMD", frames, _calibrated(frames, axes))
+# The axes as Direct Electron's side file states them. Its unknown values are -1.
+_DIRECT_ELECTRON_AXES = {
+    "Specimen Pixel Size Y (nanometers)": "nm",
+    "Specimen Pixel Size X (nanometers)": "nm",
+    "Diffraction Pixel Size Y": "1/nm",
+    "Diffraction Pixel Size X": "1/nm",
+}
 
 
 def describe_empad(xml: Path, frames: StoredArray) -> Stated:
-    """The field of view and the camera length in the file are nominal, and too rough to use."""
     root = read_xml(xml)
     voltages = (
         element.text for element in root.iter() if element.tag in ("high_voltage", "source.get_voltage")
@@ -71,20 +31,73 @@ def describe_empad(xml: Path, frames: StoredArray) -> Stated:
     volts = next(
         (float(text) for text in voltages if re.fullmatch(r"\s*[\d.]+\s*", text or "") and text), None
     )
-    return Stated("EMPAD", frames, known(radiation="electron", energy=quantity(volts, "V")))
-
-
-def describe_vendor(frames: VendorArray) -> Stated:
-    axes = [(float(axis.get("scale", np.nan)), str(axis.get("units"))) for axis in frames.signal["axes"]]
-    microscope = frames.signal["metadata"].get("Acquisition_instrument", {}).get("TEM", {})
-    geometry = _calibrated(frames, axes) | known(energy=quantity(microscope.get("beam_energy"), "keV"))
-    per_line = frames.signal["original_metadata"].get("hdr_file", {}).get("Frames per Trigger (Number)", "")
-    is_raster = (
-        per_line.isdecimal()
-        and 1 < int(per_line) < frames.num_frames
-        and frames.num_frames % int(per_line) == 0
+    nominal = (
+        "The field of view, camera length and scan rotation in an EMPAD's .xml are nominal, and are not used."
     )
-    scan_shape = (frames.num_frames // int(per_line), int(per_line)) if is_raster else None
     return Stated(
-        f"{Path(frames.label).suffix}, through RosettaSciIO", frames, geometry, scan_shape=scan_shape
+        "EMPAD", frames, known(radiation="electron", energy=quantity(volts, "V")), assumed=(nominal,)
     )
+
+
+def describe_events(file: h5py.File) -> Stated | None:
+    if EVENTS not in file:
+        return None
+    frames = EventFrames(file)
+    rows, columns = frames.shape[:2]
+    doubts = []
+    if columns == rows + 1:
+        doubts.append(
+            "The scan's last column may be the flyback. data.region: [[0, 1], [0, 0.9999]] drops it."
+        )
+    return Stated("4D Camera events", frames, {"radiation": "electron"}, doubts=tuple(doubts))
+
+
+def _energy_kev(signal: dict[str, Any]) -> float | None:
+    """RosettaSciIO leaves it where the vendor put it, and only says where that is."""
+    for source, (target, convert) in signal.get("mapping", {}).items():
+        if str(target).endswith("beam_energy"):
+            value = signal["original_metadata"]
+            for name in source.split("."):
+                value = value.get(name, {}) if isinstance(value, dict) else {}
+            if not isinstance(value, dict):
+                return float(convert(value) if convert else value)
+    return signal["metadata"].get("Acquisition_instrument", {}).get("TEM", {}).get("beam_energy")
+
+
+def _vendor_axes(file: VendorFile) -> list[Axis]:
+    if side_file := file.signal["original_metadata"].get("de_metadata"):
+        steps = [max(0, float(side_file.get(key, 0))) for key in _DIRECT_ELECTRON_AXES]
+        axes = list(map(Axis.of, steps, _DIRECT_ELECTRON_AXES.values()))
+        return axes if len(file.stored.shape) == 4 else axes[2:]
+    # Only DigitalMicrograph stores its units. For the others the reader supplies one, and a step of 1.
+    has_units = file.path.suffix.lower().startswith(".dm")
+    return [
+        Axis.of(axis.get("scale") if has_units or axis.get("scale") != 1 else None, axis.get("units"))
+        for axis in file.signal["axes"]
+    ]
+
+
+def _unused(signal: dict[str, Any]) -> list[str]:
+    original = signal["original_metadata"]
+    block = original.get("blockfile_header", {})
+    unused = []
+    if block.get("Scan_rotation"):
+        angle = f"{block['Scan_rotation'] / 100:g}°"
+        unused.append(f"a scan rotation of {angle}; geometry.scan_rotation: auto finds it with its sign")
+    if block.get("Camera_length"):
+        unused.append("a nominal camera length; give geometry.angular_pixel")
+    gain = float(original.get("de_metadata", {}).get("ADUs Per Electron Bin1x", 1))
+    if gain > 1:
+        unused.append(f"{gain:g} units an electron; if the frames are in those, set data.gain")
+    return unused
+
+
+def describe_vendor(file: VendorFile) -> Stated:
+    signal = file.signal
+    layout = f"{file.path.suffix}, through RosettaSciIO"
+    stated = calibrated(layout, file.stored, _vendor_axes(file), quantity(_energy_kev(signal), "keV"))
+    per_line = signal["original_metadata"].get("hdr_file", {}).get("Frames per Trigger (Number)", "")
+    frames = file.stored.num_frames
+    is_raster = per_line.isdecimal() and 1 < int(per_line) < frames and frames % int(per_line) == 0
+    scan_shape = (frames // int(per_line), int(per_line)) if is_raster else None
+    return replace(stated, scan_shape=scan_shape, unused=(*stated.unused, *_unused(signal)))

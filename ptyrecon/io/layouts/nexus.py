@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 
+from ptyrecon.design.units import LENGTH
 from ptyrecon.io.layouts.base import (
     Stated,
     array_in,
@@ -12,8 +13,10 @@ from ptyrecon.io.layouts.base import (
     numbers,
     quantity,
     text_of,
+    unused_center,
 )
 from ptyrecon.io.layouts.cxi import positions_from, read_basis_m
+from ptyrecon.io.layouts.detectors import with_detector
 
 MAX_DEPTH = 3
 
@@ -41,6 +44,16 @@ def _translations_m(entry: h5py.Group, groups: list[h5py.Group | None]) -> np.nd
     return None
 
 
+def _center_px(detector: h5py.Group | None, axis: str) -> np.ndarray | None:
+    name = f"beam_center_{axis}"
+    if detector is None or name not in detector:
+        return None
+    pixel_m = lengths_m(detector, f"{axis}_pixel_size")
+    is_length = text_of(detector[name].attrs.get("units")) in LENGTH.sizes
+    center_m = lengths_m(detector, name) if is_length else None
+    return numbers(detector, name) if center_m is None or not np.all(pixel_m) else center_m / pixel_m
+
+
 def describe(file: h5py.File) -> Stated | None:
     entry = of_class(file, "NXentry", depth=1)
     if entry is None or "ptycho" not in text_of(entry.get("definition")).lower():
@@ -60,11 +73,12 @@ def describe(file: h5py.File) -> Stated | None:
         detector_pixel=[quantity(lengths_m(detector, f"{axis}_pixel_size"), "m") for axis in "yx"],
     )
     translations_m = _translations_m(entry, [entry.get("sample_1/geometry_1"), detector, plotted])
-    mask = numbers(detector, "pixel_mask", "mask")
-    return Stated(
-        "NeXus NXptycho",
-        None if holder is None else array_in(file, f"{holder.name}/data"),
-        geometry,
-        positions_from(translations_m, read_basis_m(detector), file),
-        None if mask is None else mask == 0,
+    frames = None if holder is None else array_in(file, f"{holder.name}/data")
+    unused = unused_center(frames, *(_center_px(detector, axis) for axis in "yx"))
+    monitor = numbers(of_class(entry, "NXmonitor"), "data")
+    if monitor is not None and np.ptp(monitor):
+        unused.append("a monitor of the beam; train_conf.refine: [object, probe, flux] fits its changes")
+    positions = positions_from(translations_m, read_basis_m(detector), file)
+    return with_detector(
+        Stated("NeXus NXptycho", frames, geometry, positions, unused=tuple(unused)), file, detector
     )

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 
 from ptyrecon.io.formats.views import Turned, transposed
-from ptyrecon.io.layouts.base import Stated, array_in, known, numbers, pair, quantity
+from ptyrecon.io.layouts.base import Stated, Unmodelled, array_in, known, numbers, pair, quantity
 
 
 def _oriented(frames: np.ndarray, orientation: int) -> np.ndarray:
@@ -19,7 +19,9 @@ def describe(file: h5py.File) -> Stated | None:
     if "ptychogram" not in file:
         return None
     if "zled" in file and "zo" not in file:
-        raise ValueError("it holds Fourier ptychography, which ptyrecon does not model")
+        raise Unmodelled("it holds Fourier ptychography")
+    if (theta := numbers(file, "theta")) is not None and np.nan_to_num(theta).any():
+        raise Unmodelled(f"its theta of {theta.flat[0]:g} makes it a scan in reflection")
     frames = array_in(file, "ptychogram")
     orientation = numbers(file, "orientation")
     if orientation is not None and orientation.flat[0] in range(1, 8) and len(frames.shape) > 2:
@@ -30,4 +32,12 @@ def describe(file: h5py.File) -> Stated | None:
         distance=quantity(numbers(file, "zo"), "m"),
         detector_pixel=pair(numbers(file, "dxd"), "m"),
     )
-    return Stated("PtyLab", frames, geometry, array_in(file, "encoder") if "encoder" in file else None)
+    spectrum = numbers(file, "spectralDensity")
+    is_broadband = spectrum is not None and spectrum.size > 1
+    return Stated(
+        "PtyLab",
+        frames,
+        geometry,
+        array_in(file, "encoder") if "encoder" in file else None,
+        unused=("a spectrum of several wavelengths, of which only `wavelength` is modelled",) * is_broadband,
+    )

@@ -36,12 +36,15 @@ static void detect(const Job *job, Work *work, int64_t frame, int64_t strip, con
     const int64_t width = job->width, first = strip * width;
     const float flux = flux_of(job, frame);
     read_real_rows(job->counts + (frame * job->height + strip * LANES) * width, width, work->counts);
+    if (job->is_recorded)
+        read_real_rows(job->is_recorded + (frame * job->height + strip * LANES) * width, width, work->is_recorded);
     for (int64_t x = 0; x < width; x++) {
         Real model = power(modes[first + x]);
         for (int64_t mode = 1; mode < job->modes; mode++) model += power(modes[mode * work->plane + first + x]);
         model *= flux;
         if (job->background.value) model += work->background[first + x];
         if (job->good) model *= work->good[first + x], work->counts[x] *= work->good[first + x];
+        if (job->is_recorded) model *= work->is_recorded[x], work->counts[x] *= work->is_recorded[x];
         work->model[x] = model;
     }
 }
@@ -79,10 +82,12 @@ static void add_detector_gradients(const Job *job, Work *work, int64_t strip, do
     for (int64_t x = 0, at = strip * job->width; x < job->width; x++, at++) {
         Real signal = work->model[x];
         if (job->background.gradient) {
+            Real curvature = 0.5f / (signal + POISSON_FLOOR_COUNTS);
             work->by_background[at] += work->slope[x];
-            work->by_background[work->plane + at] += 0.5f / (signal + POISSON_FLOOR_COUNTS);
+            work->by_background[work->plane + at] += job->is_recorded ? curvature * work->is_recorded[x] : curvature;
         }
         if (job->background.value) signal -= job->good ? work->background[at] * work->good[at] : work->background[at];
+        if (job->is_recorded) signal *= work->is_recorded[x];
         gradient += signal * work->slope[x], signal_sum += signal;
     }
     by_log_flux[0] += total(gradient), by_log_flux[1] += total(signal_sum) / 2;

@@ -29,6 +29,7 @@ typedef struct {
     const float *turns_y, *turns_x;
     const float *transfer;         /* (y, x) complex, between slices, over the number of pixels */
     const float *good;             /* (y, x), optional */
+    const float *is_recorded;      /* (frames, y, x), optional: 0 where a frame alone has lost a pixel */
     const float *counts;           /* (frames, y, x) */
     const int64_t *corners, *rows; /* (frames, 2), (frames,) */
     float *waves;                  /* (rows, modes, y, x) complex, for the difference map */
@@ -49,5 +50,5 @@ typedef struct {
     Complex *line, *other_line, *scratch, *ramp_x, *ramp_y;
     Real *by_background; /* two planes */
     Real *excess;        /* a plane, for the difference map */
-    Real *model, *counts, *slope;
+    Real *model, *counts, *slope, *is_recorded; /* of one strip */
 } Work;

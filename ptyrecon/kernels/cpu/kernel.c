@@ -37,6 +37,7 @@ static uintptr_t lay_out(const Job *job, uintptr_t start, int64_t thread, Work *
         work->line = take(&start, longer + 3), work->other_line = take(&start, longer + 3);
         work->scratch = take(&start, 2 * longer), work->model = take(&start, longer);
         work->counts = work->model + longer, work->slope = take(&start, longer);
+        work->is_recorded = work->slope + longer;
     }
     return start;
 }

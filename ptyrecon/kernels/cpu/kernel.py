@@ -20,7 +20,7 @@ _LOSSES = (noise.amplitude, noise.poisson, noise.gaussian, noise.deviance)
 _REFLECT_WAVES = len(_LOSSES)
 _FIT_WAVES = _REFLECT_WAVES + 1
 _SIZES = "frames slices modes height width canvas_height canvas_width threads comparison is_fresh"
-_ARRAYS = "turns_y turns_x transfer good counts corners rows waves figures modelled memory"
+_ARRAYS = "turns_y turns_x transfer good is_recorded counts corners rows waves figures modelled memory"
 
 # Its FFT works on so many lines at once, and has butterflies for these primes.
 LANES = 8
@@ -136,6 +136,7 @@ class CompiledKernel(Kernel):
         job.turns_x = address(self._turns_x)
         job.transfer = address(self.forward_model.free_space.transfer)
         job.good = address(self.setup.good)
+        job.is_recorded = address(batch.is_recorded)
         job.counts = address(counts)
         job.corners = address(corners, torch.int64)
         job.rows = address(batch.rows, torch.int64)

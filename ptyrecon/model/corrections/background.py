@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ptyrecon.data.centering import bright_level
+from ptyrecon.data.beam import bright_level
 from ptyrecon.data.scan import Scan
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.correction import ALL_FRAMES, Correction
@@ -41,8 +41,10 @@ class AddBackground(Operator):
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
         counts = self.forward(signal, chunk)
         if curvature_of("background") in chunk.gradients:
-            curvature = (counts + POISSON_FLOOR_COUNTS).reciprocal_().sum(0).div_(2)
-            chunk.add_derivative(curvature_of("background"), curvature)
+            curvature = (counts + POISSON_FLOOR_COUNTS).reciprocal_()
+            if chunk.batch.is_recorded is not None:
+                curvature *= chunk.batch.is_recorded
+            chunk.add_derivative(curvature_of("background"), curvature.sum(0).div_(2))
 
         def pullback(slope: Tensor) -> Tensor:
             if "background" in chunk.gradients:
@@ -116,7 +118,7 @@ class Background(Correction):
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
     ) -> Tensor:
         if curvature is not None:
-            return torch.maximum(gradient / curvature, -self._most_counts)
+            return torch.maximum(gradient / curvature.clamp(min=TINY_COUNTS), -self._most_counts)
         mean_frame = self.experiment.scan.mean_frame
         counts = (mean_frame + LEAST_COUNTS_SHARE * mean_frame.mean()).to(gradient)
         return gradient * 2 * counts / (1 + self._anchor.strength)

@@ -27,7 +27,8 @@ class ScaleByFlux(Operator):
         flux = chunk.values["flux"].exp()[:, None, None]
         scaled = signal * flux
         if curvature_of("flux") in chunk.gradients:
-            seen = scaled if self.setup.good is None else scaled * self.setup.good
+            good = self.setup.good_in(chunk.batch)
+            seen = scaled if good is None else scaled * good
             chunk.add_derivative(curvature_of("flux"), seen.sum((1, 2)) / 2)
 
         def pullback(slope: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ def _frame_equations(
     nudged += [amplitudes(patch, spectrum * (1 + 1j * NUDGE * phase_rad)) for phase_rad in phases_rad]
     jacobian = (torch.stack(nudged) - present) / NUDGE
     # The Poisson score, in the units of an amplitude; a square root of few counts would be biased.
-    measured = problem.model.forward_model.detector.measured(batch.counts).flatten()
+    measured = problem.model.forward_model.detector.measured(batch).flatten()
     residual = ((measured + floor - present**2) / (2 * present)).clamp(max=MAX_RESIDUAL_RATIO * present + 1)
     return jacobian @ jacobian.T, jacobian @ residual
 

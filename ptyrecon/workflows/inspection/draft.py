@@ -9,8 +9,10 @@ from typing import Any
 import yaml
 
 from ptyrecon.design.overrides import assign
+from ptyrecon.design.paths import has_matches
 
 SUPPLY = "YOU MUST SUPPLY"
+CHECK = "CHECK"
 
 
 @dataclass
@@ -28,6 +30,14 @@ class Draft:
     def missing(self) -> dict[str, str]:
         asked = {key: comment for key, (_, comment) in self.entries.items() if comment.startswith(SUPPLY)}
         return {key: comment.removeprefix(f"{SUPPLY}: ") for key, comment in asked.items()}
+
+    @property
+    def guessed(self) -> dict[str, str]:
+        return {
+            key: f"{value}; {comment.removeprefix(f'{CHECK}: ')}"
+            for key, (value, comment) in self.entries.items()
+            if comment.startswith(CHECK)
+        }
 
     def tree(self) -> dict[str, Any]:
         tree: dict[str, Any] = {}
@@ -52,7 +62,9 @@ class Draft:
                 if parents[: depth + 1] != opened[: depth + 1]:
                     lines.append(f"{'  ' * depth}{parent}:")
             opened = parents
-            value = _seen_from(folder, value) if leaf in ("file", "positions", "mask", "dark") else value
+            value = (
+                _seen_from(folder, value) if leaf in ("file", "positions", "mask", "dark", "flat") else value
+            )
             spelt = yaml.safe_dump(
                 [value], default_flow_style=True, allow_unicode=True, width=10**6, sort_keys=False
             ).strip()[1:-1]
@@ -69,7 +81,7 @@ def _seen_from(folder: Path, value: Any) -> Any:
     """A path as a design in that folder must spell it."""
     if isinstance(value, dict):
         return {key: _seen_from(folder, inner) if key == "file" else inner for key, inner in value.items()}
-    if not (isinstance(value, str) and Path(value).exists()):
+    if not (isinstance(value, str) and (Path(value).exists() or has_matches(Path(value)))):
         return value
     path = Path(value).absolute()
     folder = folder.absolute()

@@ -4,12 +4,11 @@ import math
 from pathlib import Path
 
 import numpy as np
-import torch
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from ptyrecon.data.centering import bright_level
-from ptyrecon.data.loading import load_alone
+from ptyrecon.data.beam import beam_pixels
+from ptyrecon.data.screening import load_alone
 from ptyrecon.design.units import LENGTH, format_length
 from ptyrecon.io.files import replacing
 from ptyrecon.io.own_files import SIGNATURE
@@ -36,8 +35,8 @@ def write_picture(survey: Survey, path: Path) -> None:
         most = min(MAX_FRAMES, max(16, MAX_PIXELS // survey.mean_frame.size))
         source = source.only(np.sort(np.random.default_rng(0).permutation(source.frames.num_frames)[:most]))
         scan = load_alone(source)
-        is_bright = (scan.mean_frame > 0.2 * bright_level(scan.mean_frame.numpy())).numpy()
-        counts = scan.counts.select(torch.arange(len(scan.frames))).numpy()[:, is_bright].sum(1, dtype=float)
+        is_bright = beam_pixels(scan.mean_frame.numpy())
+        counts = scan.on_host(scan.frames)[:, is_bright].sum(1, dtype=float)
         unit = format_length(np.ptp(source.positions_m, axis=0).max()).split()[1]
         y, x = (source.positions_m - source.positions_m.min(0)).T / LENGTH.sizes[LENGTH.unit(unit)]
         dots = overview.scatter(

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 
 from ptyrecon.analysis.region import mean_step
-from ptyrecon.data.centering import beam_center, sampled_mean
-from ptyrecon.data.geometry import with_stated
-from ptyrecon.data.loading import load_alone
-from ptyrecon.data.source import checked_frames, open_detector
+from ptyrecon.data.appearance import fills_the_detector, look_like_amplitudes
+from ptyrecon.data.centering import Sample, beam_center, sample_of
+from ptyrecon.data.opening import checked_frames, file_warnings, open_detector, open_stated
+from ptyrecon.data.screening import load_alone
 from ptyrecon.design.loading import LoadedDesign, Origins
 from ptyrecon.design.overrides import parse_assignment
 from ptyrecon.design.schema import DesignValues, Geometry
 from ptyrecon.design.units import format_length, format_size
 from ptyrecon.design.validation import validate
 from ptyrecon.io.formats import Container, StoredArray, reading
+from ptyrecon.io.formats.series import Series
 from ptyrecon.io.layouts import open_scan_file
 from ptyrecon.io.layouts.base import Stated, text_of
 from ptyrecon.messages import InputError
@@ -42,27 +43,30 @@ class Survey:
     mean_frame: np.ndarray  # (y, x), centred; NaN at bad pixels
     plan: Plan | None = None  # once nothing is missing
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
-def _arrays(container: Container) -> dict[str, StoredArray]:
+def _arrays(container: Container, least_values: int = 4) -> dict[str, StoredArray]:
     with reading(container.path, "data.file"):
         found = {name: container.array(name) for name in container.names()[:MAX_ARRAYS_SEARCHED]}
     return {
         name: array
         for name, array in found.items()
-        if array and array.dtype.kind in "biufc" and math.prod(array.shape) > 3
+        if array and array.dtype.kind in "biufc" and math.prod(array.shape) >= least_values
     }
 
 
 def _name_frames(draft: Draft) -> None:
     """Where several arrays could be the frames, the largest real one is."""
     container = open_scan_file(_data_of(draft), needs_frames=False)[0]
+    least_axes = 2 if isinstance(container, Series) else 3
     stacks = {
         name: array
         for name, array in _arrays(container).items()
-        if len(array.shape) > 2 and array.dtype.kind != "c"
+        if len(array.shape) >= least_axes and array.dtype.kind != "c"
     }
-    if stacks:
+    # The files of a series may each have another name for their one array.
+    if len(stacks) > isinstance(container, Series):
         draft.set(
             "data.frames",
             max(stacks, key=lambda name: math.prod(stacks[name].shape)),
@@ -75,13 +79,15 @@ def _data_of(draft: Draft) -> Any:
 
 
 def _name_positions(draft: Draft, container: Container, frames: StoredArray) -> None:
-    arrays = _arrays(container)
+    arrays = _arrays(container, least_values=2)
+    files = len(container.files) if isinstance(container, Series) else 1
     tables = [
         name
         for name, array in arrays.items()
-        if math.prod(array.shape) == 2 * frames.num_frames and 2 in array.shape
+        if 2 * frames.num_frames in np.multiply(math.prod(array.shape), [1, files]) and 2 in array.shape
     ]
-    tables = [name for name in tables if re.search("pos|scan|coord|enc|trans", name, re.IGNORECASE)] or tables
+    named = [name for name in tables if re.search("pos|scan|coord|enc|trans", name, re.IGNORECASE)]
+    tables = named or (tables if files == 1 else [])
     if len(tables) == 1:
         draft.set("data.positions", {"dataset": tables[0]} if Path(tables[0]).suffix else tables[0])
         with reading(container.path, "data.file"):
@@ -91,8 +97,7 @@ def _name_positions(draft: Draft, container: Container, frames: StoredArray) -> 
 
 
 def _ask_for_optics(draft: Draft, geometry: Geometry) -> None:
-    is_volts = geometry.energy_ev is not None and not geometry.energy_ev.unit.endswith("eV")
-    if not (geometry.radiation or is_volts):
+    if not geometry.radiation:
         draft.ask("geometry.radiation", "photon or electron")
     if not (geometry.energy_ev or geometry.wavelength_m):
         draft.ask("geometry.energy", "such as 8.8 keV or 300 kV; or wavelength in its place")
@@ -117,6 +122,14 @@ def _ask_for_positions(draft: Draft, stated: Stated, geometry: Geometry, frames:
         or stated.scan_shape
         or "data.scan_shape" in draft.entries
     )
+    side = math.isqrt(frames.num_frames)
+    if (
+        not is_raster
+        and side**2 == frames.num_frames
+        and (geometry.scan_step_m or geometry.radiation == "electron")
+    ):
+        draft.set("data.scan_shape", [side, side], "CHECK: not stated, but the frames make a square")
+        is_raster = True
     if not (is_raster or geometry.scan_step_m):
         draft.ask(
             "data.positions", "a table such as positions.csv; or data.scan_shape with geometry.scan_step"
@@ -236,77 +249,102 @@ def _rounded(value: Any) -> str:
     )
 
 
-def survey(path: Path, assignments: Sequence[str]) -> Survey:
+def _first_draft(path: Path, assignments: Sequence[str]) -> Draft:
     draft = Draft()
     draft.set("data.file", str(path))
     for key, value in map(parse_assignment, assignments):
-        for leaf, inner in (
-            value.items() if isinstance(value, dict) and key in ("data", "geometry") else [("", value)]
-        ):
+        is_section = isinstance(value, dict) and key in ("data", "geometry")
+        for leaf, inner in value.items() if is_section else [("", value)]:
             draft.set(f"{key}.{leaf}".rstrip("."), inner)
     if (
         "data.frames" not in draft.entries
         and open_scan_file(_data_of(draft), needs_frames=False)[1].frames is None
     ):
         _name_frames(draft)
-    design = validate(draft.tree())
-    assert design.data is not None
-    container, stated = open_scan_file(design.data)
+    return draft
+
+
+def _file_facts(draft: Draft, container: Container, stated: Stated, geometry: Geometry) -> dict[str, str]:
     frames = checked_frames(stated)
-    geometry = with_stated(design.geometry, stated.geometry)
-    arrays = (
-        [f"{name} {array.shape} {array.dtype}" for name, array in _arrays(container).items()]
-        if draft.entries.get("data.frames")
-        else []
-    )
+    arrays = _arrays(container) if "data.frames" in draft.entries else {}
+    described = [f"{name} {array.shape} {array.dtype}" for name, array in arrays.items()]
     size = format_size(frames.num_frames * frames.frame_bytes)
-    facts = {
+    applied = {
+        "a mask": stated.good is not None,
+        "a mask for each frame": stated.frame_masks,
+        "a dark image": stated.dark,
+        "a flat field": stated.response is not None,
+        "a level of saturation": stated.ceiling,
+    }
+    keys = geometry.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"scan_rotation_rad"})
+    if geometry.propagation == "far":
+        del keys["propagation"]
+    return {
         "format": stated.layout,
         "frames": f"{frames.num_frames} of {frames.frame_shape[0]} x {frames.frame_shape[1]} "
         f"{frames.dtype.name}, in shape {frames.shape}; {size}",
+        "arrays": "\n".join(described[:MAX_ARRAYS_LISTED]),
+        "scan shape": str(stated.scan_shape or ""),
+        "positions": "in the file" if stated.positions else str(draft.entries.get("data.positions", [""])[0]),
+        "corrections": ", ".join(name for name, is_stated in applied.items() if is_stated),
+        **{key.replace("_", " "): _rounded(value) for key, value in keys.items()},
     }
-    facts |= {"arrays": "\n".join(arrays[:MAX_ARRAYS_LISTED]), "scan shape": str(stated.scan_shape or "")}
+
+
+def _is_wrapped(mean_frame: np.ndarray) -> bool:
+    inner = tuple(slice(side * 3 // 8, side * 5 // 8 + 1) for side in mean_frame.shape)
+    return bool(
+        np.fft.fftshift(mean_frame)[inner].sum() > 0.5 * mean_frame.sum() > 5 * mean_frame[inner].sum()
+    )
+
+
+def _look_at_frames(draft: Draft, stated: Stated, geometry: Geometry) -> Sample:
+    """Adds to the draft what the frames' looks call for. The sample is cleaned accordingly."""
+
+    def sampled() -> Sample:
+        return sample_of(open_detector(_data_of(draft), stated, geometry))
+
+    sample = sampled()
+    if "data.zero_frequency" not in draft.entries and _is_wrapped(sample.mean_frame):
+        draft.set("data.zero_frequency", "corner", "the beam is in the corners")
+        sample = sampled()
+    frames = checked_frames(stated)
+    with reading(frames.label, "data.frames"):
+        middle = frames.read_frames(np.array([frames.num_frames // 2]))
+    is_amplitude = look_like_amplitudes(middle, sample.mean_frame, sample.variance, sample.num_frames)
+    if is_amplitude and "data.stored_as" not in draft.entries:
+        draft.set("data.stored_as", "amplitude", "CHECK: the values look like the roots of counts; or counts")
+        sample = sampled()
+    is_settled = "propagation" in stated.geometry or geometry.radiation == "electron"
+    if not is_settled and fills_the_detector(sample.mean_frame, sample.good):
+        draft.ask("geometry.propagation", "far or near; the beam fills the detector, as in the near field")
+    return sample
+
+
+def survey(path: Path, assignments: Sequence[str]) -> Survey:
+    draft = _first_draft(path, assignments)
+    container, stated, geometry = open_stated(validate(draft.tree()))
+    frames = checked_frames(stated)
     if not (stated.positions or "data.positions" in draft.entries):
         _name_positions(draft, container, frames)
-    facts["positions"] = (
-        "in the file" if stated.positions else str(draft.entries.get("data.positions", [""])[0])
-    )
-    stated_keys = geometry.model_dump(
-        mode="json", by_alias=True, exclude_none=True, exclude={"scan_rotation_rad", "propagation"}
-    )
-    facts |= {key.replace("_", " "): _rounded(value) for key, value in stated_keys.items()}
-
-    mean_frame, good = sampled_mean(open_detector(design.data, stated, frames, geometry))
-    corners = np.fft.fftshift(mean_frame)
-    inner = np.s_[
-        len(good) * 3 // 8 : len(good) * 5 // 8 + 1, good.shape[1] * 3 // 8 : good.shape[1] * 5 // 8 + 1
-    ]
-    if (
-        corners[inner].sum() > 0.5 * corners.sum() > 5 * mean_frame[inner].sum()
-        and design.data.zero_frequency != "corner"
-    ):
-        draft.set("data.zero_frequency", "corner", "the beam is in the corners")
-        mean_frame = corners
-        good = np.fft.fftshift(good)
-    center = (
-        np.ceil(beam_center(mean_frame, good)).astype(int) if mean_frame.any() else np.array(good.shape) // 2
-    )
+    facts = _file_facts(draft, container, stated, geometry)
+    sample = _look_at_frames(draft, stated, geometry)
+    good = sample.good
+    middle = np.array(good.shape) // 2
+    center = np.ceil(beam_center(sample.mean_frame, good)).astype(int) if sample.mean_frame.any() else middle
     facts["counts"] = (
-        f"{mean_frame.sum():.4g} a frame; {(~good).sum()} bad pixels; the beam at {center.tolist()}"
+        f"{sample.mean_frame.sum():.4g} a frame; {(~good).sum()} bad pixels; the beam at {center.tolist()}"
     )
     _ask_for_optics(draft, geometry)
     _ask_for_positions(draft, stated, geometry, frames)
-    _add_autos(
-        draft,
-        stated,
-        geometry,
-        abs(center - (stated.center or np.array(good.shape) // 2)).max() > 1,
-        min(good.shape),
-    )
-    found = Survey(draft, facts, np.where(good, mean_frame, np.nan))
+    _add_autos(draft, stated, geometry, abs(center - (stated.center or middle)).max() > 1, min(good.shape))
+    found = Survey(draft, facts, np.where(good, sample.mean_frame, np.nan))
+    found.notes = [*stated.assumed, *(warning.message for warning in file_warnings(_data_of(draft), stated))]
     if not draft.missing:
         try:
             found.plan = _plan_in_some_unit(draft, path)
+            source = found.plan.source
+            found.notes = [*source.notes, *(warning.message for warning in source.warnings)]
             design = validate(draft.tree())
             centred = LoadedDesign(design, "local", Origins(path), ()).with_found({"center": center.tolist()})
             facts |= _measure(make_plan(open_inputs(centred), 1), design)

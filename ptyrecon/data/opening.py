@@ -1,0 +1,273 @@
+"""From a design and its data file to a `ScanSource`."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ptyrecon.data.bad_frames import find_strays
+from ptyrecon.data.canvas import Canvas, canvas_for
+from ptyrecon.data.cleaning import Cleaning
+from ptyrecon.data.crystal_slab import Slab
+from ptyrecon.data.geometry import Optics, derive_optics, with_stated
+from ptyrecon.data.given_probe import given_probe
+from ptyrecon.data.mask import read_mask
+from ptyrecon.data.positions import read_recorded
+from ptyrecon.data.source import FrameSource, ScanSource
+from ptyrecon.data.truth import Truth, read_truth
+from ptyrecon.design.data_keys import ArrayReference, Data
+from ptyrecon.design.schema import DesignValues, Geometry
+from ptyrecon.io.formats import Container, StoredArray, find_array, find_frames, open_container, reading
+from ptyrecon.io.formats.base import LoadedArray
+from ptyrecon.io.formats.series import Series
+from ptyrecon.io.formats.views import FrameMasks, Masked
+from ptyrecon.io.layouts import open_scan_file
+from ptyrecon.io.layouts.base import Stated
+from ptyrecon.messages import InputError, RunWarning, listed
+
+MAX_FRAMES = 10**8
+FRAME_SIDES_PX = range(4, 8192 + 1)
+# A pixel that responds less than this share of the typical one is dead.
+MIN_RESPONSE = 0.05
+
+
+def check_frames(label: str, shape: tuple[int, ...], key: str) -> None:
+    if math.prod(shape[:-2]) > MAX_FRAMES or any(side not in FRAME_SIDES_PX for side in shape[-2:]):
+        raise InputError(
+            f"{label} has shape {shape}. The last two axes are a frame, of {FRAME_SIDES_PX[0]} "
+            f"to {FRAME_SIDES_PX[-1]} pixels a side, and the limit is {MAX_FRAMES} frames.",
+            key,
+        )
+
+
+def checked_frames(stated: Stated) -> StoredArray:
+    frames = stated.frames
+    assert frames is not None
+    if (
+        len(frames.shape) < 3
+        or frames.dtype.kind not in "iuf"
+        or frames.dtype.itemsize > 8
+        or not frames.num_frames
+    ):
+        raise InputError(
+            f"{frames.label} is {frames.dtype} of shape {frames.shape}, but frames are real counts of "
+            "shape (scan axes..., y, x).",
+            "data.frames",
+        )
+    check_frames(frames.label, frames.shape, "data.frames")
+    return frames
+
+
+def _find(reference: ArrayReference, data: Data, key: str) -> StoredArray:
+    container = open_container(Path(reference.file or data.file), key)
+    if reference.file and isinstance(container, Series):
+        return find_frames(container, reference.dataset, key)
+    return find_array(container, reference.dataset, key)
+
+
+def open_truth(design: DesignValues, optics: Optics, canvas: Canvas, positions_m: np.ndarray) -> Truth | None:
+    if design.truth is None:
+        return None
+    if design.truth.crystal:
+        thickness_m = design.truth.thickness_m or design.model.object.thickness_m or 0.0
+        slab = Slab(Path(design.truth.crystal), thickness_m, optics, "truth.crystal")
+        return slab.truth(canvas, positions_m, 1)
+    return read_truth(Path(design.truth.file or ""), len(positions_m))
+
+
+def _mean_image(stored: StoredArray, frame_shape: tuple[int, int], key: str) -> np.ndarray:
+    """Of an image or a stack of them, zero where it is not finite."""
+    if stored.shape[-2:] != frame_shape or stored.dtype.kind not in "biuf":
+        raise InputError(
+            f"{stored.label} has shape {stored.shape}, but a frame is {frame_shape}. Give another.", key
+        )
+    with reading(stored.label, key):
+        total = sum(
+            block.sum(0, dtype=float) for _, block in stored.read_blocks(np.arange(stored.num_frames))
+        )
+    return np.nan_to_num(total / stored.num_frames, posinf=0, neginf=0)
+
+
+def _read_dark(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> np.ndarray | None:
+    if isinstance(data.dark, float):
+        return np.full(frame_shape, data.dark)
+    stored = _find(data.dark, data, "data.dark") if data.dark else stated.dark
+    return _mean_image(stored, frame_shape, "data.dark") if stored else None
+
+
+def _read_response(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> np.ndarray | None:
+    """(y, x), relative to the typical pixel's; zero where there is none to speak of."""
+    if isinstance(data.flat, float) or (data.flat is None and stated.response is None):
+        return None
+    if data.flat:
+        stored = _find(data.flat, data, "data.flat")
+    else:
+        stored = LoadedArray(f"the flat field in {data.file}", np.asarray(stated.response))
+    response = _mean_image(stored, frame_shape, "data.flat")
+    if not (response > 0).any():
+        raise InputError(f"{stored.label} has no value above zero. Give another, or 1 for none.", "data.flat")
+    response /= np.median(response[response > 0])
+    return None if (response == 1).all() else np.where(response >= MIN_RESPONSE, response, 0)
+
+
+def _read_cleaning(data: Data, stated: Stated, frame_shape: tuple[int, int], is_near: bool) -> Cleaning:
+    plain = Cleaning.none(frame_shape)
+    is_wrapped = (data.zero_frequency == "corner" or stated.is_wrapped) and not is_near
+    center = (
+        data.center if isinstance(data.center, tuple) else (not is_wrapped and stated.center) or plain.center
+    )
+    if not (np.array(center) < frame_shape).all():
+        raise InputError(f"{list(center)} is outside the frames, of {frame_shape}.", "data.center")
+    height, width = (side // data.bin * data.bin for side in data.crop or frame_shape)
+    if data.crop and (np.array(data.crop) > frame_shape).any():
+        raise InputError(f"{list(data.crop)} is larger than the frames, of {frame_shape}.", "data.crop")
+    check_frames(
+        "the cropped and binned scan",
+        (1, height // data.bin, width // data.bin),
+        "data.crop" if data.crop else "data.bin",
+    )
+    stored_type = checked_frames(stated).dtype
+    can_exceed = stated.ceiling and (stored_type.kind == "f" or stated.ceiling < np.iinfo(stored_type).max)
+    return Cleaning(
+        recorded_shape=frame_shape,
+        center=center,
+        crop=(height, width),
+        binning=data.bin,
+        is_wrapped=is_wrapped,
+        dark=_read_dark(data, stated, frame_shape),
+        gain=data.gain,
+        response=_read_response(data, stated, frame_shape),
+        is_amplitude=data.stored_as == "amplitude",
+        ceiling=stated.ceiling if can_exceed else None,
+    )
+
+
+def _read_masks(
+    data: Data, stated: Stated, frames: StoredArray
+) -> tuple[np.ndarray | None, FrameMasks | None]:
+    """The good pixels of all frames, and those of each. The design's replace the file's."""
+    if data.mask:
+        mask = read_mask(_find(data.mask, data, "data.mask"), data.mask_marks, frames)
+        return (stated.good, mask) if isinstance(mask, FrameMasks) else (mask, stated.frame_masks)
+    if stated.good is not None and stated.good.shape != frames.frame_shape:
+        raise InputError(
+            f"the file's mask has shape {stated.good.shape}, but a frame is {frames.frame_shape}. "
+            "Give another.",
+            "data.mask",
+        )
+    return stated.good, stated.frame_masks
+
+
+def _as_first_read(stated: Stated) -> Stated:
+    """Without what the first release did not take from a file."""
+    good = stated.good
+    if masks := stated.frame_masks:
+        good = masks.is_good(masks.stored.read_frames(np.arange(1))[0])
+    return replace(stated, good=good, frame_masks=None, dark=None, response=None, ceiling=None)
+
+
+def open_detector(
+    data: Data, stated: Stated, geometry: Geometry, by_first_rules: bool = False
+) -> FrameSource:
+    frames = checked_frames(stated)
+    stated = _as_first_read(stated) if by_first_rules else stated
+    cleaning = _read_cleaning(data, stated, frames.frame_shape, geometry.propagation == "near")
+    cleaning = replace(cleaning, finds_negative_patches=not by_first_rules)
+    good, frame_masks = _read_masks(data, stated, frames)
+    if cleaning.response is not None:
+        good = (cleaning.response > 0) & (True if good is None else good)
+    with reading(data.file, "data.mask"):
+        frames = Masked(frames, frame_masks) if frame_masks else frames
+    return FrameSource(
+        frames,
+        cleaning,
+        good=good,
+        finds_bad_pixels=data.find_bad_pixels,
+        has_frame_masks=frame_masks is not None,
+        by_first_rules=by_first_rules,
+    )
+
+
+def open_stated(design: DesignValues) -> tuple[Container, Stated, Geometry]:
+    """The data file, what it states, and the design's geometry completed from that."""
+    assert design.data is not None
+    container, stated = open_scan_file(design.data, may_swap_axes=design.geometry.propagation != "near")
+    return container, stated, with_stated(design.geometry, stated.geometry)
+
+
+def file_warnings(data: Data, stated: Stated) -> list[RunWarning]:
+    name = Path(data.file).name
+    settled = [f"data.{key}" for key in ("center", "flat") if getattr(data, key)] + ["data.gain"] * (
+        data.gain != 1
+    )
+    unused = [text for text in stated.unused if not any(key in text for key in settled)]
+    warnings = [RunWarning("unused_in_file", f"Not used: {name} states {text}.") for text in unused]
+    return warnings + [RunWarning("doubtful_file", f"{name}: {text}") for text in stated.doubts]
+
+
+def _unsettled(design: DesignValues, stated: Stated) -> frozenset[str]:
+    """Refuses what must be asked for. Returns the keys that the frames' looks will be held against."""
+    geometry = design.geometry
+    if "radiation" in stated.cannot_state and not (geometry.radiation or geometry.energy_ev):
+        raise InputError(
+            "the file does not state this, and its wavelength is short. Choose from: photon, electron.",
+            "geometry.radiation",
+        )
+    is_open = {
+        "stored_as": design.data and design.data.stored_as is None,
+        "propagation": "propagation" in stated.cannot_state and geometry.propagation is None,
+    }
+    return frozenset(key for key, applies in is_open.items() if applies)
+
+
+def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSource:
+    """What is `auto` gets a placeholder."""
+    data = design.data
+    assert data is not None
+    _, stated, geometry = open_stated(design)
+    detector = open_detector(data, stated, geometry, by_first_rules)
+    unsettled = frozenset() if by_first_rules else _unsettled(design, stated)
+    as_recorded = derive_optics(geometry, detector.frames.frame_shape)
+    optics = detector.cleaning.optics(as_recorded)
+    recorded = read_recorded(data, geometry, stated, detector.frames)
+    positions_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, as_recorded.pixel_m)
+    chosen = recorded.chosen(data)
+    is_stray = find_strays(positions_m[chosen] / optics.pixel_m, optics.frame_shape) & (not by_first_rules)
+    strays = chosen[is_stray]
+    chosen = chosen[~is_stray]
+    warnings = file_warnings(data, stated)
+    if len(strays):
+        message = f"{len(strays)} positions lie far from all the others, so their frames are left out"
+        warnings.append(RunWarning("stray_positions", f"{message}: {listed(strays)}."))
+    scale_key = "geometry.scan_step" if recorded.raster_shape else "data.position_unit"
+    canvas = canvas_for(positions_m[chosen], optics, design.model.object.slices, scale_key)
+    source = ScanSource(
+        **vars(detector),
+        geometry=geometry,
+        optics=optics,
+        input_positions_m=positions_m,
+        canvas=canvas,
+        recorded=recorded,
+        probe=given_probe(design, detector.cleaning, as_recorded, resamples=not by_first_rules),
+        truth=open_truth(design, optics, canvas, positions_m),
+        strays=tuple(strays.tolist()),
+        unsettled=unsettled,
+        warnings=tuple(warnings),
+        notes=(*stated.assumed, *pixel_notes(as_recorded, optics)),
+    )
+    return source if len(chosen) == len(positions_m) else source.only(chosen)
+
+
+def pixel_notes(as_recorded: Optics, cleaned: Optics) -> list[str]:
+    if np.allclose(as_recorded.pixel_m, cleaned.pixel_m, rtol=1e-9, atol=0):
+        return []
+    cause = (
+        "data.crop cuts off its widest angles"
+        if cleaned.near_distance_m is None
+        else "data.bin joins its pixels"
+    )
+    return [
+        f"The object pixel is {cleaned.describe_pixel()}. The geometry gives {as_recorded.describe_pixel()} "
+        f"for the detector as recorded, but {cause}."
+    ]
