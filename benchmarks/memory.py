@@ -1,13 +1,21 @@
-"""Time and peak resident memory on the host, as a scan grows and when it must be streamed."""
+"""Time and peak resident memory on the host: as a scan grows, when it must be streamed, and as estimated."""
+
+import subprocess
+import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
+import yaml
 from commands import Bench, median_ratio, python
 from scans import FRAME_PX, featureless
 
 FEW, MANY = 900, 9000
 STREAMED_FRAMES = 32_400
 MODES = 3
+# Wide scans, whose object is most of the memory: their frames by their slices, and their step.
+WIDE_FRAMES = {1: 676, 8: 144}
+WIDE_STEP_A = 9
 FRAME_MB = FRAME_PX**2 * 2 / 1e6
 
 
@@ -40,3 +48,32 @@ def measure_streaming(bench: Bench) -> None:
         f"and {streamed.train_s / held.train_s:.2f} x the time; "
         f"the objects differ by {np.abs(objects[0] - objects[1]).max():g}"
     )
+
+
+def _estimated_mb(design: Path, *flags: str) -> float:
+    command = [
+        sys.executable,
+        "-m",
+        "ptyrecon",
+        "train",
+        f"--design={design}",
+        "--dry-run",
+        "--device=cpu",
+        *flags,
+    ]
+    comments = [
+        line[2:] for line in subprocess.check_output(command, text=True).splitlines() if line[:1] == "#"
+    ]
+    return yaml.safe_load("\n".join(comments))["memory_per_rank_mb"]["total"]
+
+
+def measure_estimates(bench: Bench) -> None:
+    program_mb = bench.train(featureless(bench.folder, 16, 1, 1)).peak_mb
+    print(f"  the estimate of --dry-run over the peak, beyond the {program_mb:.0f} MB of a run on 16 frames:")
+    for slices, frames in WIDE_FRAMES.items():
+        design = featureless(bench.folder, frames, slices, 2, WIDE_STEP_A)
+        for engine in ("gradient", "ml", "neural", "dm")[: 4 if slices == 1 else 3]:
+            flags = (f"--set=train_conf.engine={engine}", "--epochs=2")
+            peak_mb = bench.train(design, *flags).peak_mb - program_mb
+            ratio = _estimated_mb(design, *flags) / peak_mb
+            print(f"  {engine}, {slices} slices: {ratio:.2f} of {peak_mb:.0f} MB")

@@ -11,6 +11,7 @@ import error
 import floor
 import memory
 import ranks
+import reading
 from commands import Bench
 from scans import SIMULATED, simulated
 
@@ -23,6 +24,9 @@ PARTS = (
     "report",
     "frames",
     "streaming",
+    "estimates",
+    "files",
+    "chunks",
     "ranks",
     "projection",
 )
@@ -66,6 +70,9 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "report": lambda: costs.measure_report(bench, design("xray")),
         "frames": lambda: memory.measure_frames(bench),
         "streaming": lambda: memory.measure_streaming(bench),
+        "estimates": lambda: memory.measure_estimates(bench),
+        "files": lambda: reading.measure_files(bench),
+        "chunks": lambda: reading.measure_chunks(bench),
         "ranks": lambda: ranks.measure(bench, design("xray")),
         "projection": lambda: ranks.project(given.gpu_frame_us * 1e-6),
     }

@@ -45,14 +45,14 @@ def simulated(name: str, folder: Path, descan_px: float = 0) -> Path:
 
 
 @cache
-def featureless(folder: Path, frames: int, slices: int, modes: int) -> Path:
+def featureless(folder: Path, frames: int, slices: int, modes: int, step_a: float = 0.4) -> Path:
     """Compressed shot noise, which is quick to make and costs as much to fit as real frames do."""
     rows = math.isqrt(frames)
     radius_px = np.hypot(*(np.indices((FRAME_PX, FRAME_PX)) - FRAME_PX // 2))
     row = np.random.default_rng(0).poisson(
         np.where(radius_px < 22, 100, 1), (frames // rows, *radius_px.shape)
     )
-    stem = folder / f"featureless-{frames}-{slices}-{modes}"
+    stem = folder / f"featureless-{frames}-{slices}-{modes}-{round(10 * step_a)}"
     with h5py.File(stem.with_suffix(".h5"), "w") as file:
         chunk = (1, 1, *radius_px.shape)
         cube = file.create_dataset("frames", (rows, *row.shape), np.uint16, chunks=chunk, compression="lzf")
@@ -60,7 +60,7 @@ def featureless(folder: Path, frames: int, slices: int, modes: int) -> Path:
             cube[index] = np.roll(row, 7 * index**2, 0)
     design = {
         "data": {"file": f"{stem.name}.h5"},
-        "geometry": {"energy": "300 kV", "angular_pixel": "1 mrad", "scan_step": "0.4 A"},
+        "geometry": {"energy": "300 kV", "angular_pixel": "1 mrad", "scan_step": f"{step_a} A"},
         "model": {
             "object": {"slices": slices, "thickness": "6 nm"},
             "probe": {"modes": modes, "defocus": "-10 nm"},

@@ -136,13 +136,13 @@ def test_ranks_that_stream_agree_with_one_and_resume():
         "--set=batch_size=5",
         "--set=data.validation_fraction=0.1",
     )
-    train(*flags, "--epochs=1", "--set=train_conf.decay_epochs=0")
+    train(*flags, "--epochs=1", "--set=train_conf.decay_epochs=2")
     with ranks(
-        2, *flags, "--resume", "--set=train_conf.decay_epochs=0", "--set=memory_budget=1.3 MB"
+        2, *flags, "--resume", "--set=train_conf.decay_epochs=2", "--set=memory_budget=1.3 MB"
     ) as processes:
         assert statuses(processes) == [0, 0], all_output()
     assert "streamed from disk" in all_output()
-    alone = train(*flags, "--set=train_conf.decay_epochs=0", folder="alone")
+    alone = train(*flags, "--set=train_conf.decay_epochs=2", folder="alone")
     assert_same_run(Outcome.of("run"), alone)
     assert np.flatnonzero(alone.arrays["lost_pixels"]).tolist() == [8, 70, 90]
     assert np.flatnonzero(~alone.arrays["used"]).tolist() == [7, 40, 41]

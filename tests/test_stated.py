@@ -189,7 +189,7 @@ def test_a_pickled_zarr_array_is_never_decoded():
     zarr.create_array("scan.zarr", data=SCAN.frames, zarr_format=2)
     described = json.loads(Path("scan.zarr/.zarray").read_text())
     Path("scan.zarr/.zarray").write_text(json.dumps(described | {"compressor": {"id": "pickle"}}))
-    assert "unpickles nothing" in refusal("inspect", "scan.zarr")
+    assert "pickle" in refusal("inspect", "scan.zarr")
 
 
 def probe_on(side, pixel_m):

@@ -2,16 +2,32 @@
 
 import math
 
+from ptyrecon.design.stages import Stage
 from ptyrecon.design.units import format_size
 from ptyrecon.kernels.reference import frames_per_chunk
 from ptyrecon.messages import InputError
 from ptyrecon.train.spec import FitSpec
 
-# The model, its gradient and momentum, the guard's copies of model and momentum, and a step's temporaries.
-OBJECT_COPIES = 8
+# The peaks below were measured on a CPU, in complex arrays the size of one slice: (for each slice, besides).
+# They hold the model, the engine's gradients and momentum, the guard's copies, temporaries, and the result.
+OBJECT_COPIES = {"gradient": (9, 5), "dm": (9, 4), "ml": (17, 4), "neural": (20, 10)}
+# What the network's layers keep for the backward pass, for each slice and each channel of its width.
+NETWORK_COPIES = 1.1
+# Its many arrays of middling size also leave holes in the heap: this share more, up to so many bytes.
+NETWORK_SLACK = (0.2, 2e8)
+PROBE_COPIES = 8
 # Of each frame in the kernel, beside those kept for the slices.
 PASSING_WAVES = 5
 COMPLEX_BYTES = {"float32": 8, "float64": 16}
+
+
+def _object_bytes(stage: Stage, slices: int, slice_bytes: int) -> int:
+    each, besides = OBJECT_COPIES[stage.engine]
+    needed = float((each * slices + besides) * slice_bytes)
+    if stage.engine == "neural":
+        needed += NETWORK_COPIES * stage.network.width * slices * slice_bytes
+        needed += min(NETWORK_SLACK[0] * needed, NETWORK_SLACK[1])
+    return round(needed)
 
 
 def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
@@ -21,13 +37,14 @@ def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
     partition = spec.partition
     patch_bytes = math.prod(spec.source.optics.frame_shape) * complex_bytes
     wave_bytes = spec.modes * patch_bytes
-    object_bytes = slices * math.prod(spec.source.canvas.shape) * complex_bytes
+    slice_bytes = math.prod(spec.source.canvas.shape) * complex_bytes
     chunk = min(frames_per_chunk(wave_bytes, slices, device_type), partition.local_batch_size)
     frames = max(len(partition.frames_of(rank)) for rank in range(partition.world_size))
     memory = {"frames": frames * spec.source.frame_bytes}
     if any(stage.engine == "dm" for stage in spec.design.train_conf.stages):
         memory["exit_waves"] = frames * wave_bytes
-    memory["model"] = OBJECT_COPIES * (object_bytes + wave_bytes)
+    object_bytes = max(_object_bytes(stage, slices, slice_bytes) for stage in spec.design.train_conf.stages)
+    memory["model"] = object_bytes + PROBE_COPIES * wave_bytes
     memory["kernel"] = chunk * (slices * (wave_bytes + patch_bytes) + PASSING_WAVES * wave_bytes)
     return memory
 
@@ -49,6 +66,6 @@ def fits_frames(spec: FitSpec, device_type: str, budget_bytes: float) -> bool:
         )
     raise InputError(
         f"the model takes {format_size(memory['model'])} {excess}. "
-        "Use data.crop, data.bin or data.region, or fewer slices, and check the units.",
+        "Use data.crop, data.bin or data.region, fewer slices or the gradient engine, and check the units.",
         "memory_budget",
     )
