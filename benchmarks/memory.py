@@ -62,7 +62,9 @@ def _estimated_mb(design: Path, *flags: str) -> float:
         *flags,
     ]
     comments = [
-        line[2:] for line in subprocess.check_output(command, text=True).splitlines() if line[:1] == "#"
+        line[2:]
+        for line in subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).splitlines()
+        if line[:1] == "#"
     ]
     return yaml.safe_load("\n".join(comments))["memory_per_rank_mb"]["total"]
 

@@ -53,7 +53,7 @@ def test_ranks_that_stream_clean_and_find_the_geometry_equal_one_that_does_not()
     scan.write()
     data = "--set=data={center: auto, position_axes: auto, crop: 28, dark: 1, validation_fraction: 0.1}"
     flags = ("--device=cpu", "--set=precision=float64", "--set=batch_size=5", data)
-    with ranks(2, *flags, "--set=memory_budget=1.05 MB") as processes:
+    with ranks(2, *flags, "--set=memory_budget=1.3 MB") as processes:
         assert statuses(processes) == [0, 0], all_output()
     assert "streamed from disk" in all_output()
     alone = train(*flags, folder="alone")

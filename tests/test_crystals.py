@@ -103,6 +103,7 @@ def test_symmetry_is_expanded():
         (VESTA.replace("EOF\n", ""), "line 9: the file ends here"),
         (CIF.replace("_cell_length_b 2.46", "_cell_length_b ?"), "line 3: _cell_length_b is missing"),
         (CIF.replace(" 0.79", ""), "line 9"),
+        (CIF.replace("loop_", "_symmetry_Int_Tables_number -\nloop_", 1), "line 8: its symmetry"),
         (CIF.replace("P 6/m m m", "Q 7"), "line 8: its space group"),
     ],
 )

@@ -139,6 +139,7 @@ LAUGHS = "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9 if n else ''}x]\n" for n in 
         pytest.param("[" * 100_000, "limit of 32 levels", id="deep"),
         pytest.param(LAUGHS, "limit of 50000 values", id="laughs"),
         pytest.param("#" * 300_000, "limit of 256 KiB", id="large"),
+        (MINIMAL + "seed: !!float", "does not fit its !! tag"),
         ("a: &a [*a]", "limit of 32 levels"),
         (
             MINIMAL + "model:\n  probe:\n    mods: 3",
@@ -242,7 +243,7 @@ def test_the_manual_lists_exactly_the_keys():
         key
         for key in all_keys()
         if not key.startswith(
-            ("train_conf.stages.", "data.positions.", "data.mask.", "data.dark.", "data.raw.")
+            ("train_conf.stages.", "data.positions.", "data.mask.", "data.dark.", "data.flat.", "data.raw.")
         )
     }
     leaves = {key for key in keys if not any(other.startswith(key + ".") for other in keys)}

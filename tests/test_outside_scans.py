@@ -3,8 +3,11 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from running import codes, train
+from running import codes, plan_of, train
+
+from ptyrecon.data.screening import load_alone
 
 pytestmark = pytest.mark.slow
 
@@ -14,6 +17,39 @@ def scores(shared, truth):
         [sys.executable, shared / "tools/score.py", "run/recon.h5", shared / "data" / truth]
     ).split()
     return {name.decode(): float(value) for name, value in zip(words[::2], words[1::2], strict=True)}
+
+
+@pytest.mark.parametrize(
+    ("case", "clean_error"),
+    [
+        ("beamstop", 0.024),
+        ("burst-frames", 0.023),
+        ("cxi-dark", 0.022),
+        ("de-mrc-scale", 0.04),
+        ("dm4-energy", 0.04),
+        ("fold-slice-matlab", 0.04),
+        ("gain-seam", 0.047),
+        ("ptyd-electron", 0.04),
+        ("ptyd-frame-weights", 0.022),
+    ],
+)
+def test_files_of_other_writers_and_with_faults(shared, case, clean_error):
+    train(design=shared / f"data/faults/{case}/case")
+    assert scores(shared, f"faults/{case}/truth.h5")["phase_nrmse"] <= 1.3 * clean_error
+
+
+@pytest.mark.parametrize("case", ["blo-extra", "emd-hyperspy", "ptyd-near", "tiff-lzw"])
+def test_files_of_other_writers_are_read(shared, case):
+    source = plan_of(str(shared / f"data/faults/{case}/case")).source
+    assert (
+        source.frames.read_frames(np.arange(120)).shape == (120, *source.frames.frame_shape) == (120, 32, 32)
+    )
+    assert (source.optics.near_distance_m is not None) == (case == "ptyd-near")
+
+
+@pytest.mark.parametrize("name", ["siemens", "p25", "virus", "virus-faint", "chip", "pto"])
+def test_nothing_is_masked_in_sound_scans(shared, name):
+    assert load_alone(plan_of(str(shared / "data" / name)).source).warnings == ()
 
 
 def test_measured_siemens_star(shared):

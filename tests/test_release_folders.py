@@ -12,7 +12,7 @@ from running import Outcome, all_output, invoke, ranks, statuses, summary_of, tr
 
 import ptyrecon
 
-STOPPED = ("gradient", "dm", "ml", "neural", "electrons")
+STOPPED = ("gradient", "dm", "ml", "neural", "electrons", "dirty")
 # How closely a resumed run must end where the release ended.
 TOLERANCE = 1e-7
 # The release guarded Adam's division in another way than torch does.

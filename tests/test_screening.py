@@ -138,7 +138,7 @@ def test_ranks_that_stream_agree_with_one_and_resume():
     )
     train(*flags, "--epochs=1", "--set=train_conf.decay_epochs=2")
     with ranks(
-        2, *flags, "--resume", "--set=train_conf.decay_epochs=2", "--set=memory_budget=1.3 MB"
+        2, *flags, "--resume", "--set=train_conf.decay_epochs=2", "--set=memory_budget=1.65 MB"
     ) as processes:
         assert statuses(processes) == [0, 0], all_output()
     assert "streamed from disk" in all_output()

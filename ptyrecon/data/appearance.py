@@ -16,22 +16,32 @@ MAX_AMPLITUDE_VARIANCE = 0.7
 ROOT_VARIANCES = (0.1, 10.0)
 EVENT_TOLERANCE = 1.5
 RUNGS = 5
+ROUNDING = 1e-5
+# Roots that were rounded to whole numbers miss their places. With smaller steps, any numbers would fit.
+MIN_WHOLE_STEP = 5
+MAX_WHOLE_MISS = 0.65
 # A beam that lights this share of the detector leaves no room for scattered light.
 FILLING_SHARE = 0.9
 
 
-def _are_roots(values: np.ndarray) -> bool:
-    """Whether ascending values begin as 1, √2, √3 and so on, or are the roots of whole numbers."""
+def _positive_values(frame: np.ndarray) -> np.ndarray:
+    return np.unique(frame[(frame > 0) & np.isfinite(frame)]).astype(float)
+
+
+def root_of_one_count(frame: np.ndarray) -> float | None:
+    """If its least values are as 1, √2, √3 and so on, or all are the roots of whole numbers: the first."""
+    values = _positive_values(frame)
     if len(values) < RUNGS:
-        return False
-    is_whole = np.allclose(values, np.rint(values), rtol=1e-5, atol=0)
-    if not is_whole and values.max() < 300 and np.allclose(values**2, np.rint(values**2), rtol=1e-5, atol=0):
-        return True
+        return None
     rungs = np.sqrt(np.arange(1, RUNGS + 1))
-    step = values[:RUNGS] @ rungs / (rungs @ rungs)
-    if is_whole:  # they were rounded, so small steps look like any whole numbers
-        return bool(step > 5 and abs(values[:RUNGS] - step * rungs).max() < 0.65)
-    return np.allclose(values[:RUNGS], step * rungs, rtol=1e-3, atol=0)
+    step = float(values[:RUNGS] @ rungs / (rungs @ rungs))
+    misses = abs(values[:RUNGS] - step * rungs)
+    if np.allclose(values, np.rint(values), rtol=ROUNDING, atol=0):
+        return step if step > MIN_WHOLE_STEP and misses.max() < MAX_WHOLE_MISS else None
+    if misses.max() < ROUNDING * values[RUNGS - 1]:
+        return step
+    squares = values[values**2 * ROUNDING < 0.1] ** 2  # larger ones are whole to within rounding anyway
+    return 1.0 if len(squares) >= RUNGS and np.allclose(squares, np.rint(squares), ROUNDING, 0) else None
 
 
 def _vary_like_roots(mean: np.ndarray, variance: np.ndarray, least_value: float) -> bool:
@@ -60,10 +70,10 @@ def _vary_like_roots(mean: np.ndarray, variance: np.ndarray, least_value: float)
 
 def look_like_amplitudes(frame: np.ndarray, mean: np.ndarray, variance: np.ndarray, frames: int) -> bool:
     """From the values of one frame, and from each pixel's mean and variance over so many frames."""
-    values = np.unique(frame[(frame > 0) & np.isfinite(frame)]).astype(float)
-    if not len(values):
-        return False
-    return _are_roots(values) or (frames >= MIN_FRAMES and _vary_like_roots(mean, variance, values[0]))
+    values = _positive_values(frame)
+    if root_of_one_count(frame):
+        return True
+    return frames >= MIN_FRAMES and len(values) > 0 and _vary_like_roots(mean, variance, values[0])
 
 
 def fills_the_detector(mean_frame: np.ndarray, good: np.ndarray) -> bool:

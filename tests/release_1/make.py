@@ -41,6 +41,7 @@ RUNS = {
     "ml": ("[{epochs: 3}, {engine: ml, epochs: 4}]", (), 5),
     "neural": (f"[{{epochs: 3}}, {{engine: neural, epochs: 3, {NETWORK}}}]", (), 4),
     "electrons": ("[{epochs: 5}]", ELECTRONS, 2),
+    "dirty": ("[{epochs: 4}]", ("--set=data.file=dirty.h5", "--set=train_conf.refine=[object, probe]"), 2),
 }
 
 
@@ -52,6 +53,12 @@ def write_scans():
     drifting = [ndimage.shift(*pair, order=1) for pair in zip(scan.frames, 2 * drifts_px, strict=True)]
     with h5py.File("drifting.h5", "w") as file:
         file.update(frames=drifting, positions=scan.positions_m)
+    # What later releases clean in another way: a marker in one frame, a beamstop and a stray position.
+    scan.frames[3, 2, 5] = 2**32 - 1
+    scan.frames[:, 7:10, 7:10] = 0
+    scan.positions_m[0] -= 1.5e-7
+    with h5py.File("dirty.h5", "w") as file:
+        file.update(frames=scan.frames, positions=scan.positions_m)
 
 
 def train(name, *flags):
@@ -91,7 +98,7 @@ def keep(name):
 with tempfile.TemporaryDirectory() as scratch, mock.patch("ptyrecon.report.figure.write_figure"):
     os.chdir(scratch)
     write_scans()
-    for file_name in ("scan.h5", "scan.truth.h5", "drifting.h5"):
+    for file_name in ("scan.h5", "scan.truth.h5", "drifting.h5", "dirty.h5"):
         shutil.copy(file_name, HERE)
     for name, (stages, others, epochs_done) in RUNS.items():
         flags = (f"--set=train_conf.stages={stages}", *others)

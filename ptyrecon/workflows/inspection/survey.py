@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ptyrecon.analysis.region import mean_step
-from ptyrecon.data.appearance import fills_the_detector, look_like_amplitudes
+from ptyrecon.data.appearance import fills_the_detector, look_like_amplitudes, root_of_one_count
 from ptyrecon.data.centering import Sample, beam_center, sample_of
 from ptyrecon.data.opening import checked_frames, file_warnings, open_detector, open_stated
 from ptyrecon.data.screening import load_alone
@@ -314,6 +314,9 @@ def _look_at_frames(draft: Draft, stated: Stated, geometry: Geometry) -> Sample:
     is_amplitude = look_like_amplitudes(middle, sample.mean_frame, sample.variance, sample.num_frames)
     if is_amplitude and "data.stored_as" not in draft.entries:
         draft.set("data.stored_as", "amplitude", "CHECK: the values look like the roots of counts; or counts")
+        gain = float(f"{(root_of_one_count(middle) or 1) ** 2:.3g}")
+        if gain != 1 and "data.gain" not in draft.entries:
+            draft.set("data.gain", gain, "CHECK: the square of the least value, which looks like one count")
         sample = sampled()
     is_settled = "propagation" in stated.geometry or geometry.radiation == "electron"
     if not is_settled and fills_the_detector(sample.mean_frame, sample.good):
