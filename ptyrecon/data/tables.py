@@ -24,7 +24,9 @@ HEADER_LINES = 4
 SHORT_NAME_CHARS = 3
 MAX_NAME_WORDS = 3
 _TRAILING_COMMENT = re.compile(r"\s#")
-_COMMENT = re.compile(r"""[\s"']*(#|%|!|//)+""")
+# A cell that a spreadsheet could not compute, such as #DIV/0! or #N/A, starts a broken row and no comment.
+_CELL_ERROR = r"#(N/A|NV|[A-Z/0]+[!?])"
+_COMMENT = re.compile(rf"""[\s"']*(?!{_CELL_ERROR}\W*([,;\t|\d]|$))(#|%|!|//)+""")
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([ed][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE | re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _COUNTER = re.compile(r"index|idx|frame|point|number|no\.?|id|time", re.IGNORECASE)
