@@ -223,8 +223,7 @@ def test_a_full_disk_costs_no_earlier_result(size_bytes, flag):
     if after["run/recon.h5"] != before["run/recon.h5"]:
         assert Outcome.of("run").summary["epochs_done"] == 3
     elif flag == "--overwrite":
-        assert after.keys() <= before.keys()
-        assert all(after[name] == before[name] for name in before if "/tb/" not in name)
+        assert after == before
     if flag == "--resume":
         assert len(list(Path("run/checkpoint").glob("frames-*"))) == 1
         assert train(DM, "--epochs=3", "--resume").summary["status"] == "completed"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ptyrecon.io.files import partial_of, refuse_inputs_among
 from ptyrecon.io.folder import (
+    BOARD_NAME,
     CHECKPOINT_NAME,
     DESIGN_NAME,
     EXPORT_NAME,
@@ -122,7 +123,7 @@ class RunFolder:
         return any(map(is_own_export, (self.path / EXPORT_NAME).glob("*")))
 
     def _set_aside_files(self) -> list[Path]:
-        folders = (self.path, (self.path / CHECKPOINT_NAME).parent)
+        folders = (self.path, (self.path / CHECKPOINT_NAME).parent, self.path / BOARD_NAME)
         return [path for folder in folders for path in folder.glob(f".*{REPLACED_SUFFIX}")]
 
     def begin(self) -> None:
@@ -135,13 +136,11 @@ class RunFolder:
         if self.holds(RESULT_NAME):
             self._drop_replaced()
         is_hiding_one = bool(self._set_aside_files())
-        for path in own:
+        for path in (*own, *board_files(self.path)):
             if is_hiding_one:
                 _remove(path)
             else:
                 path.rename(_aside(path))
-        for events in board_files(self.path):
-            events.unlink()
 
     def _drop_replaced(self) -> None:
         for path in self._set_aside_files():
