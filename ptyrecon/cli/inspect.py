@@ -44,9 +44,9 @@ def inspect(
     if picture and picture.suffix.lower() != ".png":
         raise InputError(f"--picture {picture} must end in .png.")
     if picture and picture.exists() and not overwrite:
-        from ptyrecon.io.own_files import UNSIGNED_OVERVIEW_WIDTH_PX, is_own_picture
+        from ptyrecon.io.own_files import UNSIGNED_OVERVIEW_PX, is_own_picture
 
-        if not is_own_picture(picture, UNSIGNED_OVERVIEW_WIDTH_PX):
+        if not is_own_picture(picture, UNSIGNED_OVERVIEW_PX):
             raise InputError(f"{picture} exists. Choose another name, or add --overwrite.")
     refuse_inputs_among(filter(None, (design, picture)), {"": file}, "Choose another name.")
 

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage
 
-from ptyrecon.data.beam import beam_pixels
 from ptyrecon.data.cleaning import MARKERS, NEGATIVES, SQUARES, SUMS
+from ptyrecon.data.peaks import has_flanks, has_twin
 from ptyrecon.data.seams import find_seams, seam_pixels
 from ptyrecon.data.shadows import find_shadows
 from ptyrecon.data.source import FrameSource
@@ -20,7 +19,6 @@ HOT_SIGMAS = 8.0
 DEAD_NEIGHBOUR_COUNTS = 100
 MIN_FRAMES = 9
 MAX_STUCK_SHARE = 0.02
-TWIN_FACTOR = 2.0
 # A pixel that looks hot owing to no more than this share of the frames was only struck in those.
 MAX_STRUCK_SHARE = 0.03
 # In those frames it reaches at least this share of its typical excess.
@@ -83,21 +81,6 @@ def _hot_and_dead(
     return hot, dead | _blank_lines(seen) | _blank_lines(seen.T).T
 
 
-def _has_twin(sums: np.ndarray, hot: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Sharp fringes are mirrored about the beam's middle. Hot pixels are not."""
-    beam = beam_pixels(sums * others) * sums
-    has_twin = np.zeros_like(hot)
-    if not (hot.any() and beam.any()):
-        return has_twin
-    places = np.argwhere(hot)
-    mirrored = np.rint(2 * np.array(ndimage.center_of_mass(beam)) - places).astype(int)
-    is_apart = ((mirrored >= 0) & (mirrored < hot.shape)).all(1) & (abs(mirrored - places).max(1) > 2)
-    own = tuple(places[is_apart].T)
-    ratios = sums[tuple(mirrored[is_apart].T)] / sums[own]
-    has_twin[own] = (ratios > 1 / TWIN_FACTOR) & (ratios < TWIN_FACTOR)
-    return has_twin
-
-
 def _gaps(source: FrameSource, tallies: np.ndarray, frames: int) -> Pixels:
     cleaning = source.cleaning
     on_detector = cleaning.cropped(np.ones(cleaning.recorded_shape, bool))
@@ -105,7 +88,7 @@ def _gaps(source: FrameSource, tallies: np.ndarray, frames: int) -> Pixels:
     if source.good is not None:
         pixels.add("masked", cleaning.cropped(~source.good))
     is_marked = tallies[MARKERS] > 0 if source.by_first_rules else tallies[MARKERS] >= GAP_SHARE * frames
-    if source.has_frame_masks:  # which are read as markers
+    if source.frame_masks:  # which are read as markers
         pixels.bad["masked"] |= is_marked
     pixels.add("marked", is_marked | (tallies[NEGATIVES] >= GAP_SHARE * frames))
     return pixels
@@ -128,7 +111,9 @@ def find_bad_pixels(source: FrameSource, tallies: np.ndarray, frames: int) -> Pi
         is_struck = hot & pixels.good & (sums**2 <= squares * max(2, MAX_STRUCK_SHARE * frames))
         if is_struck.any():
             pixels.strike_levels = np.where(is_struck, STRIKE_LEVEL * squares / sums.clip(min=count), np.inf)
-        hot &= ~is_struck & ~_has_twin(sums, hot & pixels.good & ~stuck, pixels.good & ~hot)
+        peaks = hot & pixels.good & ~stuck
+        others = pixels.good & ~hot
+        hot &= ~(is_struck | has_twin(sums, peaks, others) | has_flanks(sums / count, peaks, others))
     pixels.add("hot", hot)
     pixels.add("dead", dead)
     if not source.by_first_rules:

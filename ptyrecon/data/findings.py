@@ -54,7 +54,7 @@ def frame_warnings(
     if len(bursts):
         message = f"{len(bursts)} frames hold a burst of counts that their neighbours lack, and are left out"
         yield RunWarning("burst_frames", f"{message}: {named(bursts)}.")
-    if lost_px.any() and not source.has_frame_masks:
+    if lost_px.any():
         worst_first = np.argsort(-lost_px, kind="stable")[: np.count_nonzero(lost_px)]
         message = (
             f"{len(worst_first)} frames have up to {lost_px.max()} pixels that were lost or struck, "

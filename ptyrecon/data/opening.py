@@ -7,20 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.data.bad_frames import find_strays
+from ptyrecon.data.bad_pixels import MIN_FRAMES
 from ptyrecon.data.canvas import Canvas, canvas_for
 from ptyrecon.data.cleaning import Cleaning
 from ptyrecon.data.crystal_slab import Slab
 from ptyrecon.data.geometry import Optics, derive_optics, with_stated
 from ptyrecon.data.given_probe import given_probe
 from ptyrecon.data.mask import read_mask
-from ptyrecon.data.positions import read_recorded
+from ptyrecon.data.positions import Recorded, read_recorded
+from ptyrecon.data.references import find_mask, find_named, unused_in_later_files
 from ptyrecon.data.source import FrameSource, ScanSource
 from ptyrecon.data.truth import Truth, read_truth
-from ptyrecon.design.data_keys import ArrayReference, Data
+from ptyrecon.design.data_keys import Data
 from ptyrecon.design.schema import DesignValues, Geometry
-from ptyrecon.io.formats import Container, StoredArray, find_array, find_frames, open_container, reading
+from ptyrecon.io.formats import Container, StoredArray, reading
 from ptyrecon.io.formats.base import LoadedArray
-from ptyrecon.io.formats.series import Series
 from ptyrecon.io.formats.views import FrameMasks, Masked
 from ptyrecon.io.layouts import open_scan_file
 from ptyrecon.io.layouts.base import Stated
@@ -59,13 +60,6 @@ def checked_frames(stated: Stated) -> StoredArray:
     return frames
 
 
-def _find(reference: ArrayReference, data: Data, key: str) -> StoredArray:
-    container = open_container(Path(reference.file or data.file), key)
-    if reference.file and isinstance(container, Series):
-        return find_frames(container, reference.dataset, key)
-    return find_array(container, reference.dataset, key)
-
-
 def open_truth(design: DesignValues, optics: Optics, canvas: Canvas, positions_m: np.ndarray) -> Truth | None:
     if design.truth is None:
         return None
@@ -92,7 +86,7 @@ def _mean_image(stored: StoredArray, frame_shape: tuple[int, int], key: str) -> 
 def _read_dark(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> np.ndarray | None:
     if isinstance(data.dark, float):
         return np.full(frame_shape, data.dark)
-    stored = _find(data.dark, data, "data.dark") if data.dark else stated.dark
+    stored = find_named(data.dark, data, "data.dark") if data.dark else stated.dark
     return _mean_image(stored, frame_shape, "data.dark") if stored else None
 
 
@@ -101,7 +95,7 @@ def _read_response(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> 
     if isinstance(data.flat, float) or (data.flat is None and stated.response is None):
         return None
     if data.flat:
-        stored = _find(data.flat, data, "data.flat")
+        stored = find_named(data.flat, data, "data.flat")
     else:
         stored = LoadedArray(f"the flat field in {data.file}", np.asarray(stated.response))
     response = _mean_image(stored, frame_shape, "data.flat")
@@ -148,7 +142,7 @@ def _read_masks(
 ) -> tuple[np.ndarray | None, FrameMasks | None]:
     """The good pixels of all frames, and those of each. The design's replace the file's."""
     if data.mask:
-        mask = read_mask(_find(data.mask, data, "data.mask"), data.mask_marks, frames)
+        mask = read_mask(find_mask(data.mask, data, frames), data.mask_marks, frames)
         return (stated.good, mask) if isinstance(mask, FrameMasks) else (mask, stated.frame_masks)
     if stated.good is not None and stated.good.shape != frames.frame_shape:
         raise InputError(
@@ -184,7 +178,7 @@ def open_detector(
         cleaning,
         good=good,
         finds_bad_pixels=data.find_bad_pixels,
-        has_frame_masks=frame_masks is not None,
+        frame_masks=frame_masks,
         by_first_rules=by_first_rules,
     )
 
@@ -198,10 +192,11 @@ def open_stated(design: DesignValues) -> tuple[Container, Stated, Geometry]:
 
 def file_warnings(data: Data, stated: Stated) -> list[RunWarning]:
     name = Path(data.file).name
-    settled = [f"data.{key}" for key in ("center", "flat") if getattr(data, key)] + ["data.gain"] * (
-        data.gain != 1
-    )
+    settled = [f"data.{key}" for key in ("center", "dark", "flat") if getattr(data, key) is not None]
+    if data.gain != 1:
+        settled.append("data.gain")
     unused = [text for text in stated.unused if not any(key in text for key in settled)]
+    unused += unused_in_later_files(data)
     warnings = [RunWarning("unused_in_file", f"Not used: {name} states {text}.") for text in unused]
     return warnings + [RunWarning("doubtful_file", f"{name}: {text}") for text in stated.doubts]
 
@@ -221,6 +216,22 @@ def _unsettled(design: DesignValues, stated: Stated) -> frozenset[str]:
     return frozenset(key for key, applies in is_open.items() if applies)
 
 
+def _chosen_and_strays(
+    recorded: Recorded, data: Data, positions_m: np.ndarray, optics: Optics
+) -> tuple[np.ndarray, np.ndarray]:
+    """Indices into the input."""
+
+    def strays_among(frames: np.ndarray) -> np.ndarray:
+        return frames[find_strays(positions_m[frames] / optics.pixel_m, optics.frame_shape)]
+
+    strays = strays_among(np.arange(len(positions_m)))
+    if data.region and len(strays) >= MIN_FRAMES:  # a second scanned area, which the region may choose
+        chosen = recorded.chosen(data, np.arange(0))
+        strays = strays_among(chosen)
+        return np.setdiff1d(chosen, strays), strays
+    return recorded.chosen(data, strays), np.setdiff1d(strays, data.skip or ())
+
+
 def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSource:
     """What is `auto` gets a placeholder."""
     data = design.data
@@ -232,10 +243,11 @@ def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSou
     optics = detector.cleaning.optics(as_recorded)
     recorded = read_recorded(data, geometry, stated, detector.frames)
     positions_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, as_recorded.pixel_m)
-    chosen = recorded.chosen(data)
-    is_stray = find_strays(positions_m[chosen] / optics.pixel_m, optics.frame_shape) & (not by_first_rules)
-    strays = chosen[is_stray]
-    chosen = chosen[~is_stray]
+    if by_first_rules:
+        strays = np.arange(0)
+        chosen = recorded.chosen(data, strays)
+    else:
+        chosen, strays = _chosen_and_strays(recorded, data, positions_m, optics)
     warnings = file_warnings(data, stated)
     if len(strays):
         message = f"{len(strays)} positions lie far from all the others, so their frames are left out"

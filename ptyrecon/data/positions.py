@@ -35,19 +35,21 @@ class Recorded:
         unit_m = np.array(pixel_m) if self.unit == "px" else LENGTH.sizes[self.unit]
         return rotated(oriented(self.values, axes) * unit_m, rotation_rad)
 
-    def chosen(self, data: Data) -> np.ndarray:
-        """The frames that `region`, `stride` and `skip` leave."""
+    def chosen(self, data: Data, strays: np.ndarray) -> np.ndarray:
+        """The frames that `region`, `stride` and `skip` leave. Strays do not count in the scan's extent."""
+        is_stray = np.isin(np.arange(len(self.values)), strays)
         if data.region is None and data.stride == 1 and not data.skip:
-            return np.arange(len(self.values))
+            return np.flatnonzero(~is_stray)
         places = np.indices(self.raster_shape or (len(self.values),))
-        is_kept = (places % data.stride == 0).all(0).ravel()
+        is_kept = (places % data.stride == 0).all(0).ravel() & ~is_stray
         if data.skip and max(data.skip) >= len(is_kept):
             raise InputError(
                 f"there is no frame {max(data.skip)}; they count from 0 to {len(is_kept) - 1}.", "data.skip"
             )
         is_kept[list(data.skip or ())] = False
         if data.region:
-            shares = (self.values - self.values.min(0)) / np.maximum(np.ptp(self.values, axis=0), 1e-300)
+            main = self.values[~is_stray]
+            shares = (self.values - main.min(0)) / np.maximum(np.ptp(main, axis=0), 1e-300)
             starts, stops = np.transpose(data.region)
             is_kept &= ((shares >= starts - 1e-9) & (shares <= stops + 1e-9)).all(1)
         if is_kept.sum() < 2:

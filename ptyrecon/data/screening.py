@@ -19,6 +19,7 @@ from ptyrecon.data.mask import lost_value
 from ptyrecon.data.peaks import Peak, are_real
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
+from ptyrecon.io.formats import reading
 from ptyrecon.messages import InputError
 
 # Large bursts can hide smaller ones.
@@ -173,6 +174,21 @@ class _Screening:
             self.is_marked[rows] |= is_lost.any((1, 2))
         self.census = self._count()
 
+    def beyond_given_masks(self, lost_px: np.ndarray) -> np.ndarray:
+        """(all frames,): how many of each frame's lost pixels its own mask does not account for."""
+        source = self._source
+        masks = source.frame_masks
+        if masks is None:
+            return lost_px
+        frames = self._share.frames[lost_px[self._share.frames] > 0]
+        inputs = source.input_indices(frames)
+        given_px = np.zeros(len(lost_px))
+        with self._ranks.refusing_together(), reading(masks.stored.label, "data.mask"):
+            for found, values in masks.stored.read_blocks(inputs) if len(inputs) else ():
+                is_bad = source.cleaning.blocks(source.cleaning.cropped(~masks.is_good(values))).any((2, 4))
+                given_px[frames[np.searchsorted(inputs, found)]] = (is_bad & self.good).sum((1, 2))
+        return (lost_px - self._ranks.summed(given_px)).clip(min=0).astype(int)
+
     def finds_amplitudes(self, left_out: np.ndarray) -> bool:
         """Judged by one frame, which is the same on any number of ranks."""
         frame = np.setdiff1d(np.arange(self._source.frames.num_frames), left_out)[0]
@@ -215,7 +231,7 @@ def screen_shares(
     }
     warnings = [
         *pixel_warnings(source, screening.pixels),
-        *frame_warnings(source, empty, screening.bursts, lost_px),
+        *frame_warnings(source, empty, screening.bursts, screening.beyond_given_masks(lost_px)),
         *([AMPLITUDES] if "stored_as" in source.unsettled and screening.finds_amplitudes(left_out) else []),
     ]
     held = share.counts

@@ -12,7 +12,7 @@ from ptyrecon.data.positions import Recorded
 from ptyrecon.data.truth import Truth
 from ptyrecon.design.schema import Geometry
 from ptyrecon.io.formats import StoredArray
-from ptyrecon.io.formats.views import Selected
+from ptyrecon.io.formats.views import FrameMasks, Selected
 from ptyrecon.messages import RunWarning
 
 
@@ -25,7 +25,7 @@ class FrameSource:
     _: KW_ONLY
     good: np.ndarray | None = None  # (y, x) bool, laid out like the stored frames
     finds_bad_pixels: bool = False
-    has_frame_masks: bool = False  # whether the frames' markers come from masks that were given
+    frame_masks: FrameMasks | None = None  # of the input frames, which hold markers where these are bad
     # A run that began under the first release's rules of cleaning must keep its pixels and frames.
     by_first_rules: bool = False
 

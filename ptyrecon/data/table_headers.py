@@ -11,6 +11,10 @@ _AXIS_WORDS = {
     "y": re.compile(rf"({_PREFIXES})?(y|v|ver|vert|vertical)({_PREFIXES}|coord)?|rows?"),
 }
 _BRACKETED = re.compile(r"[(\[]\s*([^()\[\]]*?)\s*[)\]]")
+_SCALED_UNIT = re.compile(r"[(\[][^()\[\]]*\d[^()\[\]]*[)\]]\s*$")  # such as (10 nm)
+_X_THEN_Y = re.compile(r"(?<![\w-])x[\s,;/]+y(?![\w-])", re.IGNORECASE)
+# What stands before the names: SPEC's L, or a word and a colon.
+_LABEL = re.compile(r"^\s*(L\s|[^\W\d][\w ]*[:=])\s*")
 _PIXELS = ("px", "pix", "pixel", "pixels")
 
 
@@ -47,6 +51,14 @@ def axes_of(names: Sequence[str]) -> list[str | None]:
     return axes
 
 
+def without_label(header: str) -> str:
+    return _LABEL.sub("", header)
+
+
+def lists_x_then_y(remark: str) -> bool:
+    return bool(_X_THEN_Y.search(_BRACKETED.sub("", remark)))
+
+
 def unit_named(text: str) -> str | None:
     if text.lower() in _PIXELS:
         return "px"
@@ -58,7 +70,7 @@ def unit_named(text: str) -> str | None:
 
 def unit_of(name: str) -> str | None:
     parts = words(name)
-    if not parts:
+    if not parts or _SCALED_UNIT.search(name):
         return None
     if parts[-1] == "a":  # which is more often a label than ångström
         return "Å" if re.search(r"[(\[/]\s*A\W*$", name) else None

@@ -12,7 +12,15 @@ from typing import NoReturn
 
 import numpy as np
 
-from ptyrecon.data.table_headers import axes_of, unit_named, unit_of, unknown_unit, words
+from ptyrecon.data.table_headers import (
+    axes_of,
+    lists_x_then_y,
+    unit_named,
+    unit_of,
+    unknown_unit,
+    without_label,
+    words,
+)
 from ptyrecon.io.formats import reading
 from ptyrecon.messages import InputError, suggest
 
@@ -23,12 +31,15 @@ SAMPLED_LINES = 20
 HEADER_LINES = 4
 SHORT_NAME_CHARS = 3
 MAX_NAME_WORDS = 3
+# A column that varies less than this share of the other is not scanned.
+MIN_EXTENT_SHARE = 0.01
 _TRAILING_COMMENT = re.compile(r"\s#")
 # A cell that a spreadsheet could not compute, such as #DIV/0! or #N/A, starts a broken row and no comment.
 _CELL_ERROR = r"#(N/A|NV|[A-Z/0]+[!?])"
 _COMMENT = re.compile(rf"""[\s"']*(?!{_CELL_ERROR}\W*([,;\t|\d]|$))(#|%|!|//)+""")
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([ed][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE | re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+[.,]\d+")  # such as 1.234,5
 _COUNTER = re.compile(r"index|idx|frame|point|number|no\.?|id|time", re.IGNORECASE)
 # A line's number, its text without the sign of a comment, and whether it had one.
 _Line = tuple[int, str, bool]
@@ -106,7 +117,8 @@ def _separator(last_lines: Iterable[_Line]) -> str:
 def _is_broken_data(row: _Row) -> bool:
     """A row with a hole or a slip in it, which must be refused and not skipped as a title or a count."""
     has_words = any(re.match(r"[^\W\d]", cell) for cell in row.cells)
-    return bool(row.numbers) and not has_words and not (len(row.cells) == 1 and row.cells[0].isdecimal())
+    has_numbers = row.numbers or (not row.is_comment and any(map(_GROUPED.fullmatch, row.cells)))
+    return bool(has_numbers) and not has_words and not (len(row.cells) == 1 and row.cells[0].isdecimal())
 
 
 def _start_of_data(rows: Iterable[_Row], form: tuple[int, int]) -> tuple[int, list[_Row]]:
@@ -140,6 +152,7 @@ class _Parser:
         is_units = len(cells) > 1 and all(unit_named(cell.strip("()[]")) for cell in cells if cell)
         units = above.pop().cells if is_units else []
         self.header = self._header(above)
+        self.remarks = above
         self.line = self.header.line if self.header else self._first_line
         # A first row with a word in it is no title.
         self._early = [
@@ -166,6 +179,7 @@ class _Parser:
         for row in reversed(above):
             # A commented header often has another separator than its rows.
             spellings = [row.cells, *(_cells(" ".join(row.cells), each) for each in " ,;")]
+            spellings.insert(0, _cells(without_label(self._separator.join(row.cells)), self._separator))
             for cells in (cells for cells in spellings if {"x", "y"} <= set(axes_of(cells))):
                 if len(cells) == self.width:
                     return _Row(row.line, cells, row.is_comment)
@@ -192,6 +206,26 @@ class _Parser:
 
     def refuse(self, line: int, cause: str) -> NoReturn:
         raise InputError(f"{self._path}, line {line}: {cause}", KEY)
+
+    def refuse_remarks_on_axes(self) -> None:
+        for row in self.remarks:
+            if lists_x_then_y(" ".join(row.cells)):
+                self.refuse(
+                    row.line,
+                    "this line mentions x before y, but is no header. "
+                    "State data.position_axes, such as [x, y].",
+                )
+
+    def refuse_unscanned(self, values: np.ndarray, names: list[str]) -> None:
+        """Some beamlines call the beam's direction y, and scan x and z."""
+        extents = np.ptp(values, axis=0)
+        has_z = any(re.search("z", name, re.IGNORECASE) for name in set(self.names) - set(names))
+        if has_z and extents.min() < MIN_EXTENT_SHARE * extents.max():
+            self.refuse(
+                self.line,
+                f"'{names[extents.argmin()]}' hardly changes. "
+                f"Choose the scanned columns with {KEY}: {{file: ..., columns: [first, second]}}.",
+            )
 
     def columns(self, wanted: tuple[str | int, str | int] | None) -> list[int]:
         line = self.line
@@ -298,4 +332,9 @@ def read_table(
             )
         if not (units or has_unit) and (unit := next(filter(None, map(unknown_unit, names)), None)):
             parser.refuse(line, f"'{unit}' is no unit of length that is known. State data.position_unit.")
-    return Table(parser.values(columns), axes, units.pop() if units else None)
+    if not (axes or has_axes or wanted):
+        parser.refuse_remarks_on_axes()
+    values = parser.values(columns)
+    if axes and not wanted:
+        parser.refuse_unscanned(values, names)
+    return Table(values, axes, units.pop() if units else None)

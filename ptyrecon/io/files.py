@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ptyrecon.design.paths import is_wildcard, matching_files
 from ptyrecon.messages import InputError, WriteError
 
 PARTIAL_SUFFIX = ".partial"
@@ -108,10 +109,11 @@ def writing_into(folder: Path) -> Iterator[None]:
 def refuse_inputs_among(outputs: Iterable[Path], inputs: Mapping[str, Path], cure: str) -> None:
     """`inputs` are by their design keys. A link to an output, or a file inside one, counts as that output."""
     places = {os.path.realpath(output) for output in outputs}
-    for key, path in inputs.items():
-        real = Path(os.path.realpath(path))
-        if any(real.is_relative_to(place) for place in places):
-            raise InputError(f"{path} is an input, but would be replaced. {cure}", key or None)
+    for key, named in inputs.items():
+        for path in matching_files(named) if is_wildcard(named) else [named]:
+            real = Path(os.path.realpath(path))
+            if not places.isdisjoint(map(str, (real, *real.parents))):
+                raise InputError(f"{path} is an input, but would be replaced. {cure}", key or None)
 
 
 class FailedWrites:

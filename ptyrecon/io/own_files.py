@@ -20,10 +20,14 @@ from ptyrecon.io.folder import (
 )
 
 SIGNATURE = "ptyrecon"
-# The first release did not sign its pictures, but gave each kind one width.
-UNSIGNED_FIGURE_WIDTH_PX = 1300
-UNSIGNED_OVERVIEW_WIDTH_PX = 1200
+# The first release did not sign its pictures. They are told by their width and height, or only their width.
+UNSIGNED_FIGURE_PX = (1300,)
+UNSIGNED_OVERVIEW_PX = (1200, 540)
+# Nor its TIFF files, of which it always wrote at least these.
+UNSIGNED_TIFFS = ("phase.tif", "amplitude.tif", "probe_amplitude.tif", "probe_phase.tif")
 SEARCHED_BYTES = 2**20
+_NAMES = (RESULT_NAME, FIGURE_NAME, REPORT_NAME, CHECKPOINT_NAME, LOG_NAME, DESIGN_NAME, SUMMARY_NAME)
+_EVENTS = "events.out.tfevents."
 _STATE_FOLDER = re.compile(r"frames-[0-9a-f]{12}|half-[12]")
 
 
@@ -33,24 +37,28 @@ def _has(path: Path, *patterns: bytes) -> bool:
     return all(re.search(pattern, start) for pattern in patterns)
 
 
-def is_own_picture(path: Path, unsigned_width_px: int | None) -> bool:
+def is_own_picture(path: Path, unsigned_px: tuple[int, ...] | None) -> bool:
     try:
         with Image.open(path) as image:
             software = image.info.get("Software", "")
-            return software == SIGNATURE or (
-                software.startswith("Matplotlib") and image.width == unsigned_width_px
-            )
+            has_that_size = unsigned_px is not None and image.size[: len(unsigned_px)] == unsigned_px
+            return software == SIGNATURE or (software.startswith("Matplotlib") and has_that_size)
     except (OSError, Image.DecompressionBombError):
         return False
+
+
+def _is_unsigned_export(image: tifffile.TiffFile, folder: Path) -> bool:
+    page = image.pages.first
+    unit = (image.imagej_metadata or {}).get("unit")
+    is_alike = page.software == "tifffile.py" and page.dtype == "float32" and unit in ("micron", "nm")
+    return is_alike and all((folder / name).is_file() for name in UNSIGNED_TIFFS)
 
 
 def is_own_export(path: Path) -> bool:
     try:
         if path.suffix == ".tif":
             with tifffile.TiffFile(path) as image:
-                software = image.pages.first.software
-                is_unsigned = software == "tifffile.py" and "unit" in (image.imagej_metadata or ())
-                return software == SIGNATURE or (is_unsigned and image.pages.first.dtype == "float32")
+                return image.pages.first.software == SIGNATURE or _is_unsigned_export(image, path.parent)
         with h5py.File(path, "r", locking=False) as file:
             return file["entry_1/program_name"][()].startswith(SIGNATURE.encode())
     except (OSError, ValueError, KeyError, IndexError, AttributeError):
@@ -83,14 +91,14 @@ def _is_own(path: Path, name: str, has_summary: bool) -> bool:
     if name == RESULT_NAME:
         return _is_result(path, has_summary)
     if name == FIGURE_NAME:
-        return is_own_picture(path, UNSIGNED_FIGURE_WIDTH_PX if has_summary else None)
+        return is_own_picture(path, UNSIGNED_FIGURE_PX if has_summary else None)
     if name == REPORT_NAME:
         return _has(path, rb": ptyrecon</title>")
     if name == CHECKPOINT_NAME:
         return has_summary or _is_checkpoint(path)
     if name == DESIGN_NAME:
         return has_summary or _has(path, rb"^batch_size: \d+\n", rb"\nconst_local_batch: false\n")
-    return has_summary or _has(path, rb"^[\d-]{10} [\d:]{8},\d{3} (DEBUG|INFO|WARNING|ERROR) [^-]")
+    return has_summary or _has(path, rb",\d{3} INFO Run .* on \d+ x ")
 
 
 def state_folders(run: Path) -> list[Path]:
@@ -100,9 +108,20 @@ def state_folders(run: Path) -> list[Path]:
 
 
 def board_files(run: Path) -> list[Path]:
-    events = sorted((run / BOARD_NAME).glob("events.out.tfevents.*"))
-    # The first release did not sign these either, but only its curves have this name.
-    return [path for path in events if path.suffix == f".{SIGNATURE}" or _has(path, rb"\n\x06misfit")]
+    events = sorted((run / BOARD_NAME).glob(f"{_EVENTS}*"))
+    has_summary = _is_own(run / SUMMARY_NAME, SUMMARY_NAME, has_summary=False)
+
+    def is_own(path: Path) -> bool:
+        # The first release did not sign these either, so they are told by the name of a curve.
+        return path.suffix == f".{SIGNATURE}" or (has_summary and _has(path, rb"\n\x06misfit"))
+
+    return list(filter(is_own, events))
+
+
+def is_run_s_name(name: str) -> bool:
+    """Whether a run gives this name to any of its files or folders."""
+    is_fixed = name in (Path(each).name for each in _NAMES)
+    return is_fixed or bool(_STATE_FOLDER.fullmatch(name)) or name.startswith(_EVENTS)
 
 
 def sort_out(run: Path) -> tuple[list[Path], list[Path]]:
@@ -110,7 +129,7 @@ def sort_out(run: Path) -> tuple[list[Path], list[Path]]:
     has_summary = _is_own(run / SUMMARY_NAME, SUMMARY_NAME, has_summary=False)
     own = []
     foreign = []
-    for name in (RESULT_NAME, FIGURE_NAME, REPORT_NAME, CHECKPOINT_NAME, LOG_NAME, DESIGN_NAME, SUMMARY_NAME):
+    for name in _NAMES:
         path = run / name
         if _is_own(path, name, has_summary):
             own.append(path)

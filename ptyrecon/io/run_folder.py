@@ -20,7 +20,7 @@ from ptyrecon.io.folder import (
     FolderChoice,
 )
 from ptyrecon.io.lock import FolderLock
-from ptyrecon.io.own_files import board_files, is_own_export, sort_out
+from ptyrecon.io.own_files import board_files, is_own_export, is_run_s_name, sort_out
 from ptyrecon.io.summary import read_summary
 from ptyrecon.messages import InputError
 
@@ -50,6 +50,10 @@ def _remove(path: Path) -> None:
 
 def _aside(path: Path) -> Path:
     return path.with_name(f".{path.name}{REPLACED_SUFFIX}")
+
+
+def _back(hidden: Path) -> Path:
+    return hidden.with_name(hidden.name[1:].removesuffix(REPLACED_SUFFIX) or hidden.name)
 
 
 class RunFolder:
@@ -124,7 +128,8 @@ class RunFolder:
 
     def _set_aside_files(self) -> list[Path]:
         folders = (self.path, (self.path / CHECKPOINT_NAME).parent, self.path / BOARD_NAME)
-        return [path for folder in folders for path in folder.glob(f".*{REPLACED_SUFFIX}")]
+        hidden = [path for folder in folders for path in folder.glob(f".*{REPLACED_SUFFIX}")]
+        return [path for path in hidden if is_run_s_name(_back(path).name)]
 
     def begin(self) -> None:
         """With --overwrite, hide the earlier run. It is removed only once the new one has a result."""
@@ -165,7 +170,7 @@ class RunFolder:
         for path in (*self._sorted_out()[0], *board_files(self.path)):
             _remove(path)
         for path in hidden:
-            path.rename(path.with_name(path.name[1:].removesuffix(REPLACED_SUFFIX)))
+            path.rename(_back(path))
 
     def release(self) -> None:
         """Unlock the folder, and remove it if it was made for a run that never began."""

@@ -135,6 +135,8 @@ class Run:
         plan = prepared.plan
         scan = prepared.scan
         judged = scan.good.numpy().tobytes() + plan.partition.held_out.tobytes()
+        if scan.numbers["burst_frames"] or scan.lost_px.any():  # other scans keep the first release's id
+            judged += scan.left_out.tobytes() + scan.lost_px.tobytes()
         return Summary(
             design=loaded.name,
             facility=loaded.facility,

@@ -1,6 +1,5 @@
 """Numbered files that are one scan: a folder of them, or those that a wildcard matches."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +10,7 @@ import numpy as np
 
 from ptyrecon.design.paths import matching_files
 from ptyrecon.io.formats.base import Block, Container, StoredArray
+from ptyrecon.io.formats.numbering import NUMBER, Numbering
 from ptyrecon.io.formats.zarr_store import is_zarr_folder
 from ptyrecon.io.progress import report_progress
 
@@ -32,11 +32,7 @@ OTHER_SUFFIXES = {
     ".out",
 }
 TIFF_SUFFIXES = {".tif", ".tiff"}
-_NUMBER = re.compile("([0-9]+)")
-
-
-def _numbers(name: str) -> list[int]:
-    return list(map(int, _NUMBER.findall(name)))
+_SIGN = re.compile("-(?=[0-9])")
 
 
 def _candidates(path: Path) -> list[Path]:
@@ -49,25 +45,29 @@ def _candidates(path: Path) -> list[Path]:
     return [file for file in files if file.suffix.lower() not in OTHER_SUFFIXES]
 
 
+def _form(file: Path) -> str:
+    """The path without its numbers."""
+    spelt = file.with_suffix(".tif") if file.suffix.lower() in TIFF_SUFFIXES else file
+    return NUMBER.sub("0", str(spelt).lower())
+
+
 def _one_family(files: list[Path]) -> list[Path]:
     """The files whose names differ only in their numbers. Single others, such as dark.tif, are left out."""
     by_form = defaultdict(list)
     for file in files:
-        by_form[
-            _NUMBER.sub(
-                "0", str(file.with_suffix(".tif") if file.suffix.lower() in TIFF_SUFFIXES else file).lower()
-            )
-        ].append(file)
+        by_form[_form(file)].append(file)
     families = [family for family in by_form.values() if len(family) > 1] or list(by_form.values())
-    # Detectors that write TIFF often put numbered files of their settings beside it.
-    families = [family for family in families if family[0].suffix.lower() in TIFF_SUFFIXES] or families
-    if len(families) > 1:
-        first, second, *_ = sorted(min(family).name for family in families)
-        raise ValueError(
-            f"{first} and {second} are not numbered as one series; choose the frames with a wildcard, "
-            f"such as {_NUMBER.sub('*', first)}"
-        )
-    return families[0]
+    # Detectors that write TIFF often put a numbered file of their settings beside each.
+    most = max(map(len, families))
+    tiffs = [family for family in families if family[0].suffix.lower() in TIFF_SUFFIXES]
+    families = tiffs if most in map(len, tiffs) else families
+    if len(families) == 1:
+        return families[0]
+    first, second, *_ = sorted(min(family) for family in families)
+    cure = f"choose the frames with a wildcard, such as {NUMBER.sub('*', first.name)}"
+    if _SIGN.sub("", _form(first)) == _SIGN.sub("", _form(second)):
+        cure = "number them in the order of recording, without signs"
+    raise ValueError(f"{first.name} and {second.name} are not numbered as one series; {cure}")
 
 
 class Series(Container):
@@ -78,14 +78,9 @@ class Series(Container):
         candidates = _candidates(path)
         if not candidates:
             raise FileNotFoundError("the folder holds no frames" if path.is_dir() else "no file matches it")
-        self.files = sorted(_one_family(candidates), key=lambda file: (_numbers(str(file)), file))
+        self.numbering = Numbering(_one_family(candidates))
+        self.files = self.numbering.files
         self.left_out = sorted(set(candidates) - set(self.files))
-        numbers = np.array([_numbers(str(file)) for file in self.files], object)
-        self._counters = numbers[:, (numbers != numbers[0]).any(0)]  # (files, the numbers that vary)
-        for index in np.flatnonzero((numbers[1:] == numbers[:-1]).all(1))[:1]:
-            raise ValueError(
-                f"{self.files[index].name} and {self.files[index + 1].name} have the same number"
-            )
         self.open_file = open_file
         self.first = open_file(self.files[0])
 
@@ -97,19 +92,6 @@ class Series(Container):
 
     def attributes(self, names: tuple[str, ...], of: str = "/") -> Mapping[str, Any]:
         return self.first.attributes(names, of)
-
-    def grid_shape(self) -> tuple[int, int] | None:
-        """If the names hold a row and a column."""
-        sizes = [len(set(counter)) for counter in self._counters.T]
-        return (sizes[0], sizes[1]) if len(sizes) == 2 and math.prod(sizes) == len(self.files) else None
-
-    def before_gaps(self) -> list[Path]:
-        """The files after which a number is missing."""
-        if self._counters.shape[1] != 1:
-            return []
-        steps = np.diff(self._counters[:, 0])
-        is_counted = (steps == steps.min()).mean() >= 0.5  # and not stamped with a time
-        return [self.files[index] for index in np.flatnonzero(steps > steps.min())] if is_counted else []
 
     def each(self) -> Iterator[Path]:
         for done, file in enumerate(self.files, 1):

@@ -1,6 +1,7 @@
 """Recognises how a file's arrays make up a scan. Each HDF5 layout returns None for the others."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from ptyrecon.io.layouts import (
 )
 from ptyrecon.io.layouts.axes import scan_first_by_content
 from ptyrecon.io.layouts.base import Stated, Unmodelled
+from ptyrecon.io.layouts.series import describe_series
 from ptyrecon.messages import InputError, listed
 
 # NeXus comes first, as its files may also be valid CXI with another meaning of the source's energy.
@@ -95,62 +97,15 @@ def _describe(container: Container, name: str | None) -> Stated:
     return stated if stated.frames and stated.frames.label == named.label else stated.with_frames(named)
 
 
-def _stated_frames(
-    series: Series, file: Path, name: str | None, positions: dict[Path, np.ndarray]
-) -> StoredArray:
-    """One file's frames, with their masks. Its positions are noted."""
-    stated = _describe(series.open_file(file), name)
-    if stated.frames is None or len(stated.frames.shape) < 2:
-        raise InputError(
-            f"{file} does not hold frames as {series.files[0].name} does. Move it elsewhere.", KEY
-        )
-    if stated.positions:
-        positions[file] = stated.positions.read().reshape(-1, 2)
-    return Masked(stated.frames, stated.frame_masks) if stated.frame_masks else stated.frames
-
-
-def _describe_series(series: Series, name: str | None, needs_frames: bool) -> Stated:
-    """All but the frames and their positions is taken from the first file."""
-    first = _describe(series.first, name)
-    stated = replace(first, layout=f"{len(series.files)} numbered files; {first.layout}", frame_masks=None)
-    if first.frames is None and not needs_frames:
-        return stated
-    positions: dict[Path, np.ndarray] = {}
-    if isinstance(series.first, Hdf5File) and first.layout != "HDF5":
-        with reading(series.path, KEY):
-            frames = SeriesFrames(series, lambda file: _stated_frames(series, file, name, positions))
-    else:
-        frames = find_frames(series, name, "data.frames")  # type: ignore[assignment]
-    is_a_file_a_row = len(set(frames.sizes)) == 1 and min(frames.sizes[0], len(frames.sizes)) > 1
-    rows = (len(frames.sizes), frames.sizes[0]) if is_a_file_a_row else None
-    scan_shape = (
-        (series.grid_shape() if frames.sizes[0] == 1 else rows) if len(series.files) > 1 else first.scan_shape
-    )
-    has_positions = len(positions) == len(series.files)
-    notes = []
-    if series.left_out:
-        notes.append(f"These are not numbered like the rest, and are left out: {listed(series.left_out)}.")
-    doubts = []
-    if gaps := series.before_gaps():
-        doubts.append(f"Numbers are missing after {listed(gaps)}. Check that the positions skip them too.")
-    joined = np.concatenate([positions[file] for file in series.files]) if has_positions else None
-    return replace(
-        stated,
-        frames=frames,
-        positions=None if joined is None else LoadedArray(f"the positions in {series.path}", joined),
-        scan_shape=scan_shape,
-        assumed=(*first.assumed, *notes),
-        doubts=(*first.doubts, *doubts),
-    )
-
-
 def open_scan_file(
     data: Data, needs_frames: bool = True, may_swap_axes: bool = False
 ) -> tuple[Container, Stated]:
     """The file, and what it states. Its frames are those that the design names, if it names any."""
     container = open_container(Path(data.file), KEY, data.raw)
     if isinstance(container, Series):
-        return container, _describe_series(container, data.frames, needs_frames)
+        return container, describe_series(
+            container, partial(_describe, name=data.frames), data.frames, needs_frames
+        )
     stated = _describe(container, data.frames)
     if needs_frames and stated.frames is None:
         stated = stated.with_frames(find_array(container, None, "data.frames", min_axes=3))

@@ -58,10 +58,12 @@ def read_basis_m(detector: h5py.Group | None) -> np.ndarray | None:
 
 
 def positions_from(
-    translations_m: np.ndarray | None, basis: np.ndarray | None, file: h5py.File
+    translations_m: np.ndarray | None, basis: np.ndarray | None, file: h5py.File, frames: StoredArray | None
 ) -> LoadedArray | None:
     """Translations move the sample, so the beam moves over it the other way."""
-    if translations_m is None or translations_m.size <= 3:
+    # One translation for many frames only says where the sample is mounted.
+    least_values = 3 if frames and frames.num_frames == 1 else 4
+    if translations_m is None or translations_m.size < least_values:
         return None
     if 3 not in (translations_m.shape[0], translations_m.shape[-1]):
         raise ValueError(f"its translations have shape {translations_m.shape}, not x, y and z for each frame")
@@ -166,7 +168,7 @@ def describe(file: h5py.File) -> Stated | None:
         "CXI",
         frames,
         _geometry(file, basis),
-        positions_from(lengths_m(file, *_TRANSLATIONS), basis, file),
+        positions_from(lengths_m(file, *_TRANSLATIONS), basis, file, frames),
         are_axes_sure=True,
         dark=array_in(file, f"{DETECTOR}/data_dark") if f"{DETECTOR}/data_dark" in file else None,
         response=numbers(file, f"{DETECTOR}/qe_mask"),

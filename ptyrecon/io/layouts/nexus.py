@@ -33,13 +33,15 @@ def of_class(group: h5py.Group | None, name: str, depth: int = MAX_DEPTH) -> h5p
     return next((found for found in deeper if found is not None), None)
 
 
-def _translations_m(entry: h5py.Group, groups: list[h5py.Group | None]) -> np.ndarray | None:
+def _translations_m(
+    entry: h5py.Group, groups: list[h5py.Group | None], least_frames: int
+) -> np.ndarray | None:
     for group in (*groups, of_class(of_class(entry, "NXsample"), "NXtransformations")):
-        if (xyz_m := lengths_m(group, "translation")) is not None and xyz_m.size > 3:
+        if (xyz_m := lengths_m(group, "translation")) is not None and xyz_m.size >= 3 * least_frames:
             return xyz_m
         x_m = lengths_m(group, "x")
         y_m = lengths_m(group, "y")
-        if x_m is not None and y_m is not None and x_m.shape == y_m.shape and x_m.size > 1:
+        if x_m is not None and y_m is not None and x_m.shape == y_m.shape and x_m.size >= least_frames:
             return np.stack([x_m, y_m, np.zeros_like(x_m)], -1)
     return None
 
@@ -72,13 +74,14 @@ def describe(file: h5py.File) -> Stated | None:
         distance=quantity(lengths_m(detector, "distance"), "m"),
         detector_pixel=[quantity(lengths_m(detector, f"{axis}_pixel_size"), "m") for axis in "yx"],
     )
-    translations_m = _translations_m(entry, [entry.get("sample_1/geometry_1"), detector, plotted])
     frames = None if holder is None else array_in(file, f"{holder.name}/data")
+    groups = [entry.get("sample_1/geometry_1"), detector, plotted]
+    translations_m = _translations_m(entry, groups, least_frames=min(2, frames.num_frames) if frames else 2)
     unused = unused_center(frames, *(_center_px(detector, axis) for axis in "yx"))
     monitor = numbers(of_class(entry, "NXmonitor"), "data")
     if monitor is not None and np.ptp(monitor):
         unused.append("a monitor of the beam; train_conf.refine: [object, probe, flux] fits its changes")
-    positions = positions_from(translations_m, read_basis_m(detector), file)
+    positions = positions_from(translations_m, read_basis_m(detector), file, frames)
     return with_detector(
         Stated("NeXus NXptycho", frames, geometry, positions, unused=tuple(unused)), file, detector
     )
