@@ -133,6 +133,14 @@ def problem_of(*assignments, device="cpu"):
     return stage, problem
 
 
+def cleaned(*assignments):
+    """The centred frames, with NaN where the fit does not see them."""
+    problem = problem_of(*assignments)[1]
+    batch = problem.batch(problem.experiment.own_frames)
+    seen = problem.model.forward_model.detector.masked_(batch.counts.double() * 0 + 1, batch)
+    return np.fft.fftshift(np.where(seen, batch.counts.double(), np.nan), (1, 2))
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -42,16 +42,17 @@ def contents(folder="."):
 
 
 def put(name):
+    """A user's file, which is much like what a run would write under that name."""
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".h5":
         shutil.copy("scan.h5", path)
     elif path.suffix == ".png":
-        matplotlib.image.imsave(path, np.eye(9))
+        matplotlib.image.imsave(path, np.eye(800, 1200))
     elif path.suffix == ".tif":
-        tifffile.imwrite(path, np.eye(9, dtype="f4"))
+        tifffile.imwrite(path, np.eye(9, dtype="f4"), imagej=True, metadata={"unit": "micron"})
     else:
-        path.write_text("mine\n")
+        path.write_text("2026-03-01 10:00:00,123 INFO Epoch 1\n\x06misfit\n")
     return path
 
 
@@ -82,10 +83,9 @@ def test_a_user_s_file_in_the_way_is_refused(name, flags):
 
 def test_a_user_s_files_among_a_run_s_stay():
     train(DM, draw=True)
-    mine = [
-        put(f"run/{name}")
-        for name in ("checkpoint/frames-raw/1.tif", "tb/events.out.tfevents.1", "export/a.tif")
-    ]
+    mine = [put(f"run/{name}") for name in ("checkpoint/frames-raw/1.tif", ".notes.replaced", "export/a.tif")]
+    mine.append(curves := Path("run/tb/events.out.tfevents.1"))
+    curves.write_text("mine")
     train(DM, "--resume", "--epochs=3")
     train("--overwrite")
     assert all(path.exists() for path in mine)
@@ -94,12 +94,19 @@ def test_a_user_s_files_among_a_run_s_stay():
     assert "report.html is in the way" in refusal(*TRAIN, "--overwrite")
 
 
+def test_a_user_s_curves_stay_though_they_are_named_like_ours():
+    mine = put("run/tb/events.out.tfevents.1")
+    train("--overwrite")
+    assert mine.exists()
+
+
 @pytest.mark.parametrize(
     ("key", "setting"),
     [
         ("data.positions.file", "data.positions={file: run/recon.h5, dataset: positions}"),
         ("data.mask.file", "data.mask={file: link.h5, dataset: mask}"),
         ("model.probe.file", "model.probe={file: run/recon.h5, dataset: probe, defocus: null}"),
+        ("model.probe.file", "model.probe={file: r*/recon.h5, dataset: probe, defocus: null}"),
         ("model.start_from", "model.start_from=run"),
     ],
 )

@@ -161,6 +161,44 @@ def test_lost_packets_of_any_type(dtype):
     )
 
 
+def test_a_module_that_is_often_lost():
+    scan = plain_scan()
+    scan.frames[::6, 16:] = 0
+    found, good, _ = screened(scan)
+    assert good.all()
+    assert np.flatnonzero(found.lost_px).tolist() == list(range(0, 121, 6))
+
+
+@pytest.mark.parametrize("cleaning", ["{}", "{skip: [2, 3], crop: 28, bin: 2}"])
+def test_lost_pixels_are_named_beside_masks_by_frame(cleaning):
+    scan = plain_scan()
+    is_bad = np.zeros(scan.frames.shape, bool)
+    is_bad[::5, 3:9, 11] = True
+    np.save("masks.npy", is_bad)
+    with_lost_rows(scan)
+    warnings = screened(scan, "data.mask=masks.npy", f"data={cleaning}")[2]
+    assert warnings["frames_masked"].endswith(": 7.")
+
+
+def test_a_stray_does_not_move_the_region():
+    def chosen(scan):
+        scan.write()
+        return (
+            plan_of("scan", "data.region=[[0.5, 1], [0.5, 1]]").source.input_indices(np.arange(20)).tolist()
+        )
+
+    expected = chosen(scan := plain_scan())
+    with_stray(scan)
+    assert chosen(scan) == expected
+
+
+def test_runs_that_left_out_other_frames_are_not_comparable():
+    with_burst(scan := plain_scan())
+    scan.write()
+    with_bursts = train("--set=data.find_bad_pixels=false", folder="other").summary["data_id"]
+    assert train().summary["data_id"] != with_bursts
+
+
 @pytest.mark.parametrize("counts", [1e4, 1e6, slow(1e9)])
 def test_a_beamstop_with_an_arm_and_stray_counts(counts):
     scan = plain_scan(counts=counts)
@@ -213,6 +251,20 @@ def slits_on_straight_lines(scan):
     return reshot(scan, np.exp(0.4j * lines + 0.2j * scan.phase), shaped(scan, (abs(Y) < 4) & (abs(X) < 6)))
 
 
+def pinhole_that_fills_its_window(scan):
+    pinhole = (np.hypot(Y, X) < 15)[None]
+    return reshot(scan, probe=pinhole * np.linalg.norm(scan.probe) / np.sqrt(pinhole.sum()))
+
+
+def blazed_grating_over_part_of_the_scan(scan):
+    rows, columns = np.indices(scan.phase.shape)
+    return reshot(scan, np.exp(1j * scan.phase + 1.5j * columns * (rows < 38)))
+
+
+def knife_edge(scan):
+    return reshot(scan, np.exp(1j * scan.phase) * (np.indices(scan.phase.shape)[1] > 37))
+
+
 def flickering_beam(scan):
     scan.frames = RANDOM(0).poisson(scan.frames * RANDOM(1).lognormal(0, 0.3, (121, 1, 1)))
     return scan
@@ -226,6 +278,9 @@ def flickering_beam(scan):
         dense_particle_in_vacuum,
         zone_plate,
         slits_on_straight_lines,
+        pinhole_that_fills_its_window,
+        blazed_grating_over_part_of_the_scan,
+        knife_edge,
         flickering_beam,
     ],
 )

@@ -9,7 +9,7 @@ import pytest
 import scipy.io
 import yaml
 import zarr
-from running import codes, invoke, plan_of, problem_of, refusal, train
+from running import cleaned, codes, invoke, plan_of, refusal, train
 from scans import PIXEL_M, WAVELENGTH_M, make_scan
 from writers import DISTANCE_M, SCAN_SHAPE, WRITERS, cube, pitch_m, write_matlab
 
@@ -34,14 +34,6 @@ def write(layout, frames=SCAN.frames, **fields):
         for key, value in fields.items():
             file[group].pop(key, None)
             file[group][key] = value
-
-
-def cleaned(*assignments):
-    """The centred frames, with NaN where the fit does not see them."""
-    problem = problem_of(*assignments)[1]
-    batch = problem.batch(problem.experiment.own_frames)
-    seen = problem.model.forward_model.detector.masked_(batch.counts.double() * 0 + 1, batch)
-    return np.fft.fftshift(np.where(seen, batch.counts.double(), np.nan), (1, 2))
 
 
 @pytest.mark.parametrize(

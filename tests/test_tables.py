@@ -72,6 +72,8 @@ def test_any_text_is_read_or_refused(text):
         ("x,y\n1,5,2,5\n3,5,4,5\n", "line 1: the header has 2 columns, but the rows have 4"),
         ("1,234;2,345\n3,456;4,567\n", "line 1: the comma in '1,234' could be decimal"),
         ("1.5;2,5\n3;4\n", "line 1: the comma in '2,5'"),
+        ("x;y\n1.234,5;2.345,6\n1,5;2,5\n3,5;4,5\n", "line 2: expected 2 columns"),
+        ("x,y,z\n1,7,2\n3,7,4\n", "line 1: 'y' hardly changes"),
         ("x,y\n1,2\n3,\n5,6\n", "line 3: expected 2 columns"),
         ("x,y\n#DIV/0!,2\n3,4\n5,6\n", "line 2: expected 2 columns"),
         ("x;y\n1;2\n#N/A;#N/A\n5;6\n7;8\n", "line 3: expected 2 columns"),
@@ -130,6 +132,7 @@ def test_a_table_from_a_beamline(shared):
             (header, "xy", None)
             for header in ("X1,Y1", "dx,dy", "ssx,ssy", "hor,ver", "px,py", "H,V", "# mx my")
         ),
+        *((header, "xy", None) for header in ("#L x,y", "#L ssx,ssy", "# columns: x y", "% Axes = X, Y")),
         ("py,px", "yx", None),
         ("xum,yum", "xy", "um"),
         ("y_px,x_px", "yx", "px"),
@@ -151,7 +154,11 @@ def test_headers_as_beamlines_write_them(header, axes, unit):
             for header in ("sample_x,sample_z", "m1,m2", "fast,slow")
         ),
         ("# sample_x sample_z\n1 2\n", "data.position_axes"),
-        ("x (steps),y (steps)\n1,2\n", "data.position_unit"),
+        ("# x y positions in m\n1 2\n", "data.position_axes"),
+        *(
+            (f"x {unit},y {unit}\n1,2\n", "data.position_unit")
+            for unit in ("(steps)", "(10 nm)", "[10^-6 m]")
+        ),
     ],
 )
 def test_a_header_that_does_not_tell_is_settled_by_the_design(text, cure):

@@ -178,8 +178,9 @@ class _Parser:
         """Comments may come between the header and the data, or be the header."""
         for row in reversed(above):
             # A commented header often has another separator than its rows.
-            spellings = [row.cells, *(_cells(" ".join(row.cells), each) for each in " ,;")]
-            spellings.insert(0, _cells(without_label(self._separator.join(row.cells)), self._separator))
+            unlabelled = _cells(without_label(self._separator.join(row.cells)), self._separator)
+            respelt = (_cells(" ".join(cells), each) for cells in (unlabelled, row.cells) for each in " ,;")
+            spellings = [unlabelled, row.cells, *respelt]
             for cells in (cells for cells in spellings if {"x", "y"} <= set(axes_of(cells))):
                 if len(cells) == self.width:
                     return _Row(row.line, cells, row.is_comment)

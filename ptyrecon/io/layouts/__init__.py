@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.design.data_keys import Data
-from ptyrecon.io.formats import Container, StoredArray, find_array, find_frames, open_container, reading
-from ptyrecon.io.formats.base import LoadedArray, OneArray
+from ptyrecon.io.formats import Container, find_array, open_container, reading
+from ptyrecon.io.formats.base import OneArray
 from ptyrecon.io.formats.hdf5 import Hdf5File, open_hdf5
 from ptyrecon.io.formats.matlab import MatlabFile, OldMatlabFile
-from ptyrecon.io.formats.series import Series, SeriesFrames
+from ptyrecon.io.formats.series import Series
 from ptyrecon.io.formats.vendors import VendorFile
-from ptyrecon.io.formats.views import Masked
 from ptyrecon.io.formats.zarr_store import ZarrStore
 from ptyrecon.io.layouts import (
     abtem,
@@ -30,7 +29,7 @@ from ptyrecon.io.layouts import (
 from ptyrecon.io.layouts.axes import scan_first_by_content
 from ptyrecon.io.layouts.base import Stated, Unmodelled
 from ptyrecon.io.layouts.series import describe_series
-from ptyrecon.messages import InputError, listed
+from ptyrecon.messages import InputError
 
 # NeXus comes first, as its files may also be valid CXI with another meaning of the source's energy.
 HDF5_LAYOUTS = (
