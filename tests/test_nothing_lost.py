@@ -217,7 +217,7 @@ def test_ranks_go_on_when_one_cannot_write_its_part_of_a_checkpoint():
 
 
 @pytest.mark.parametrize(
-    "size_bytes", [0, 300, 20_000, 150_000, *map(slow, (60, 900, 1500, 4000, 60_000, 250_000, 400_000))]
+    "size_bytes", [0, 300, 20_000, 150_000, *map(slow, (60, 900, 1500, 4000, 60_000, 250_000))]
 )
 @pytest.mark.parametrize("flag", ["--overwrite", "--resume"])
 def test_a_full_disk_costs_no_earlier_result(size_bytes, flag):

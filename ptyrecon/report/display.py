@@ -111,7 +111,7 @@ class Display(logging.Handler):
             return
         if not self._bar.tasks:
             self._bar.start()
-            self._bar.add_task("", total=total, completed=int(done))
+            self._bar.add_task(description, total=total, completed=int(done))
         self._bar.update(self._bar.task_ids[0], completed=done, description=description)
 
     def _show_reading(self, what: str, done: int, total: int) -> None:
