@@ -101,6 +101,10 @@ def _is_own(path: Path, name: str, has_summary: bool) -> bool:
     return has_summary or _has(path, rb",\d{3} INFO Run .* on \d+ x ")
 
 
+def _has_summary(run: Path) -> bool:
+    return _is_own(run / SUMMARY_NAME, SUMMARY_NAME, has_summary=False)
+
+
 def state_folders(run: Path) -> list[Path]:
     """The checkpoint's folders of per-frame state, and those of the two halves."""
     entries = sorted((run / CHECKPOINT_NAME).parent.glob("*"))
@@ -109,7 +113,7 @@ def state_folders(run: Path) -> list[Path]:
 
 def board_files(run: Path) -> list[Path]:
     events = sorted((run / BOARD_NAME).glob(f"{_EVENTS}*"))
-    has_summary = _is_own(run / SUMMARY_NAME, SUMMARY_NAME, has_summary=False)
+    has_summary = _has_summary(run)
 
     def is_own(path: Path) -> bool:
         # The first release did not sign these either, so they are told by the name of a curve.
@@ -126,7 +130,7 @@ def is_run_s_name(name: str) -> bool:
 
 def sort_out(run: Path) -> tuple[list[Path], list[Path]]:
     """Of what stands where a run would write: what a run wrote, and what is somebody else's."""
-    has_summary = _is_own(run / SUMMARY_NAME, SUMMARY_NAME, has_summary=False)
+    has_summary = _has_summary(run)
     own = []
     foreign = []
     for name in _NAMES:

@@ -41,7 +41,9 @@ class Numbering:
         order = sorted(range(len(files)), key=lambda index: (*counters[index], files[index]))
         self.files = [files[index] for index in order]
         self._counters = counters[order]  # (files, counters)
-        for index in np.flatnonzero((self._counters[1:] == self._counters[:-1]).all(1))[:1]:
+        is_repeated = (self._counters[1:] == self._counters[:-1]).all(1)
+        if is_repeated.any():
+            index = is_repeated.argmax()
             raise ValueError(
                 f"{self.files[index].name} and {self.files[index + 1].name} have the same number"
             )

@@ -35,7 +35,7 @@ def _shared_by_all(stated: Stated) -> dict[str, np.ndarray | None]:
 
 
 class _Files:
-    """Files of a layout that states more than frames. Each is opened once, to compare it with the first."""
+    """Files of a layout that states more than frames. Each is compared with the first."""
 
     def __init__(self, series: Series, describe: Callable[[Container], Stated], first: Stated) -> None:
         self._series = series
