@@ -3,33 +3,73 @@
 import torch
 
 
-def plain_waves(values, corners, propagator, near=None):
+def plain_waves(values, corners, setup):
     """(frames, modes, y, x) at the detector. `values` holds the unknowns by name."""
-    height, width = propagator.shape
+    height, width = setup.window
     k_y, k_x = (torch.fft.fftfreq(size, dtype=torch.float64) for size in (height, width))
+
+    def phase_rad(bend_rad=(0, 0), shift_px=(0, 0)):
+        bent = bend_rad[0] * k_y[:, None] ** 2 + bend_rad[1] * k_x**2
+        return -bent - 2 * torch.pi * (k_y[:, None] * shift_px[0] + k_x * shift_px[1])
+
+    specimens = values["object"][None]
+    if "object_modes" in values:
+        specimens = specimens * (1 + torch.view_as_complex(values["object_modes"]))
     frames = []
     for frame, (top, left) in enumerate(corners):
-        shift_y, shift_x = values["positions"][frame]
-        ramp = torch.exp(-2j * torch.pi * (k_y[:, None] * shift_y + k_x * shift_x))
-        wave = torch.fft.ifft2(values["probe"] * ramp, norm="ortho")
-        for index, layer in enumerate(values["object"]):
+        ramp = torch.exp(1j * phase_rad(shift_px=values["positions"][frame]))
+        spectrum = values["probe"].clone()
+        if "probe_basis" in values:
+            basis = torch.view_as_complex(values["probe_basis"])
+            spectrum[0] += (values["probe_weights"][frame, :, None, None] * basis).sum(0)
+        gap_rad = phase_rad(setup.gap_rad, values["tilt"][frame] if "tilt" in values else (0, 0))
+        gap = torch.exp(1j * gap_rad * (values["thickness"].exp() if "thickness" in values else 1))
+        wave = torch.fft.ifft2(spectrum * ramp, norm="ortho") / len(specimens) ** 0.5
+        for index in range(setup.slices):
             if index:
-                wave = torch.fft.ifft2(torch.fft.fft2(wave) * propagator)
-            wave = wave * layer[top : top + height, left : left + width]
+                wave = torch.fft.ifft2(torch.fft.fft2(wave) * gap)
+            wave = wave * specimens[:, None, index, top : top + height, left : left + width]
         if "beam_shift" in values:
-            beam_y, beam_x = values["beam_shift"][frame]
+            beam_y, beam_x = setup.oversample * values["beam_shift"][frame]
             y = torch.arange(height, dtype=torch.float64)[:, None]
             x = torch.arange(width, dtype=torch.float64)
             wave = wave * torch.exp(2j * torch.pi * (beam_y * y / height + beam_x * x / width))
-        wave = torch.fft.fft2(wave, norm="ortho")
-        frames.append(wave if near is None else torch.fft.ifft2(wave * near / ramp, norm="ortho"))
+        wave = torch.fft.fft2(wave.flatten(0, 1), norm="ortho")
+        if setup.near_rad is not None:
+            wave = torch.fft.ifft2(wave * torch.exp(1j * phase_rad(setup.near_rad)) / ramp, norm="ortho")
+        frames.append(wave)
     return torch.stack(frames)
 
 
-def plain_counts(values, corners, propagator, near=None):
-    counts = plain_waves(values, corners, propagator, near).abs().square().sum(1)
+def _gathering(frame_side, window_side, oversample):
+    """(frame side, window side): 1 where a detector's pixel covers a frequency of the model."""
+    matrix = torch.zeros(frame_side, window_side, dtype=torch.float64)
+    for pixel in range(-(frame_side // 2), (frame_side + 1) // 2):
+        for part in range(oversample):
+            matrix[pixel, pixel * oversample + part - oversample // 2] = 1
+    return matrix
+
+
+def _convolved(counts, weights):
+    middle_y, middle_x = (side // 2 for side in weights.shape)
+    return sum(
+        weight * counts.roll((y - middle_y, x - middle_x), (1, 2))
+        for y, row in enumerate(weights)
+        for x, weight in enumerate(row)
+    )
+
+
+def plain_counts(values, corners, setup):
+    counts = plain_waves(values, corners, setup).abs().square().sum(1)
+    along_y, along_x = map(_gathering, setup.frame_shape, setup.window, [setup.oversample] * 2)
+    counts = along_y @ counts @ along_x.T
     if "flux" in values:
         counts = counts * values["flux"].exp()[:, None, None]
+    if "blur" in values:
+        taps = torch.exp(values["blur"].log() * torch.arange(-12, 13) ** 2)
+        counts = _convolved(_convolved(counts, taps[None]), taps[:, None]) / taps.sum() ** 2
+    if "point_spread" in values:
+        counts = _convolved(counts, values["point_spread"])
     return counts + values.get("background", 0)
 
 

@@ -23,6 +23,7 @@ from ptyrecon.physics.noise import NOISE_MODELS, deviance
 from ptyrecon.physics.operator import Operator, Setup
 from ptyrecon.physics.optics import electron_wavelength_m, orthogonal_modes, photon_wavelength_m
 
+FIXED = {"tilt", "pixel_size", "point_spread"}  # these have no gradient
 UNCOMPILED = why_not_compiled(torch.float32)
 needs_compiler = pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILED))
 
@@ -41,6 +42,8 @@ class Case:
         def moved(item):
             if isinstance(item, Case | Batch | Setup):
                 return type(item)(*map(moved, vars(item).values()))
+            if isinstance(item, torch.dtype | torch.device):
+                return dtype if isinstance(item, torch.dtype) else torch.device(device)
             if isinstance(item, dict):
                 return {name: moved(value) for name, value in item.items()}
             if not isinstance(item, torch.Tensor):
@@ -62,18 +65,29 @@ class Case:
         return Gradients({name: array for name, array in arrays.items() if name not in by_row}, by_row)
 
 
-def make_case(slices, modes, window, frames=5, is_real=False, is_near=False):
-    """A real experiment has masks and every correction. The propagators are lopsided."""
+def make_case(slices, modes, window, frames=5, is_real=False, is_near=False, is_rich=False, sampling=None):
+    """A real experiment has masks and the corrections that every kernel knows. A rich one has the others too.
+
+    `sampling` is the frames' shape and their oversampling.
+    """
     torch.manual_seed(0)
+    is_real = is_real or is_rich
+    frame_shape, oversample = sampling or (window, 1)
 
     def uniform(*shape):
         return torch.rand(shape, dtype=torch.float64)
 
     setup = Setup(
         slices=slices,
-        slice_propagator=torch.exp(6j * uniform(*window)),
-        near_propagator=torch.exp(6j * uniform(*window)) if is_near else None,
-        good=(uniform(*window) > 0.2).double() if is_real else None,
+        window=window,
+        frame_shape=frame_shape,
+        dtype=torch.float64,
+        device=torch.device("cpu"),
+        gap_rad=(31.0, 17.0),
+        near_rad=(2100.0, 870.0) if is_near else None,
+        oversample=oversample,
+        good=(uniform(*frame_shape) > 0.2).double() if is_real else None,
+        saturation=1.5 + 500 * uniform(*frame_shape) ** 8 if is_rich else None,
     )
     shared = {
         "object": torch.randn(slices, window[0] + 12, window[1] + 15, dtype=torch.complex128),
@@ -81,20 +95,31 @@ def make_case(slices, modes, window, frames=5, is_real=False, is_near=False):
     }
     own = {"positions": uniform(frames, 2) - 0.5}
     if is_real:
-        shared["background"] = uniform(*window)
+        shared["background"] = uniform(*frame_shape)
         own["flux"] = uniform(frames) - 0.5
         own["beam_shift"] = 6 * uniform(frames, 2) - 3
-    counts = (3000 * torch.rand(frames, *window) ** 12).to(torch.int32).to(torch.uint16)
+    if is_rich:
+        own["tilt"] = 2 * uniform(frames, 2) - 1
+        own["probe_weights"] = uniform(frames, 3) - 0.5
+        shared["probe_basis"] = uniform(3, *window, 2) - 0.5
+        shared["thickness"] = 0.3 * uniform(1)
+        shared["object_modes"] = uniform(2, *shared["object"].shape, 2) - 0.5
+        shared |= {"point_spread": uniform(3, 5) / 7} if sampling else {"blur": 0.3 + 0.3 * uniform(1)}
+    counts = (3000 * torch.rand(frames, *frame_shape) ** 12).to(torch.int32).to(torch.uint16)
     corners = torch.randint(13, (frames, 2))
     rows = torch.randperm(frames)
-    is_recorded = (uniform(frames, *window) > 0.1).double() if is_real else None
+    is_recorded = (uniform(frames, *frame_shape) > 0.1).double() if is_real else None
     return Case(setup, shared, Batch(counts, corners, rows, own, is_recorded))
+
+
+def rich_case(**changes):
+    return make_case(2, 2, (16, 24), is_rich=True, **changes)
 
 
 def run_kernel(case, noise, kernel=None, names=None, batches=None):
     """The figures, the gradients, and the figures of two passes that go only forward."""
     kernel = kernel or case.kernel()
-    gradients = case.gradients(names or case.values)
+    gradients = case.gradients(names or case.values.keys() - FIXED)
     comparison = FitCounts(NOISE_MODELS[noise])
     found = {"figures": kernel.run(case.shared, batches or [case.batch], comparison, gradients)[:3]}
     found |= gradients.summed
@@ -107,8 +132,12 @@ def run_kernel(case, noise, kernel=None, names=None, batches=None):
 def by_autograd(case, noise):
     setup = case.setup
     values = {name: value.clone().requires_grad_() for name, value in case.values.items()}
-    model = plain_counts(values, case.batch.corners, setup.slice_propagator, setup.near_propagator)
+    model = plain_counts(values, case.batch.corners, setup)
     counts = case.batch.counts.double()
+    if setup.saturation is not None:
+        is_beyond = (counts >= setup.saturation) & (model > counts)
+        assert is_beyond.any()
+        counts = torch.where(is_beyond, model.detach(), counts)
     if setup.good is not None:
         is_seen = setup.good * case.batch.is_recorded > 0
         model = model[is_seen]
@@ -118,7 +147,7 @@ def by_autograd(case, noise):
     loss.backward()
     statistics = [((model.sqrt() - counts.sqrt()) ** 2).sum(), counts.sum()]
     deviance = 2 * (model - counts + (counts + 0.02) * ((counts + 0.02) / (model + 0.02)).log()).sum()
-    expected = {name: value.grad for name, value in values.items()}
+    expected = {name: torch.zeros(1) if value.grad is None else value.grad for name, value in values.items()}
     expected["figures"] = expected["forward"] = torch.stack([loss, *statistics])
     return expected | {"deviance": torch.stack([deviance, *statistics])}
 
@@ -131,7 +160,29 @@ def assert_close(found, expected, tolerance):
 
 
 def test_the_cases_hold_every_correction():
-    assert make_case(1, 1, (8, 8), is_real=True).values.keys() == {"object", "probe", *CORRECTIONS}
+    held = {name for sampling in (None, ((4, 4), 2)) for name in rich_case(sampling=sampling).values}
+    assert held == {"object", "probe", *CORRECTIONS} - {"pixel_size"}  # which only rescales others
+
+
+@pytest.mark.parametrize("kind", [ReferenceKernel, pytest.param(CompiledKernel, marks=needs_compiler)])
+@pytest.mark.parametrize(
+    ("slices", "window", "changes"),
+    [
+        (3, (16, 24), {}),
+        (1, (15, 22), {}),
+        (2, (20, 18), {"is_near": True}),
+        (2, (4, 62), {"is_near": True}),
+        (2, (32, 24), {"sampling": ((16, 12), 1)}),
+        (1, (18, 28), {"sampling": ((9, 14), 2)}),
+        (2, (27, 36), {"sampling": ((5, 8), 3)}),
+    ],
+)
+def test_every_effect_at_once_equals_autograd(kind, slices, window, changes, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    case = make_case(slices, 2, window, is_rich=True, **changes)
+    dtype, tolerance = (torch.float64, 1e-10) if kind is ReferenceKernel else (torch.float32, 5e-4)
+    ours = case.to("cpu", dtype)
+    assert_close(run_kernel(ours, "poisson", ours.kernel(kind)), by_autograd(case, "poisson"), tolerance)
 
 
 @pytest.mark.parametrize("noise", NOISE_MODELS)
@@ -151,14 +202,14 @@ def test_adjoint_equals_autograd(noise, is_real, is_near, slices, modes, window,
 @pytest.mark.parametrize("name", [name for name, kind in CORRECTIONS.items() if kind.operator])
 def test_an_operator_works_without_its_written_adjoint(name, monkeypatch):
     monkeypatch.setattr(CORRECTIONS[name].operator, "vjp", Operator.vjp)
-    case = make_case(2, 2, (12, 19), is_real=True)
+    case = rich_case()
     assert_close(run_kernel(case, "poisson"), by_autograd(case, "poisson"), 1e-10)
 
 
 @pytest.mark.parametrize("kind", [ReferenceKernel, pytest.param(CompiledKernel, marks=needs_compiler)])
-@pytest.mark.parametrize("name", ["object", "probe", *CORRECTIONS])
+@pytest.mark.parametrize("name", sorted({"object", "probe", *CORRECTIONS} - FIXED))
 def test_each_gradient_can_be_had_alone(kind, name):
-    case = make_case(2, 2, (16, 24), is_real=True)
+    case = rich_case()
     single = case.to("cpu", torch.float32)
     found = run_kernel(single, "poisson", single.kernel(kind), names=[name])
     assert_close(found, by_autograd(case, "poisson"), 5e-4)
@@ -168,7 +219,7 @@ def test_each_gradient_can_be_had_alone(kind, name):
 @pytest.mark.parametrize("noise", NOISE_MODELS)
 @pytest.mark.parametrize(("is_real", "threads"), [(False, 1), (True, 3)])
 @pytest.mark.parametrize(
-    ("slices", "modes", "window"), [(1, 1, (8, 256)), (1, 3, (128, 56)), (3, 2, (48, 200))]
+    ("slices", "modes", "window"), [(1, 1, (8, 256)), (1, 3, (128, 56)), (3, 2, (48, 200)), (2, 1, (100, 45))]
 )
 def test_the_compiled_kernel_equals_autograd(noise, is_real, threads, slices, modes, window, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
@@ -191,10 +242,10 @@ def test_the_compiled_counts_and_curvatures_equal_the_plain_ones():
 
 
 @needs_compiler
-@pytest.mark.parametrize("is_fresh", [False, True])
-def test_the_compiled_difference_map_equals_the_plain_one(is_fresh):
-    case = make_case(1, 2, (24, 32), is_real=True).to("cpu", torch.float32)
-    kept = torch.randn(5, 2, 24, 32, dtype=torch.complex64)
+@pytest.mark.parametrize(("is_fresh", "window"), [(False, (24, 32)), (True, (24, 32)), (False, (21, 20))])
+def test_the_compiled_difference_map_equals_the_plain_one(is_fresh, window):
+    case = make_case(1, 2, window, is_real=True).to("cpu", torch.float32)
+    kept = torch.randn(5, 2, *window, dtype=torch.complex64)
     found = []
     for kernel in (case.kernel(CompiledKernel), case.kernel()):
         waves = kept.clone()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ptyrecon.analysis.aberrations import probe_aberrations
 from ptyrecon.io.result import Reconstruction
 
 
@@ -37,7 +38,10 @@ def probe_defocus_m(result: Reconstruction) -> float | None:
 
 def describe_refinement(result: Reconstruction) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    if result.propagation == "far" and (defocus_m := probe_defocus_m(result)) is not None:
+    if aberrations := probe_aberrations(result):
+        found["defocus_m"] = -aberrations["C10"]
+        found["aberrations"] = aberrations
+    elif result.propagation == "far" and (defocus_m := probe_defocus_m(result)) is not None:
         found["defocus_m"] = defocus_m
     if result.recorded_positions_m is not None:
         matrix, rest_m = affine_fit(result.recorded_positions_m[result.used], result.positions_m[result.used])

@@ -105,6 +105,7 @@ def find_bad_pixels(source: FrameSource, tallies: np.ndarray, frames: int) -> Pi
         pixels.seams = find_seams(sums / count, pixels.good)
         pixels.add("seam", seam_pixels(pixels.seams, sums.shape))
     stuck = (sums > 0) & (squares * frames <= sums**2 * (1 + 1e-9)) & pixels.good
+    stuck &= sums < frames * source.cleaning.saturated_counts()
     stuck &= stuck.mean() < MAX_STUCK_SHARE
     hot, dead = _hot_and_dead(sums, stuck, pixels.good, count)
     if not source.by_first_rules:

@@ -13,6 +13,7 @@ MARGIN_PX = 2
 # Refined positions get more room: a share of the window, or of the scan if that is more.
 ROOM_OF_WINDOW = 0.08
 ROOM_OF_SCAN = 0.03
+ROOM_TO_SCALE = 0.07
 MAX_OBJECT_PIXELS = 2**30
 
 
@@ -41,14 +42,16 @@ class Canvas:
             self, shape=(height + 2 * room_px, width + 2 * room_px), origin_m=(float(top_m), float(left_m))
         )
 
-    def room_to_refine_px(self) -> int:
+    def room_to_refine_px(self, scales: bool = False) -> int:
+        """`scales` says that the whole scan may grow, as it does where the pixel's size is refined."""
         scan_px = max(np.subtract(self.shape, self.window))
-        return math.ceil(max(ROOM_OF_WINDOW * max(self.window), ROOM_OF_SCAN * scan_px))
+        share = ROOM_TO_SCALE if scales else ROOM_OF_SCAN
+        return math.ceil(max(ROOM_OF_WINDOW * max(self.window), share * scan_px))
 
 
 def canvas_for(positions_m: np.ndarray, optics: Optics, slices: int, key: str) -> Canvas:
     """The smallest canvas that holds every window. `key` is blamed for an implausible scan."""
-    window = np.array(optics.frame_shape)
+    window = np.array(optics.window)
     pixel_m = np.array(optics.pixel_m)
     extent_m = np.ptp(positions_m, axis=0)
     extent_px = extent_m / pixel_m
@@ -77,5 +80,5 @@ def canvas_for(positions_m: np.ndarray, optics: Optics, slices: int, key: str) -
         (int(shape[0]), int(shape[1])),
         optics.pixel_m,
         (float(origin_m[0]), float(origin_m[1])),
-        optics.frame_shape,
+        optics.window,
     )

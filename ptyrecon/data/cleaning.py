@@ -25,6 +25,7 @@ class Cleaning:
     response: np.ndarray | None = None  # like `dark`; the frames are divided by it
     is_amplitude: bool = False
     ceiling: float | None = None  # stored values above it are markers
+    saturation: float | None = None  # stored values from here on say only "at least so much"
     finds_negative_patches: bool = False
 
     @classmethod
@@ -98,6 +99,14 @@ class Cleaning:
             frames = frames / np.where(response > 0, response, np.inf)
         return frames / self.gain if self.gain != 1 else frames
 
+    def saturated_counts(self) -> np.ndarray:
+        """(crop y, crop x): the counts from which on a pixel is saturated, before binning."""
+        if self.saturation is None:
+            return np.full(self.crop, np.inf)
+        levels = self._in_counts(np.full(self.crop, self.saturation), np.dtype(float))
+        # Cleaned frames are rounded, to single precision or to whole counts.
+        return levels * (1 - 1e-6) - (0 if self.dark is None else 0.5)
+
     def clean(self, stored: np.ndarray, tallies: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Counts that are never negative, with zero for markers; and where those are, if there are any.
 
@@ -108,6 +117,8 @@ class Cleaning:
         is_marked = holds_no_count(frames)
         if self.ceiling is not None:
             is_marked |= frames > self.ceiling
+        if self.saturation is not None and self.binning > 1:  # a bin's sum cannot show it
+            is_marked |= frames >= self.saturation
         is_negative = frames < 0
         is_zeroed = is_marked | is_negative
         if self.finds_negative_patches and frames.dtype.kind == "i" and is_negative.any():

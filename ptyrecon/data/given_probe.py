@@ -48,8 +48,8 @@ def _interpolator(old_size: int, old_pixel_m: float, size: int, pixel_m: float) 
 def _resampled(probe: np.ndarray, pixel_m: tuple[float, float], optics: Optics, label: str) -> np.ndarray:
     """It keeps its size in metres, and its counts."""
     old = f"{probe.shape[1]} x {probe.shape[2]} pixels of {format_length(pixel_m[0])}"
-    new = f"{optics.frame_shape[0]} x {optics.frame_shape[1]} of {optics.describe_pixel()}"
-    along_y, along_x = map(_interpolator, probe.shape[1:], pixel_m, optics.frame_shape, optics.pixel_m)
+    new = f"{optics.window[0]} x {optics.window[1]} of {optics.describe_pixel()}"
+    along_y, along_x = map(_interpolator, probe.shape[1:], pixel_m, optics.window, optics.pixel_m)
     resampled = along_y @ probe @ along_x.T
     kept_share = np.square(abs(resampled)).sum() / np.square(abs(probe)).sum()
     ratio = np.exp(abs(np.log(np.divide(pixel_m, optics.pixel_m))).max())
@@ -76,23 +76,29 @@ def given_probe(
     stored = read_probe(Path(file), settings.dataset)
     pixel_m = settings.pixel_m or (stored.pixel_m if resamples else None)
     cleaned = cleaning.optics(optics)
+    modelled = cleaned.modelled_as(design.model.detector)
 
     def suits(other: Optics) -> bool:
         is_same_pixel = pixel_m is None or np.allclose(pixel_m, other.pixel_m, rtol=SAME_PIXEL, atol=0)
-        return is_same_pixel and stored.waves.shape[1:] == other.frame_shape
+        return is_same_pixel and stored.waves.shape[1:] == other.window
 
-    if suits(cleaned):
+    def as_modelled(waves: np.ndarray) -> np.ndarray:
+        return waves if modelled == cleaned else _resampled(waves, cleaned.pixel_m, modelled, stored.label)
+
+    if suits(modelled):
         return stored.waves
+    if suits(cleaned):
+        return as_modelled(stored.waves)
     if (
         suits(optics)
         and optics.near_distance_m is None
         and (np.array(cleaning.crop) <= optics.frame_shape).all()
     ):
-        return _cleaned_like_frames(stored.waves, cleaning)
+        return as_modelled(_cleaned_like_frames(stored.waves, cleaning))
     if pixel_m is None:
         raise InputError(
             f"{stored.label} is {stored.waves.shape[1:]} and the frames are {cleaned.frame_shape}. "
             "State its pixel in model.probe.pixel, so that it can be resampled.",
             KEY,
         )
-    return _resampled(stored.waves, pixel_m, cleaned, stored.label)
+    return _resampled(stored.waves, pixel_m, modelled, stored.label)

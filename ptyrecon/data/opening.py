@@ -13,6 +13,7 @@ from ptyrecon.data.cleaning import Cleaning
 from ptyrecon.data.crystal_slab import Slab
 from ptyrecon.data.geometry import Optics, derive_optics, with_stated
 from ptyrecon.data.given_probe import given_probe
+from ptyrecon.data.given_spread import given_spread
 from ptyrecon.data.mask import read_mask
 from ptyrecon.data.positions import Recorded, read_recorded
 from ptyrecon.data.references import find_mask, find_named, unused_in_later_files
@@ -134,6 +135,7 @@ def _read_cleaning(data: Data, stated: Stated, frame_shape: tuple[int, int], is_
         response=_read_response(data, stated, frame_shape),
         is_amplitude=data.stored_as == "amplitude",
         ceiling=stated.ceiling if can_exceed else None,
+        saturation=None if isinstance(data.saturation, str) else data.saturation,
     )
 
 
@@ -222,7 +224,7 @@ def _chosen_and_strays(
     """Indices into the input."""
 
     def strays_among(frames: np.ndarray) -> np.ndarray:
-        return frames[find_strays(positions_m[frames] / optics.pixel_m, optics.frame_shape)]
+        return frames[find_strays(positions_m[frames] / optics.pixel_m, optics.window)]
 
     strays = strays_among(np.arange(len(positions_m)))
     if data.region and len(strays) >= MIN_FRAMES:  # a second scanned area, which the region may choose
@@ -240,7 +242,8 @@ def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSou
     detector = open_detector(data, stated, geometry, by_first_rules)
     unsettled = frozenset() if by_first_rules else _unsettled(design, stated)
     as_recorded = derive_optics(geometry, detector.frames.frame_shape)
-    optics = detector.cleaning.optics(as_recorded)
+    cleaned = detector.cleaning.optics(as_recorded)
+    optics = cleaned.modelled_as(design.model.detector)
     recorded = read_recorded(data, geometry, stated, detector.frames)
     positions_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, as_recorded.pixel_m)
     if by_first_rules:
@@ -262,11 +265,12 @@ def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSou
         canvas=canvas,
         recorded=recorded,
         probe=given_probe(design, detector.cleaning, as_recorded, resamples=not by_first_rules),
+        point_spread=given_spread(design, data.bin),
         truth=open_truth(design, optics, canvas, positions_m),
         strays=tuple(strays.tolist()),
         unsettled=unsettled,
         warnings=tuple(warnings),
-        notes=(*stated.assumed, *pixel_notes(as_recorded, optics)),
+        notes=(*stated.assumed, *pixel_notes(as_recorded, cleaned)),
     )
     return source if len(chosen) == len(positions_m) else source.only(chosen)
 

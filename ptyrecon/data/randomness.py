@@ -16,6 +16,11 @@ class Stream(IntEnum):
     NETWORK = 6
     DITHER = 7
     HALVES = 8
+    OBJECT_MODES = 9
+    SCAN_ERRORS = 10
+    PROBE_VARIATION = 11
+    FLICKER = 12
+    FIRST_OBJECT = 13
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

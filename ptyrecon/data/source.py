@@ -39,6 +39,7 @@ class ScanSource(FrameSource):
     chosen: np.ndarray | None = None  # ascending indices into the input; None for all
     recorded: Recorded | None = None  # None for a simulated scan
     probe: np.ndarray | None = None  # (modes, y, x) complex, centred
+    point_spread: np.ndarray | None = None  # (y, x) with odd sides, in pixels of the cleaned frames
     truth: Truth | None = None
     strays: tuple[int, ...] = ()  # input frames that are not chosen for lying far from the rest
     unsettled: frozenset[str] = frozenset()  # keys that nobody has stated, and that the frames may belie
@@ -68,6 +69,12 @@ class ScanSource(FrameSource):
 
     def as_centred(self, frames: np.ndarray) -> np.ndarray:
         return np.fft.fftshift(frames, (-2, -1)) if self.optics.near_distance_m is None else frames
+
+    def saturated_counts(self) -> np.ndarray | None:
+        """(y, x) as in memory. None if no cleaned pixel saturates: a bin with such a pixel is lost instead."""
+        if self.cleaning.saturation is None or self.cleaning.binning > 1:
+            return None
+        return self.as_in_memory(self.cleaning.saturated_counts())
 
     def as_saved(self, frame: np.ndarray) -> np.ndarray:
         """A frame from memory, with its zero frequency where the input has it."""

@@ -11,6 +11,7 @@ from ptyrecon.design.fields import (
     Center,
     Count,
     DataType,
+    LevelOrAuto,
     Number,
     PositionUnit,
     Section,
@@ -61,7 +62,7 @@ class PositionSource(ArrayReference):
     columns: tuple[Count | Text, Count | Text] | None = None
 
 
-def _number_or_array(value: Any) -> Any:
+def number_or_array(value: Any) -> Any:
     if isinstance(value, bool | list):
         raise ValueError("expected a number, or an array's name or file.")
     return (
@@ -91,11 +92,12 @@ class Data(Section):
     mask: NamedArray | None = None
     mask_marks: Annotated[Literal["auto", "bad", "good"], AnyCase] = "auto"
     find_bad_pixels: bool = True
-    dark: Annotated[Number | ArrayReference, BeforeValidator(_number_or_array)] | None = None
+    dark: Annotated[Number | ArrayReference, BeforeValidator(number_or_array)] | None = None
     flat: (
-        Annotated[Annotated[Number, Field(gt=0)] | ArrayReference, BeforeValidator(_number_or_array)] | None
+        Annotated[Annotated[Number, Field(gt=0)] | ArrayReference, BeforeValidator(number_or_array)] | None
     ) = None
     gain: Annotated[Number, Field(ge=1e-30, le=1e30)] = 1
+    saturation: LevelOrAuto | None = None
     center: Center | None = None
     descan: SwitchOrAuto = "auto"
     crop: Shape | None = None

@@ -1,5 +1,6 @@
 """The kinds of value that design keys take."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
@@ -82,6 +83,34 @@ def _or_auto(parse: Callable[[Any], Quantity]) -> PlainValidator:
     return PlainValidator(lambda value: Quantity(0.0, "auto") if _is_auto(value) else parse(value))
 
 
+def _defocus(value: Any) -> Quantity | tuple[Quantity, Quantity]:
+    if isinstance(value, list | tuple):
+        along_y, along_x = _pair(value)
+        return LENGTH.parse(along_y), LENGTH.parse(along_x)
+    return Quantity(0.0, "auto") if _is_auto(value) else LENGTH.parse(value)
+
+
+def _angles_or_auto(value: Any) -> tuple[Quantity, Quantity]:
+    if _is_auto(value):
+        return Quantity(0.0, "auto"), Quantity(0.0, "auto")
+    along_y, along_x = _pair(value)
+    return _positive(ANGLE.parse(along_y)), _positive(ANGLE.parse(along_x))
+
+
+def _texts(value: Quantity | tuple[Quantity, Quantity]) -> str | list[str]:
+    if isinstance(value, Quantity):
+        return value.text
+    return "auto" if _is_auto(value[0]) else [each.text for each in value]
+
+
+def _level_or_auto(value: Any) -> float | str:
+    if _is_auto(value):
+        return "auto"
+    if isinstance(value, bool) or not (isinstance(value, int | float) and 0 < value < math.inf):
+        raise ValueError(f"expected auto, or a stored value above zero such as 65535, not {value!r:.60}.")
+    return float(value)
+
+
 def _center(value: Any) -> tuple[int, int] | str:
     if _is_auto(value):
         return "auto"
@@ -134,12 +163,15 @@ Size = Annotated[Quantity, PlainValidator(SIZE.parse), _AsWritten, AfterValidato
 Weight = Annotated[bool | float, BeforeValidator(_weight)]
 
 LengthPair = Annotated[tuple[PositiveLength, PositiveLength], OneOrTwo]
-AnglePair = Annotated[tuple[PositiveAngle, PositiveAngle], OneOrTwo]
+AnglePairOrAuto = Annotated[
+    tuple[Quantity, Quantity], PlainValidator(_angles_or_auto), PlainSerializer(_texts)
+]
 Shape = Annotated[tuple[Count, Count], OneOrTwo]
 PositionUnit = Annotated[str, BeforeValidator(_position_unit)]
 Axes = Annotated[tuple[str, str] | Literal["auto"], BeforeValidator(_axes)]
 Center = Annotated[tuple[int, int] | Literal["auto"], BeforeValidator(_center)]
-LengthOrAuto = Annotated[Quantity, _or_auto(LENGTH.parse), _AsWritten]
+Defocus = Annotated[Quantity | tuple[Quantity, Quantity], PlainValidator(_defocus), PlainSerializer(_texts)]
+LevelOrAuto = Annotated[float | Literal["auto"], BeforeValidator(_level_or_auto)]
 AngleOrAuto = Annotated[Quantity, _or_auto(ANGLE.parse), _AsWritten]
 SwitchOrAuto = Annotated[bool | Literal["auto"], BeforeValidator(_switch_or_auto)]
 DataType = Annotated[str, BeforeValidator(_dtype)]

@@ -87,7 +87,7 @@ class LoadedDesign:
     def with_found(self, values: Mapping[str, Any]) -> "LoadedDesign":
         """With values, named as in a summary, in the place of `auto`."""
         tree = self.design.as_written()
-        units = {"scan_rotation_deg": "deg", "defocus_m": "m"}
+        units = {"scan_rotation_deg": "deg", "defocus_m": "m", "angular_pixel_rad": "rad"}
         for name, key in self.design.autos().items():
             if name in values:
                 assign(tree, key, f"{values[name]} {units[name]}" if name in units else values[name])

@@ -15,6 +15,7 @@ _FILE_KEYS = (
     "data.mask.file",
     "data.dark.file",
     "data.flat.file",
+    "model.detector.blur.file",
     "model.probe.file",
     "model.start_from",
     "truth.file",

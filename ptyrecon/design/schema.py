@@ -1,50 +1,40 @@
 """A whole design. A field's alias is its key; its Python name carries the SI unit."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ptyrecon.design.data_keys import ArrayReference, Data
+from ptyrecon.design.data_keys import Data
 from ptyrecon.design.fields import (
     AngleOrAuto,
-    AnglePair,
+    AnglePairOrAuto,
     AnyCase,
     AutoIsNone,
     Count,
-    Dose,
     Duration,
     Energy,
-    Length,
-    LengthOrAuto,
     LengthPair,
-    Number,
-    PositiveAngle,
     PositiveLength,
     Section,
-    Shape,
     Size,
     Text,
     Whole,
 )
-from ptyrecon.design.stages import TrainConf
+from ptyrecon.design.model_keys import ModelSection
+from ptyrecon.design.simulate_keys import Simulate
+from ptyrecon.design.stages import Stage, TrainConf
 from ptyrecon.messages import InputError
-
-MAX_MODES = 64
-MAX_SLICES = 1000
-MAX_COUNTS_PER_FRAME = 1e12
-MAX_DESCAN_PX = 1000
 
 AUTO_KEYS = {
     "center": "data.center",
+    "saturation": "data.saturation",
+    "angular_pixel_rad": "geometry.angular_pixel",
     "position_axes": "data.position_axes",
     "scan_rotation_deg": "geometry.scan_rotation",
     "defocus_m": "model.probe.defocus",
 }
 
 Radiation = Literal["photon", "electron"]
-ObjectKind = Literal["complex", "potential"]
-Modes = Annotated[Count, Field(le=MAX_MODES)]
-Slices = Annotated[Count, Field(le=MAX_SLICES)]
 
 
 class Geometry(Section):
@@ -53,7 +43,7 @@ class Geometry(Section):
     wavelength_m: PositiveLength | None = Field(default=None, alias="wavelength")
     distance_m: PositiveLength | None = Field(default=None, alias="distance")
     detector_pixel_m: LengthPair | None = Field(default=None, alias="detector_pixel")
-    angular_pixel_rad: AnglePair | None = Field(default=None, alias="angular_pixel")
+    angular_pixel_rad: AnglePairOrAuto | None = Field(default=None, alias="angular_pixel")
     object_pixel_m: LengthPair | None = Field(default=None, alias="object_pixel")
     scan_step_m: LengthPair | None = Field(default=None, alias="scan_step")
     scan_rotation_rad: AngleOrAuto = Field(default="0 deg", alias="scan_rotation")  # type: ignore[assignment]
@@ -74,64 +64,9 @@ class Geometry(Section):
             raise InputError(f"{' and '.join(given)} each fix the pixel size. Keep one.", "geometry")
         return self
 
-
-class Slab(Section):
-    """A specimen's extent along the beam."""
-
-    key: ClassVar[str]
-
-    slices: Slices = 1
-    thickness_m: PositiveLength | None = Field(default=None, alias="thickness")
-
-    @model_validator(mode="after")
-    def _slices_have_depth(self) -> Self:
-        if self.slices > 1 and self.thickness_m is None:
-            raise InputError(
-                f"{self.slices} slices need the specimen's thickness. "
-                f"Add {self.key}.thickness, such as '6 nm', or set slices to 1.",
-                f"{self.key}.slices",
-            )
-        return self
-
     @property
-    def slice_spacing_m(self) -> float:
-        return (self.thickness_m or 0.0) / self.slices
-
-
-class ObjectModel(Slab):
-    key = "model.object"
-
-    kind: Annotated[ObjectKind, AnyCase] | None = None
-
-
-class ProbeModel(Section):
-    modes: Modes | None = None
-    defocus_m: LengthOrAuto | None = Field(default=None, alias="defocus")
-    semiangle_rad: PositiveAngle | None = Field(default=None, alias="semiangle")
-    file: Text | None = None
-    dataset: Text | None = None
-    pixel_m: LengthPair | None = Field(default=None, alias="pixel")
-
-    @property
-    def stored(self) -> ArrayReference | None:
-        return ArrayReference(file=self.file, dataset=self.dataset) if self.file or self.dataset else None
-
-    @model_validator(mode="after")
-    def _one_origin(self) -> Self:
-        if self.stored and (
-            self.defocus_m or getattr(self.defocus_m, "text", "") == "auto" or self.semiangle_rad
-        ):
-            raise InputError(
-                "a probe comes from file and dataset, or from defocus and semiangle. Remove one of the two.",
-                "model.probe",
-            )
-        return self
-
-
-class ModelSection(Section):
-    object: ObjectModel = ObjectModel()
-    probe: ProbeModel = ProbeModel()
-    start_from: Text | None = None
+    def finds_angular_pixel(self) -> bool:
+        return self.angular_pixel_rad is not None and self.angular_pixel_rad[0].text == "auto"
 
 
 class TruthSource(Section):
@@ -143,41 +78,6 @@ class TruthSource(Section):
     def _has_origin(self) -> Self:
         if not (self.file or self.crystal):
             raise InputError("give a file or a crystal.", "truth")
-        return self
-
-
-class SimulatedObject(Slab):
-    key = "simulate.object"
-
-    pattern: Annotated[Literal["star", "grains"], AnyCase] = "star"
-    phase_rad: PositiveAngle = Field(default="1 rad", alias="phase")  # type: ignore[assignment]
-    absorption: Annotated[Number, Field(ge=0, lt=1)] = 0.2
-
-
-class SimulatedProbe(Section):
-    modes: Modes = 1
-    semiangle_rad: PositiveAngle = Field(alias="semiangle")
-    defocus_m: Length = Field(default="0 m", alias="defocus")  # type: ignore[assignment]
-
-
-class Simulate(Section):
-    crystal: Text | None = None
-    scan_shape: Shape = (20, 20)
-    frame_shape: Shape = (64, 64)
-    counts_per_frame: Annotated[Number, Field(gt=0, le=MAX_COUNTS_PER_FRAME)] | None = None
-    dose_per_m2: Dose | None = Field(default=None, alias="dose")
-    scan_jitter: Annotated[Number, Field(ge=0, le=1)] = 0.3
-    descan_px: Annotated[Number, Field(ge=-MAX_DESCAN_PX, le=MAX_DESCAN_PX)] = Field(
-        default=0, alias="descan"
-    )
-    validation_fraction: Annotated[Number, Field(ge=0, le=0.5)] = 0
-    object: SimulatedObject = SimulatedObject()
-    probe: SimulatedProbe
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.crystal and self.object.thickness_m is None:
-            raise InputError("a crystal needs simulate.object.thickness, such as '4 nm'.", "simulate.crystal")
         return self
 
 
@@ -226,19 +126,60 @@ class DesignValues(Section):
             and not (self.truth.thickness_m or self.model.object.thickness_m)
         ):
             raise InputError("a crystal needs truth.thickness, such as '4 nm'.", "truth.crystal")
+        if self.geometry.finds_angular_pixel and not (self.data and self.model.probe.semiangle_rad):
+            raise InputError(
+                "it is found from the bright disc of a measured scan, whose angle must be known. "
+                "Add model.probe.semiangle, or state the angle of a pixel.",
+                "geometry.angular_pixel",
+            )
         for index, stage in enumerate(self.train_conf.stages):
-            if stage.engine == "neural" and "object" not in stage.refine:
-                raise InputError(
-                    "the neural engine generates the object. Add object, or use the gradient engine.",
-                    f"train_conf.stages.{index}.refine",
-                )
-            if stage.engine == "dm" and self.model.object.slices > 1:
-                raise InputError(
-                    f"the difference map has one slice, but the model has {self.model.object.slices}. "
-                    "Use gradient or ml, which take any number.",
-                    f"train_conf.stages.{index}.engine",
-                )
+            self._check_stage(stage, f"train_conf.stages.{index}")
         return self
+
+    def _check_stage(self, stage: Stage, key: str) -> None:
+        slices = self.model.object.slices
+        if stage.engine == "neural" and "object" not in stage.refine:
+            raise InputError(
+                "the neural engine generates the object. Add object, or use the gradient engine.",
+                f"{key}.refine",
+            )
+        if stage.engine == "dm" and slices > 1:
+            raise InputError(
+                f"the difference map has one slice, but the model has {slices}. "
+                "Use gradient or ml, which take any number.",
+                f"{key}.engine",
+            )
+        if stage.engine == "dm" and (beyond := self._beyond_dm()):
+            raise InputError(
+                f"the difference map does not model {beyond}. Use gradient or ml, which do.", f"{key}.engine"
+            )
+        for name in stage.refined:
+            if name in ("tilt", "thickness") and slices == 1:
+                raise InputError(
+                    f"one slice has no {name}. Add model.object.slices and thickness, or remove {name}.",
+                    f"{key}.refine",
+                )
+            if name in ("tilt", "pixel_size") and "object" not in stage.refine:
+                raise InputError(f"{name} changes together with the object. Add object.", f"{key}.refine")
+            if name == "blur" and self.model.detector.point_spread:
+                raise InputError(
+                    "a point spread that is given as an array is not refined. "
+                    "Remove blur, or give model.detector.blur as a width.",
+                    f"{key}.refine",
+                )
+
+    def _beyond_dm(self) -> str | None:
+        """The first key that the difference map would have to ignore."""
+        model = self.model
+        is_set = {
+            "model.object.modes": model.object.modes > 1,
+            "model.probe.varying": model.probe.varying,
+            "model.detector.blur": model.detector.blur or self.refines("blur"),
+            "model.detector.pad": model.detector.pad > 1,
+            "model.detector.oversample": model.detector.oversample > 1,
+            "data.saturation": self.data and self.data.saturation,
+        }
+        return next((key for key, applies in is_set.items() if applies), None)
 
     def autos(self) -> dict[str, str]:
         """The design keys that are to be found from the frames, by their names in a summary."""
@@ -247,6 +188,8 @@ class DesignValues(Section):
         is_free = not self.model.start_from  # which brings its own positions and probe
         are_auto = {
             "center": data and data.center == "auto",
+            "saturation": data and data.saturation == "auto",
+            "angular_pixel_rad": self.geometry.finds_angular_pixel,
             "position_axes": data and is_free and data.position_axes == "auto",
             "scan_rotation_deg": is_free and self.geometry.scan_rotation_rad.text == "auto",
             "defocus_m": is_free

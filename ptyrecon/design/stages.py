@@ -19,7 +19,18 @@ from ptyrecon.messages import suggest
 
 MAX_STAGES = 100
 FULL_STEP_TENTHS = 7  # of a stage's epochs, for `decay_epochs: auto`
-REFINABLE = ["object", "probe", "positions", "flux", "background", "beam_shift"]
+REFINABLE = [
+    "object",
+    "probe",
+    "positions",
+    "flux",
+    "background",
+    "beam_shift",
+    "tilt",
+    "thickness",
+    "blur",
+    "pixel_size",
+]
 
 NoiseName = Literal["amplitude", "poisson", "gaussian"]
 

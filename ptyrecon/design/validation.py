@@ -154,6 +154,7 @@ def idle_keys(design: DesignValues) -> Iterator[RunWarning]:
             specimen.thickness_m and specimen.slices == 1 and not (truth and truth.crystal),
             "there is one slice",
         ),
+        "model.object.tilt": (specimen.tilt_rad and specimen.slices == 1, "there is one slice"),
         "geometry.focus_to_sample": (geometry.focus_to_sample_m and not is_near, "the propagation is far"),
         "model.probe.pixel": (
             design.model.probe.pixel_m and not design.model.probe.stored,
@@ -174,10 +175,12 @@ def idle_keys(design: DesignValues) -> Iterator[RunWarning]:
         }:
             reasons[f"simulate.object.{key}"] = (simulated.crystal, "simulate.crystal is given")
     if is_near:
-        reasons["model.probe.defocus"] = (design.model.probe.defocus_m, "the propagation is near")
+        reasons["model.probe.defocus"] = (design.model.probe.defocus, "the propagation is near")
+        reasons["model.probe.aberrations"] = (design.model.probe.aberrations, "the propagation is near")
         reasons["model.probe.semiangle"] = (design.model.probe.semiangle_rad, "the propagation is near")
     if design.model.start_from:
-        for key, value in design.model.probe.model_dump(by_alias=True, exclude={"modes"}).items():
+        kept = {"modes", "varying"} | ({"semiangle_rad"} if geometry.finds_angular_pixel else set())
+        for key, value in design.model.probe.model_dump(by_alias=True, exclude=kept).items():
             reasons[f"model.probe.{key}"] = (value, "the probe comes from model.start_from")
     if data:
         reasons |= {

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from torch import Tensor
 
 from ptyrecon.cluster.buffer import FlatBuffer
+from ptyrecon.design.stages import Stage
+from ptyrecon.engines.base import Epoch
 from ptyrecon.model.correction import Correction
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Scope
@@ -22,7 +24,8 @@ class CorrectionSteps:
 
     def __init__(self, problem: Problem, refined: Collection[str]) -> None:
         self._problem = problem
-        self.refined = [each for each in problem.model.corrections.values() if each.name in refined]
+        self.changing = [each for each in problem.model.corrections.values() if each.is_among(refined)]
+        self.refined = [each for each in self.changing if each.has_gradient]
         self.per_frame = [each for each in self.refined if each.scope is Scope.FRAME]
         self.shared = [each for each in self.refined if each.scope is Scope.SHARED]
         # Where a kernel leaves the per-frame gradients, each (rows, ...).
@@ -33,6 +36,27 @@ class CorrectionSteps:
         }
         # Of the shared gradients, which need room in the flat buffer.
         self.shared_shapes = {key: each.shape() for each in self.shared for key in _keys_of(each)}
+
+    def is_waiting(self, correction: Correction, epoch: Epoch) -> bool:
+        return self._problem.model.began_empty and epoch.in_run < correction.wait_epochs
+
+    def moving_with_object(self, epoch: Epoch) -> list[Correction]:
+        if "object" not in self._problem.stage.refine:
+            return []
+        return [each for each in self.changing if not self.is_waiting(each, epoch)]
+
+    def move_jointly(self, stage: Stage, epoch: Epoch) -> None:
+        """A joint step may interpolate the object, which blurs a little, so the last epochs take none."""
+        if epoch.in_stage >= stage.full_step_epochs:
+            return
+        for correction in self.moving_with_object(epoch):
+            correction.move_with_object_(
+                self._problem,
+                epoch=epoch.in_run + 1,
+                with_probe="probe" in stage.refine,
+                step_scale=epoch.step_scale,
+            )
+            self._problem.model.project_()
 
     def measure_curvature(self) -> None:
         for correction in self.refined:

@@ -69,16 +69,7 @@ class GradientEngine(StochasticEngine):
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         tally = super().finish_epoch(epoch)
-        # A joint step may interpolate the object, which blurs a little, so the last epochs take none.
-        if epoch.in_stage < self.stage.full_step_epochs:
-            for correction in self.moving_with_object(epoch):
-                correction.move_with_object_(
-                    self.problem,
-                    epoch=epoch.in_run + 1,
-                    with_probe="probe" in self.stage.refine,
-                    step_scale=epoch.step_scale,
-                )
-                self.problem.model.project_()
+        self.corrections.move_jointly(self.stage, epoch)
         return tally
 
     def drop_momentum(self) -> None:

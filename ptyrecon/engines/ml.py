@@ -51,13 +51,17 @@ class MaximumLikelihood(Engine):
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         super().__init__(stage, problem)
-        self._unknowns = problem.model.unknowns(stage.refine)
+        self._corrections = CorrectionSteps(problem, stage.refine)
+        self._unknowns = {
+            name: unknown
+            for name, unknown in problem.model.unknowns(stage.refine).items()
+            if unknown.has_gradient
+        }
         self._shapes = {name: tuple(unknown.value.shape) for name, unknown in self._unknowns.items()}
         self._rounds = problem.partition.epoch_rounds(1)
         self._frames = torch.from_numpy(self._rounds[self._rounds >= 0]).to(problem.device)
         self._noise = NOISE_MODELS[self.noise_name()]
         self._penalty = penalty_of(stage, problem.experiment)
-        self._corrections = CorrectionSteps(problem, stage.refine)
         self.coarse_phase = CoarsePhase(problem)
         for name in ("gradient", "last_gradient", "direction"):
             self.register_buffer(name, self._vector().flat)
@@ -91,7 +95,16 @@ class MaximumLikelihood(Engine):
             self.warnings.append(RunWarning("step_shortened", message))
         lone_shares = [correction.lone_step_share for correction in self._corrections.per_frame]
         self._corrections.fit_held_out(self._noise, lone_shares)
+        if not self.problem.experiment.source.by_first_rules:
+            self._move_jointly(epoch)
         return self.tally
+
+    def _move_jointly(self, epoch: Epoch) -> None:
+        specimen = self.problem.model.object.value
+        before = specimen.clone()
+        self._corrections.move_jointly(self.stage, epoch)
+        if not torch.equal(specimen, before):
+            self.settings.fill_(-1)  # so the next epoch measures anew
 
     def step_report(self) -> dict[str, float]:
         return {"line_search": float(self.last_length)}

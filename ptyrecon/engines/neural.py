@@ -156,7 +156,13 @@ class NeuralEngine(StochasticEngine):
         if self._is_making_guide(epoch):
             return self.guide_maker.finish_epoch(epoch)
         self._generate(self.mean_weights, self.guide.detail)
-        return super().finish_epoch(epoch)
+        tally = super().finish_epoch(epoch)
+        if not self.problem.experiment.source.by_first_rules:
+            specimen = self.problem.model.object.value
+            generated = specimen.clone()
+            self.corrections.move_jointly(self.stage, epoch)
+            self.guide.detail += (specimen - generated).movedim(-1, 1)
+        return tally
 
     def drop_momentum(self) -> None:
         super().drop_momentum()

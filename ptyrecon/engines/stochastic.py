@@ -64,8 +64,8 @@ class StochasticEngine(Engine):
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         frame_shares = self.shares(self.corrections.per_frame, epoch)
         self.corrections.fit_held_out(NOISE_MODELS[self.noise_name()], frame_shares)
-        for correction in self.moving_with_object(epoch):
-            correction.recenter_()
+        for correction in self.corrections.moving_with_object(epoch):
+            correction.recenter_(self.problem)
             correction.project_()
         return self.empty_tally()
 
@@ -81,20 +81,14 @@ class StochasticEngine(Engine):
         self.step_sizes.pace.fill_(pace)
         return pace
 
-    def _is_waiting(self, correction: Correction, epoch: Epoch) -> bool:
-        return self.problem.model.began_empty and epoch.in_run < correction.wait_epochs
-
-    def moving_with_object(self, epoch: Epoch) -> list[Correction]:
-        if "object" not in self.stage.refine:
-            return []
-        return [each for each in self.corrections.refined if not self._is_waiting(each, epoch)]
-
     def shares(self, corrections: Sequence[Correction], epoch: Epoch) -> tuple[float, ...]:
         """Of their Newton steps. They stay the same through an epoch, so that a GPU can replay its steps."""
         pace = decay(self.stage, epoch.in_stage + 0.5)
         paces = {Scope.SHARED: pace, Scope.FRAME: pace**FRAME_DECAY_POWER}
         return tuple(
-            0.0 if self._is_waiting(each, epoch) else each.step_share * epoch.step_scale * paces[each.scope]
+            0.0
+            if self.corrections.is_waiting(each, epoch)
+            else each.step_share * epoch.step_scale * paces[each.scope]
             for each in corrections
         )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ptyrecon.design.schema import MAX_MODES
+from ptyrecon.design.model_keys import MAX_MODES
 from ptyrecon.design.units import LENGTH
 from ptyrecon.io.formats import Container, find_array, open_container, read_whole, reading
 from ptyrecon.io.formats.matlab import MatlabFile

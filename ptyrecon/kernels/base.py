@@ -29,18 +29,29 @@ class Demands:
     dtype: torch.dtype
     window: tuple[int, int]
     is_near: bool
+    is_sampled: bool  # whether the frames' pixels are other than the window's
+    saturates: bool
     corrections: frozenset[str]  # that the model has
     refined: frozenset[str]  # the unknowns whose gradients the stage needs
     keeps_waves: bool  # as the difference map does
 
     @classmethod
     def of(
-        cls, stage: Stage, *, optics: Optics, precision: str, corrections: Iterable[str], device_type: str
+        cls,
+        stage: Stage,
+        *,
+        optics: Optics,
+        precision: str,
+        corrections: Iterable[str],
+        device_type: str,
+        saturates: bool = False,
     ) -> "Demands":
         return cls(
             device_type=device_type,
             dtype=getattr(torch, precision),
-            window=optics.frame_shape,
+            window=optics.window,
+            is_sampled=optics.window != optics.frame_shape,
+            saturates=saturates,
             is_near=optics.near_distance_m is not None,
             corrections=frozenset(corrections),
             refined=frozenset(stage.refined),

@@ -101,6 +101,8 @@ class FusedKernel(ReferenceKernel):
     def unsupported(cls, demands: Demands) -> str | None:
         if demands.is_near:
             return "the propagation is near"
+        if demands.is_sampled or demands.saturates:
+            return "the detector is padded, oversampled or saturated"
         if demands.keeps_waves:
             return "the engine is dm"
         if unknown := demands.corrections - APPLIED_CORRECTIONS:

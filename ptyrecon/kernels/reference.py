@@ -31,9 +31,8 @@ class ReferenceKernel(Kernel):
         return None
 
     def _split(self, batch: Batch, shared: SharedValues) -> Iterator[Batch]:
-        return batch.split(
-            frames_per_chunk(shared["probe"].nbytes, self.setup.slices, self.setup.device.type)
-        )
+        wave_bytes = shared["probe"].nbytes * (len(shared["object_modes"]) if "object_modes" in shared else 1)
+        return batch.split(frames_per_chunk(wave_bytes, self.setup.slices, self.setup.device.type))
 
     def expected_counts(self, shared: SharedValues, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
         for part in self._split(batch, shared):

@@ -54,7 +54,7 @@ class AutoScaledCorrection(Correction):
         if self.scope is Scope.FRAME:
             batch = replace(batch, own_values={**batch.own_values, self.name: self.value[frames] + change})
         else:
-            shared[self.name] = self.value + change
+            shared[self.name] = shared[self.name] + change
         return amplitudes(problem, shared, batch)
 
     def precondition(

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
+from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError
 from ptyrecon.model.experiment import Experiment
@@ -37,7 +38,11 @@ class Correction(Unknown, ABC):
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         start = experiment.start
+        design = experiment.design
         stored = start.corrections.get(self.dataset) if start and self.dataset else None
+        if self.is_overruled_by(design):
+            stored = None
+        stored = None if stored is None else self.fitted_to_model(stored)
         self.initial_value = self.first_guess() if stored is None else self._checked(stored)  # on the host
         super().__init__(experiment.on_device(self.initial_value))
 
@@ -50,9 +55,35 @@ class Correction(Unknown, ABC):
         """Refuse a scan that it cannot model. `key` is the design key that asked for it."""
 
     @classmethod
+    def suits(cls, design: DesignValues) -> bool:
+        """Whether this design's model has a place for it, if an earlier result or a trial offers it."""
+        return True
+
+    @classmethod
+    def is_stated_by(cls, design: DesignValues) -> bool:
+        """Whether the design's `model` calls for it, even if no stage refines it."""
+        return False
+
+    @classmethod
+    def is_overruled_by(cls, design: DesignValues) -> bool:
+        """Whether the design's value replaces an earlier result's: one that it states, and holds fixed."""
+        return False
+
+    @classmethod
     def is_needed_by(cls, scan: Scan) -> bool:
         """Whether the model must have it even if no stage refines it."""
         return False
+
+    # Its part in the model
+
+    def offer_(self, values: dict[str, Tensor], frames: Tensor | None = None) -> None:
+        """Put what the operators read among the shared values, or with `frames` among a batch's own."""
+        if (frames is None) == (self.scope is Scope.SHARED):
+            values[self.name] = self.value if frames is None else self.value[frames]
+
+    def moves_px(self, frames: Tensor) -> Tensor | None:
+        """(frames, 2): by how much it moves their windows over the object, if it does."""
+        return None
 
     # Fitting
 
@@ -64,7 +95,6 @@ class Correction(Unknown, ABC):
     def measure_curvature(self, problem: "Problem") -> None:
         """Called before each epoch that refines it, on all ranks, which must find the same."""
 
-    @abstractmethod
     def precondition(
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
     ) -> Tensor:
@@ -73,6 +103,7 @@ class Correction(Unknown, ABC):
         For a shared value, `gradient` and `curvature` are means over some frames. Otherwise they have a row
         for each of `frames`. Even with `has_curvature`, `ml` passes no curvature.
         """
+        raise NotImplementedError
 
     def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor | float:
         """For a shared value: add a prior's gradient for so many frames, and return the prior's penalty."""
@@ -82,7 +113,7 @@ class Correction(Unknown, ABC):
         """The factor by which it shortens the object's steps on batches."""
         return 1.0
 
-    def recenter_(self) -> None:
+    def recenter_(self, problem: "Problem") -> None:
         """Take back what the steps so far have done that the object could have done instead."""
         initial = self.experiment.on_device(self.initial_value)
         change = self.value - initial
@@ -90,7 +121,7 @@ class Correction(Unknown, ABC):
         torch.add(initial, change, out=self.value)
 
     def move_with_object_(self, problem: "Problem", epoch: int, with_probe: bool, step_scale: float) -> None:
-        """A joint step, on all ranks after an epoch of `gradient`, where separate ones would be too slow."""
+        """A joint step, on all ranks after an epoch, where separate ones would be too slow."""
 
     # Its effect on the probe's scale, which is set from the mean frame
 
@@ -114,6 +145,14 @@ class Correction(Unknown, ABC):
         by_input_frame = np.zeros((len(source.input_positions_m), *self.shape()), values.dtype)
         by_input_frame[source.input_indices(np.arange(len(values)))] = values
         return by_input_frame
+
+    def amend(self, result: Reconstruction) -> Reconstruction:
+        """The result, with what this value means for its other entries."""
+        return result
+
+    def fitted_to_model(self, stored: np.ndarray) -> np.ndarray | None:
+        """An earlier result's value, at this model's size. None if this model must start afresh."""
+        return stored
 
     def loaded(self, stored: np.ndarray) -> Tensor:
         """The inverse of `saved`."""

@@ -55,13 +55,19 @@ class Experiment:
     def setup(self) -> Setup:
         specimen = self.design.model.object
         optics = self.source.optics
-        near_propagator = optics.near_propagator()
+        saturated_counts = self.source.saturated_counts()
         spacing_m = specimen.slice_spacing_m if specimen.slices > 1 else 0
         return Setup(
             slices=specimen.slices,
-            slice_propagator=self.on_device(optics.propagator(spacing_m)),
-            near_propagator=None if near_propagator is None else self.on_device(near_propagator),
+            window=optics.window,
+            frame_shape=optics.frame_shape,
+            dtype=self.dtype,
+            device=self.device,
+            gap_rad=optics.fresnel_rad(spacing_m),
+            near_rad=None if optics.near_distance_m is None else optics.fresnel_rad(optics.near_distance_m),
+            oversample=optics.oversample,
             good=None if self.scan.good.all() else self.on_device(self.scan.good),
+            saturation=None if saturated_counts is None else self.on_device(saturated_counts),
         )
 
     @cached_property

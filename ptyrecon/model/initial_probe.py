@@ -10,9 +10,11 @@ from torch.nn.functional import avg_pool2d
 
 from ptyrecon.data.beam import bright_level
 from ptyrecon.data.geometry import Optics
-from ptyrecon.design.schema import ProbeModel
+from ptyrecon.design.model_keys import ProbeModel
 from ptyrecon.messages import InputError
-from ptyrecon.physics.optics import frequencies_per_m, fresnel_propagator, power
+from ptyrecon.physics.aberrations import pupil_factor
+from ptyrecon.physics.optics import frequencies_per_m, power
+from ptyrecon.physics.sampling import to_window
 
 PUPIL_THRESHOLD = 0.1
 EXTRA_MODE_AMPLITUDE = 0.15
@@ -22,10 +24,12 @@ def check_probe(settings: ProbeModel, optics: Optics) -> None:
     """Refuse what can be refused before any frame is read."""
     if optics.near_distance_m is not None:
         return
-    if settings.defocus_m is not None and (settings.defocus_m or settings.defocus_m.text == "auto"):
+    if any(settings.defocus_yx_m) or getattr(settings.defocus, "text", "") == "auto":
         optics.wavelength_m("model.probe.defocus")
+    if settings.aberrations:
+        optics.wavelength_m("model.probe.aberrations")
     if settings.semiangle_rad:
-        edge_rad = optics.wavelength_m("model.probe.semiangle") / (2 * min(optics.pixel_m))
+        edge_rad = optics.wavelength_m("model.probe.semiangle") / (2 * min(optics.unpadded_pixel_m))
         if not edge_rad / max(optics.frame_shape) < settings.semiangle_rad < 2 * edge_rad:
             raise InputError(
                 f"{settings.semiangle_rad.text} does not suit a detector that reaches "
@@ -47,8 +51,9 @@ def _with_gaps_filled(frame: Tensor, good: Tensor) -> Tensor:
 
 
 def _pupil(settings: ProbeModel, optics: Optics, mean_frame: Tensor) -> Tensor:
-    """The (y, x) spectrum of one mode: the bright part of the mean frame, defocused and centred."""
-    k_y, k_x = frequencies_per_m(optics.frame_shape, optics.pixel_m)
+    """The (y, x) spectrum of one mode: the bright part of the mean frame, aberrated and centred."""
+    k_y, k_x = frequencies_per_m(optics.window, optics.pixel_m)
+    mean_frame = to_window(mean_frame, optics.window, optics.oversample)
     bright = mean_frame * (mean_frame > PUPIL_THRESHOLD * bright_level(mean_frame.numpy()))
     # Measuring angles from the beam's own axis keeps an off-centre beam's probe in the middle of its window.
     k_y, k_x = (k - (k * bright).sum() / bright.sum() for k in (k_y, k_x))
@@ -58,10 +63,9 @@ def _pupil(settings: ProbeModel, optics: Optics, mean_frame: Tensor) -> Tensor:
         k_step = float(max(k_y[1, 0] - k_y[0, 0], k_x[0, 1] - k_x[0, 0]))
         amplitude = (0.5 + (radius_per_m - torch.hypot(k_y, k_x)) / k_step).clamp(0, 1).sqrt()
     spectrum = amplitude.to(torch.complex128)
-    if settings.defocus_m:
-        spectrum *= fresnel_propagator(
-            k_y, k_x, optics.wavelength_m("model.probe.defocus"), -settings.defocus_m
-        )
+    if any(settings.defocus_yx_m) or settings.beyond_defocus:
+        wavelength_m = optics.wavelength_m("model.probe.defocus")
+        spectrum *= pupil_factor(k_y, k_x, wavelength_m, settings.defocus_yx_m, settings.beyond_defocus)
     return torch.fft.fft2(torch.fft.fftshift(torch.fft.ifft2(spectrum)))
 
 
@@ -94,7 +98,7 @@ def initial_probe(
     else:
         spectrum = _pupil(settings, optics, _with_gaps_filled(mean_frame, good))[None]
     spectrum = _with_modes(spectrum, settings.modes or len(spectrum))
-    seen = float((power(optics.at_detector(spectrum)) * good).sum())
+    seen = float((optics.frame_of(spectrum) * good).sum())
     if not seen > 1e-6 * float(power(spectrum).sum()):
         raise InputError("the first probe falls on bad pixels only. Check it and data.mask.", "model.probe")
     return spectrum, math.sqrt(float(mean_frame.sum()) / seen)

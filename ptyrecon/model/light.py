@@ -42,7 +42,7 @@ def brightest_beam(model: Model) -> Tensor:
     waves = model.probe.waves()
     brightest = power(waves).sum(0)
     for _ in range(model.slices - 1):
-        waves = model.forward_model.free_space.forward(waves)
+        waves = model.forward_model.free_space.as_stated(waves)
         brightest = torch.maximum(brightest, power(waves).sum(0))
     return brightest
 

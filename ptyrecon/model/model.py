@@ -11,6 +11,7 @@ from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.probe import Probe
 from ptyrecon.model.store import ObjectStore
 from ptyrecon.model.unknown import Scope, Unknown
+from ptyrecon.model.warping import sampled
 from ptyrecon.physics.forward_model import ForwardModel
 
 
@@ -36,7 +37,7 @@ class Model(nn.Module):
     def unknowns(self, names: Collection[str] | None = None) -> dict[str, Unknown]:
         """All of them, or those of the names that a stage's `refine` lists."""
         every: list[Unknown] = [self.object, self.probe, *self.corrections.values()]
-        return {unknown.name: unknown for unknown in every if names is None or unknown.name in names}
+        return {unknown.name: unknown for unknown in every if names is None or unknown.is_among(names)}
 
     def project_(self) -> None:
         for unknown in self.unknowns().values():
@@ -44,16 +45,16 @@ class Model(nn.Module):
 
     def shared_values(self) -> dict[str, Tensor]:
         """What a kernel needs beside a batch."""
-        values = {name: each.value for name, each in self.corrections.items() if each.scope is Scope.SHARED}
-        return values | {"object": self.store.read(), "probe": self.probe.as_complex}
+        values = {"object": self.store.read(), "probe": self.probe.as_complex}
+        for correction in self.corrections.values():
+            correction.offer_(values)
+        return values
 
     def own_values(self, frames: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The corners and the own values of a batch of these frames."""
-        values = {
-            name: each.value[frames]
-            for name, each in self.corrections.items()
-            if each.scope is Scope.FRAME and each.operator
-        }
+        values: dict[str, Tensor] = {}
+        for correction in self.corrections.values():
+            correction.offer_(values, frames)
         corners, values["positions"] = self.located(frames)
         return corners, values
 
@@ -62,12 +63,28 @@ class Model(nn.Module):
         all_corners, all_shifts_px = self.experiment.recorded_windows
         corners = all_corners[frames]
         shifts_px = all_shifts_px[frames]
-        if "positions" not in self.corrections:
+        moves_px = [each.moves_px(frames) for each in self.corrections.values()]
+        moves_px = [each for each in moves_px if each is not None]
+        if not moves_px:
             return corners, shifts_px
-        # A blown-up state must reach the guard, and not an index error.
-        shifts_px += self.corrections["positions"].value[frames].nan_to_num_()
+        for each in moves_px:
+            shifts_px += each.nan_to_num()  # a blown-up state must reach the guard, and not an index error
         moved = torch.minimum((corners + shifts_px.round().long()).clamp_(min=0), self.experiment.last_corner)
         return moved, shifts_px - (moved - corners)
+
+    def centres_px(self) -> Tensor:
+        """(all frames, 2): where the middle of each frame's probe lies on the canvas."""
+        device = self.experiment.device
+        corners, shifts_px = self.located(torch.arange(self.experiment.num_frames, device=device))
+        return corners + shifts_px + torch.tensor(self.canvas.window, device=device) // 2
+
+    def warp_object_(self, sources_px: Tensor) -> None:
+        """Give each pixel what lies at its (y, x, 2) or (slices, y, x, 2) source."""
+        images = [self.object.value]
+        if "object_modes" in self.corrections:
+            images += self.corrections["object_modes"].value.unbind()
+        for image in images:
+            image.copy_(sampled(image, sources_px))
 
     @property
     def positions_m(self) -> np.ndarray:

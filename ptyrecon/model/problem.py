@@ -22,6 +22,7 @@ PIXELS_PER_POLL = 2**22
 
 
 class Problem:
+    stage: Stage  # the present one
     kernel: Kernel
 
     def __init__(self, model: Model, ranks: Ranks) -> None:
@@ -39,12 +40,14 @@ class Problem:
 
     def begin_stage(self, stage: Stage) -> None:
         """Take the kernel that suits this stage."""
+        self.stage = stage
         experiment = self.experiment
         demands = Demands.of(
             stage,
             optics=experiment.source.optics,
             precision=experiment.design.precision,
             corrections=self.model.corrections,
+            saturates=experiment.setup.saturation is not None,
             device_type=self.device.type,
         )
         self.kernel = select_kernel(demands).kernel(self.model.forward_model)
@@ -57,7 +60,7 @@ class Problem:
     def blank_batch(self, frames: Tensor) -> Batch:
         """Any rank's frames, without their counts. It serves only to model them."""
         corners, own_values = self.model.own_values(frames)
-        counts = self.experiment.zeros(len(frames), *self.model.canvas.window)
+        counts = self.experiment.zeros(len(frames), *self.experiment.setup.frame_shape)
         return Batch(counts, corners, torch.zeros_like(frames), own_values)
 
     def own_rows(self, rounds: np.ndarray, merged: int = 1) -> list[Tensor]:

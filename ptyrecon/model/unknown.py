@@ -1,5 +1,6 @@
 """What the engines improve. Every unknown is one real tensor, so nothing complex reaches a collective."""
 
+from collections.abc import Collection
 from enum import Enum
 from typing import ClassVar
 
@@ -18,12 +19,18 @@ class Unknown(nn.Module):
 
     name: ClassVar[str]  # as `train_conf.refine` has it
     scope: ClassVar[Scope]
+    has_gradient: ClassVar[bool] = True  # if not, it changes only by steps of its own making
+    refined_with: ClassVar[str | None] = None  # another's name, if `refine` does not list its own
 
     value: Tensor
 
     def __init__(self, value: Tensor) -> None:
         super().__init__()
         self.register_buffer("value", value)
+
+    @classmethod
+    def is_among(cls, refine: Collection[str]) -> bool:
+        return (cls.refined_with or cls.name) in refine
 
     def project_(self) -> None:
         """Return to the allowed values after a step."""

@@ -35,7 +35,7 @@ class FitCounts:
 
     def __call__(self, wave: Tensor, chunk: Chunk, detector: Detector) -> tuple[list[Tensor], Tensor]:
         expected, pullback = detector.vjp(wave, chunk)
-        measured = detector.measured(chunk.batch)
+        measured = detector.measured(chunk.batch, expected)
         error = amplitude_error(expected, measured)
         counts = measured.sum()
         loss, slope = self.noise(expected, measured)
@@ -56,7 +56,7 @@ class ReflectWaves:
     def __call__(self, wave: Tensor, chunk: Chunk, detector: Detector) -> tuple[list[Tensor], Tensor]:
         rows = chunk.batch.rows
         expected = detector.expected(wave, chunk)
-        measured = detector.measured(chunk.batch)
+        measured = detector.measured(chunk.batch, expected)
         error = amplitude_error(expected, measured)
         counts = measured.sum()
         loss, _ = deviance(expected, measured.clone())

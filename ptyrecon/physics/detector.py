@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ptyrecon.physics.batch import Batch
 from ptyrecon.physics.operator import Chunk, Operator, Pullback, Setup, forward_through, vjp_through
+from ptyrecon.physics.sampling import to_frame, to_window
 from ptyrecon.physics.scalars import scalar
 
 
@@ -30,21 +31,37 @@ class Intensity(Operator):
         return self.forward(signal, chunk), pullback
 
 
+class Sample(Operator):
+    """From the model's window to the detector's pixels."""
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        return to_frame(signal, self.setup.frame_shape, self.setup.oversample)
+
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        setup = self.setup
+        return self.forward(signal, chunk), lambda slope: to_window(slope, setup.window, setup.oversample)
+
+
 class Detector:
     """Both the expected and the measured counts are zero at bad pixels, where every loss then vanishes."""
 
     def __init__(self, setup: Setup, operators: Sequence[Operator] = ()) -> None:
         """`operators` act on the intensity."""
         self._setup = setup
-        self.operators = [Intensity(setup), *operators]
+        self.operators = [Intensity(setup), Sample(setup), *operators]
 
     def masked_(self, counts: Tensor, batch: Batch) -> Tensor:
         good = self._setup.good_in(batch)
         return counts if good is None else counts.mul_(good)
 
-    def measured(self, batch: Batch) -> Tensor:
-        """A copy of its (frames, y, x) counts in the working precision."""
-        return self.masked_(batch.counts.to(self._setup.dtype, copy=True), batch)
+    def measured(self, batch: Batch, expected: Tensor) -> Tensor:
+        """A copy of its (frames, y, x) counts in the working precision.
+
+        A saturated pixel agrees with any `expected` counts above its own.
+        """
+        counts = self.masked_(batch.counts.to(self._setup.dtype, copy=True), batch)
+        level = self._setup.saturation
+        return counts if level is None else torch.where(counts >= level, counts.maximum(expected), counts)
 
     def expected(self, wave: Tensor, chunk: Chunk) -> Tensor:
         """(frames, y, x) counts."""

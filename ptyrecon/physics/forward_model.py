@@ -17,9 +17,9 @@ class ForwardModel:
         self.setup = setup
         self.illuminate = Illuminate(setup)
         self.free_space = FreeSpace(setup)
-        self.to_detector = [self.illuminate, *at(Place.ENTRANCE), Transmit(setup, 0)]
+        self.to_detector = [*at(Place.PROBE), self.illuminate, *at(Place.ENTRANCE), Transmit(setup, 0)]
         for index in range(1, setup.slices):
             self.to_detector += [self.free_space, *at(Place.GAP), Transmit(setup, index)]
-        near = setup.near_propagator
+        near = setup.near_rad
         self.to_detector += [*at(Place.EXIT), FarField(setup) if near is None else NearField(setup, near)]
         self.detector = Detector(setup, [*at(Place.BEAM), *at(Place.DETECTOR)])

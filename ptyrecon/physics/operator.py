@@ -22,6 +22,7 @@ Pullback = Callable[[Tensor], Tensor]
 class Place(Enum):
     """Where a correction's operator acts. One on waves must be linear, as they are not normalised."""
 
+    PROBE = "the probe's (modes, y, x) spectrum, which may gain a first axis of frames"
     ENTRANCE = "the (frames, modes, y, x) wave that falls on the first slice"
     GAP = "that wave on its way from each slice to the next"
     EXIT = "that wave as it leaves the last slice"
@@ -34,9 +35,16 @@ class Setup:
     """The fixed arrays of an experiment, in the working precision and on the device."""
 
     slices: int
-    slice_propagator: Tensor  # (y, x) complex, on the spectrum
-    near_propagator: Tensor | None = None  # the same, to the detector; None in the far field
+    window: tuple[int, int]  # of the waves
+    frame_shape: tuple[int, int]  # of the counts
+    dtype: torch.dtype  # real
+    device: torch.device
+    # Free space turns a spectrum's phase by -Σ rad · (cycles a pixel)², summed over y and x.
+    gap_rad: tuple[float, float] = (0.0, 0.0)  # from a slice to the next
+    near_rad: tuple[float, float] | None = None  # to the detector; None in the far field
+    oversample: int = 1  # model pixels along a side of the detector's
     good: Tensor | None = None  # (y, x), 1 or 0; None when all pixels are good
+    saturation: Tensor | None = None  # (y, x): counts from here on say only "at least so many"
 
     def good_in(self, batch: Batch) -> Tensor | None:
         """`good`; or (frames, y, x), if some of these frames have lost further pixels."""
@@ -44,18 +52,14 @@ class Setup:
             return self.good
         return batch.is_recorded if self.good is None else batch.is_recorded * self.good
 
-    @property
-    def window(self) -> tuple[int, int]:
-        height, width = self.slice_propagator.shape
-        return height, width
+    def fresnel_phase_rad(self, rad: tuple[float, float]) -> Tensor:
+        """(y, x) in float64, on the host."""
+        along_y, along_x = (torch.fft.fftfreq(side, dtype=torch.float64) for side in self.window)
+        return -(rad[0] * along_y[:, None] ** 2 + rad[1] * along_x**2)
 
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.slice_propagator.dtype.to_real()
-
-    @property
-    def device(self) -> torch.device:
-        return self.slice_propagator.device
+    def fresnel_factor(self, rad: tuple[float, float]) -> Tensor:
+        """(y, x), on a spectrum."""
+        return torch.exp(1j * self.fresnel_phase_rad(rad)).to(self.device, self.dtype.to_complex())
 
 
 class Chunk:
@@ -67,6 +71,10 @@ class Chunk:
         self.gradients = gradients
         for by_row in gradients.by_row.values():
             by_row.index_fill_(0, batch.rows, 0)
+
+    def add_complex_derivative(self, name: str, derivative: Tensor) -> None:
+        """Add dL/dψ for a correction that holds ψ real-split, and so takes a gradient."""
+        self.add_derivative(name, 2 * torch.view_as_real(derivative.conj_physical()))
 
     def add_derivative(self, name: str, derivative: Tensor) -> None:
         """`derivative` has the shape of `values[name]`."""

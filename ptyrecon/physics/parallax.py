@@ -28,7 +28,13 @@ class BrightField:
     """
 
     def __init__(
-        self, frames: Tensor, mean_frame: Tensor, level: float, positions: np.ndarray, pixel: np.ndarray
+        self,
+        frames: Tensor,
+        mean_frame: Tensor,
+        level: float,
+        positions: np.ndarray,
+        pixel: np.ndarray,
+        oversample: int = 1,
     ) -> None:
         """`frames` is (frames, y, x), centred; `level` is the brightness of the beam; `pixel` is (y, x)."""
         is_lit = mean_frame > PUPIL_THRESHOLD * level
@@ -36,7 +42,7 @@ class BrightField:
         self._pixels = is_lit.nonzero()  # (pixels, 2)
         self._pupil = (mean_frame.clamp(max=level) * is_lit).sqrt().float()
         self.radius = float((self._k(self._pixels).square().sum(1).mean() * 2).sqrt())
-        self.window = float(min(np.array(mean_frame.shape) * pixel))
+        self.window = oversample * float(min(np.array(mean_frame.shape) * pixel))
         values = frames[:, is_lit].float()
         values = values / values.sum(1, keepdim=True).clamp(min=1e-30)
         values = (values - values.mean(0)) / values.mean(0).clamp(min=1e-30).sqrt()

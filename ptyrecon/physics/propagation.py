@@ -24,14 +24,14 @@ def _ifft(spectrum: Tensor) -> Tensor:
 
 
 class Illuminate(Operator):
-    """Turns the probe's (modes, y, x) spectrum into each frame's wave, moved by a fraction of a pixel."""
+    """Turns the probe's spectrum, or each frame's own, into waves moved by a fraction of a pixel."""
 
     reads = ("positions",)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         # This normalises its own FFT, and in the far field the last one too.
-        transforms = 2 if setup.near_propagator is None else 1
+        transforms = 2 if setup.near_rad is None else 1
         self.ramps = PhaseRamps.on_spectrum(setup, 1, amplitude=math.prod(setup.window) ** (-transforms / 2))
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
@@ -41,20 +41,24 @@ class Illuminate(Operator):
         ramps = self.ramps.of(chunk.values["positions"])
 
         def pullback(back: Tensor) -> Tensor:
-            if "probe" not in chunk.gradients and "positions" not in chunk.gradients:
+            is_shared = signal.ndim == 3
+            if is_shared and "probe" not in chunk.gradients and "positions" not in chunk.gradients:
                 return torch.zeros_like(signal)  # which spares an FFT
             shares = _ifft(back).mul_(ramps)
             if "positions" in chunk.gradients:
                 chunk.add_derivative("positions", self.ramps.by_shift(shares * signal))
-            return sum_along_(shares, 0)
+            return sum_along_(shares, 0) if is_shared else shares
 
         return _ifft(signal * ramps), pullback
 
 
 class Transmit(Operator):
-    """Multiplies each frame's wave by its window on one slice."""
+    """Multiplies each frame's wave by its window on one slice.
 
-    reads = ("object",)
+    With object modes, the wave has a copy of the probe's modes for each of them.
+    """
+
+    reads = ("object", "object_modes")
 
     def __init__(self, setup: Setup, index: int) -> None:
         super().__init__(setup)
@@ -69,6 +73,8 @@ class Transmit(Operator):
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
         patches = self._patches(chunk)
         transmission = patches.gather(chunk.values["object"][self._index])[:, None]
+        if "object_modes" in chunk.values:
+            return self._through_modes(signal, transmission, chunk)
 
         def pullback(back: Tensor) -> Tensor:
             if "object" in chunk.gradients:
@@ -78,19 +84,69 @@ class Transmit(Operator):
 
         return signal * transmission, pullback
 
+    def _through_modes(self, signal: Tensor, mean: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        patches = self._patches(chunk)
+        departures = torch.view_as_complex(chunk.values["object_modes"])[:, self._index]
+        factors = 1 + torch.stack([patches.gather(each) for each in departures], 1)  # (frames, modes, y, x)
+        transmission = (mean * factors).repeat_interleave(signal.shape[1] // len(departures), 1)
+
+        def pullback(back: Tensor) -> Tensor:
+            by_modes = signal.mul_(back).unflatten(1, (len(departures), -1)).sum(2)
+            if "object" in chunk.gradients:
+                patches.scatter((by_modes * factors).sum(1), chunk.gradients.summed["object"][self._index])
+            if "object_modes" in chunk.gradients:
+                gradients = torch.view_as_complex(chunk.gradients.summed["object_modes"])[:, self._index]
+                for mode, gradient in enumerate(gradients):
+                    patches.scatter(2 * (by_modes[:, mode] * mean[:, 0]).conj_physical(), gradient)
+            return back.mul_(transmission)
+
+        return signal * transmission, pullback
+
 
 class FreeSpace(Operator):
-    """Propagation from one slice to the next."""
+    """Propagation from one slice to the next.
+
+    "thickness" is the logarithm of a factor on the gap. "tilt" is each frame's (y, x) walk across a gap of
+    the stated width, in pixels.
+    """
+
+    reads = ("thickness", "tilt")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.transfer = setup.slice_propagator / math.prod(setup.window)  # (y, x)
+        self.transfer = setup.fresnel_factor(setup.gap_rad) / math.prod(setup.window)  # (y, x)
+        self._phase_rad = setup.fresnel_phase_rad(setup.gap_rad).to(setup.device, setup.dtype)
+        self._walks = PhaseRamps.on_spectrum(setup, 1, amplitude=1)
 
-    def forward(self, signal: Tensor, chunk: Chunk | None = None) -> Tensor:
-        return _ifft(_fft(signal).mul_(self.transfer))
+    def _phase_for(self, chunk: Chunk) -> Tensor:
+        """(y, x), or (frames, 1, y, x) with a tilt."""
+        phase_rad = self._phase_rad
+        if "tilt" in chunk.values:
+            phase_rad = phase_rad + self._walks.phase_rad(chunk.values["tilt"])
+        return phase_rad * chunk.values["thickness"].exp() if "thickness" in chunk.values else phase_rad
+
+    def as_stated(self, wave: Tensor) -> Tensor:
+        """Across a gap of the stated width, with no tilt."""
+        return _ifft(_fft(wave).mul_(self.transfer))
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        return self.vjp(signal, chunk)[0]
 
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
-        return self.forward(signal), lambda back: _fft(_ifft(back).mul_(self.transfer))
+        if not any(name in chunk.values for name in self.reads):
+            return self.as_stated(signal), lambda back: _fft(_ifft(back).mul_(self.transfer))
+        phase_rad = self._phase_for(chunk)
+        transfer = torch.complex(phase_rad.cos(), phase_rad.sin()) / math.prod(self.setup.window)
+        spectrum = _fft(signal).mul_(transfer)
+
+        def pullback(back: Tensor) -> Tensor:
+            by_spectrum = _ifft(back)
+            if "thickness" in chunk.gradients:
+                by_phase = -2 * spectrum.mul_(by_spectrum).imag
+                chunk.add_derivative("thickness", (by_phase * phase_rad).sum()[None])
+            return _fft(by_spectrum.mul_(transfer))
+
+        return _ifft(spectrum), pullback
 
 
 class FarField(Operator):
@@ -108,9 +164,9 @@ class NearField(Operator):
 
     reads = ("positions",)
 
-    def __init__(self, setup: Setup, propagator: Tensor) -> None:
+    def __init__(self, setup: Setup, rad: tuple[float, float]) -> None:
         super().__init__(setup)
-        self._propagator = propagator  # (y, x)
+        self._propagator = setup.fresnel_factor(rad)  # (y, x)
         self._ramps = PhaseRamps.on_spectrum(setup, -1, amplitude=1 / math.prod(setup.window))
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:

@@ -25,9 +25,16 @@ class PhaseRamps:
 
     @classmethod
     def on_wave(cls, setup: Setup) -> "PhaseRamps":
-        """They move the diffraction pattern of a centred wave by its shift."""
-        cycles_per_px = [(torch.arange(size).double() - size // 2) / size for size in setup.window]
+        """They move the diffraction pattern of a centred wave by its shift, in pixels of the detector."""
+        cycles_per_px = [
+            setup.oversample * (torch.arange(size).double() - size // 2) / size for size in setup.window
+        ]
         return cls(setup, cycles_per_px)
+
+    def phase_rad(self, shifts_px: Tensor) -> Tensor:
+        """(frames, 1, y, x): that of the ramps."""
+        phase_rad = (shifts_px[:, :, None] * self._rad_per_px).sum(1)
+        return phase_rad[:, None, : self._height, None] + phase_rad[:, None, None, self._height :]
 
     def of(self, shifts_px: Tensor) -> Tensor:
         """(frames, 1, y, x) ramps for (frames, 2) shifts."""

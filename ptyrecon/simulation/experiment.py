@@ -17,7 +17,9 @@ from ptyrecon.data.positions import raster, rotated
 from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.data.source import ScanSource
 from ptyrecon.data.truth import Truth
-from ptyrecon.design.schema import MAX_COUNTS_PER_FRAME, MAX_SLICES, DesignValues, Simulate
+from ptyrecon.design.model_keys import MAX_SLICES
+from ptyrecon.design.schema import DesignValues
+from ptyrecon.design.simulate_keys import MAX_COUNTS_PER_FRAME, Simulate
 from ptyrecon.messages import InputError
 from ptyrecon.simulation.frames import Multislice, SimulatedFrames
 from ptyrecon.simulation.specimens import grains, star
@@ -59,7 +61,7 @@ def _probe_spectrum(settings: Simulate, optics: Optics, counts: float) -> np.nda
             f"{1e3 * min(along_y.max(), along_x.max()):.3g} mrad.",
             "simulate.probe.semiangle",
         )
-    pupil = (abs(pupil_point) <= 1) * _propagator(optics, -settings.probe.defocus_m)
+    pupil = (abs(pupil_point) <= 1) * _propagator(optics, -(settings.probe.defocus_m or 0))
     modes = []
     for mode in range(settings.probe.modes):
         spectrum = pupil * (pupil_point if mode % 2 else pupil_point.conj()) ** ((mode + 1) // 2)

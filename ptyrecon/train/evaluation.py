@@ -45,7 +45,7 @@ def blank_deviance_per_pixel(problem: Problem, rounds: np.ndarray) -> float:
     batch = problem.batch(torch.cat(problem.own_rows(rounds)))
     detector = problem.model.forward_model.detector
     blank = problem.experiment.on_device(problem.scan.mean_frame).expand_as(batch.counts).clone()
-    own, _ = deviance(detector.masked_(blank, batch), detector.measured(batch))
+    own, _ = deviance(blank, detector.measured(batch, detector.masked_(blank, batch)))
     return float(problem.ranks.sum_(own.double())) / _good_pixels(problem, rounds)
 
 

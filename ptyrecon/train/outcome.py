@@ -6,7 +6,7 @@ import numpy as np
 
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.model import Model
-from ptyrecon.physics.optics import orthogonal_modes, power
+from ptyrecon.physics.optics import orthogonal_modes
 
 
 def _probe_scale(model: Model, gain: float) -> float:
@@ -19,7 +19,7 @@ def _probe_scale(model: Model, gain: float) -> float:
     beam = experiment.scan.mean_frame
     for correction in model.corrections.values():
         beam = correction.beam_only(beam, correction.value.cpu())
-    seen = power(experiment.source.optics.at_detector(model.probe.as_complex.cpu())) * experiment.scan.good
+    seen = experiment.source.optics.frame_of(model.probe.as_complex.cpu()) * experiment.scan.good
     return math.sqrt(beam.sum() / seen.sum()) or 1.0
 
 
@@ -32,7 +32,10 @@ def reconstruction_of(model: Model) -> Reconstruction:
     gain = math.sqrt(math.prod(correction.common_gain() for correction in corrections))  # on the amplitude
     scale = _probe_scale(model, gain)
     probe = model.probe.waves().cpu()
-    if experiment.design.refines("probe") or model.given_probe_scale is None:
+    saved = {each.dataset: each.saved() for each in corrections if each.dataset}
+    if "probe_basis" in saved:  # which adds to the first mode, so that must not be mixed with the others
+        saved["probe_basis"] *= scale
+    elif experiment.design.refines("probe") or model.given_probe_scale is None:
         probe = orthogonal_modes(probe)
 
     input_frames = source.input_indices(np.arange(experiment.num_frames))
@@ -42,7 +45,7 @@ def reconstruction_of(model: Model) -> Reconstruction:
     is_used[np.delete(input_frames, experiment.scan.left_out)] = True
     lost_px = np.zeros(len(positions_m), int)
     lost_px[input_frames] = experiment.scan.lost_px
-    return Reconstruction(
+    result = Reconstruction(
         transmission=(whole.transmission * (gain / scale) ** (1 / model.slices)).numpy(),
         phase_rad=whole.phase_rad.numpy(),
         is_unwrapped=model.object.is_unwrapped,
@@ -50,7 +53,7 @@ def reconstruction_of(model: Model) -> Reconstruction:
         positions_m=positions_m,
         pixel_m=model.canvas.pixel_m,
         origin_m=model.canvas.origin_m,
-        corrections={each.dataset: each.saved() for each in corrections if each.dataset},
+        corrections=saved,
         recorded_positions_m=source.input_positions_m if "positions" in model.corrections else None,
         is_used=None if is_used.all() else is_used,
         wavelength_m=source.optics.known_wavelength_m,
@@ -61,3 +64,6 @@ def reconstruction_of(model: Model) -> Reconstruction:
         mask=source.as_saved(experiment.scan.good.numpy()),
         lost_pixels=lost_px if lost_px.any() else None,
     )
+    for correction in corrections:
+        result = correction.amend(result)
+    return result

@@ -6,7 +6,8 @@ import numpy as np
 
 from ptyrecon.data.lanes import Partition
 from ptyrecon.data.source import ScanSource
-from ptyrecon.design.schema import DesignValues, ObjectKind
+from ptyrecon.design.model_keys import ObjectKind
+from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.corrections import CORRECTIONS
 
@@ -35,6 +36,12 @@ class FitSpec:
 
 
 def corrections_for(design: DesignValues, start: Reconstruction | None) -> tuple[str, ...]:
-    """The names of those that a stage refines, or that the earlier result holds."""
+    """The names of those that the design states or refines, or that the earlier result holds."""
     stored = start.corrections if start else {}
-    return tuple(name for name, kind in CORRECTIONS.items() if design.refines(name) or kind.dataset in stored)
+    return tuple(
+        name
+        for name, kind in CORRECTIONS.items()
+        if design.refines(name)
+        or kind.is_stated_by(design)
+        or (kind.dataset in stored and kind.suits(design))
+    )

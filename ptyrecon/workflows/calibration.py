@@ -1,4 +1,4 @@
-"""Finds what a design leaves to `auto`: the beam's centre, the scan's axes and rotation, and the defocus.
+"""Finds what a design leaves to `auto`: facts of the detector, the scan's axes and rotation, and the defocus.
 
 One rank does this alone, on the middle of the scan, so the values do not depend on the number of ranks.
 """
@@ -14,12 +14,14 @@ from ptyrecon.analysis.refinement import probe_defocus_m
 from ptyrecon.analysis.twin import sign_evidence
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.canvas import canvas_for
-from ptyrecon.data.centering import find_center
+from ptyrecon.data.centering import find_center, sample_of
+from ptyrecon.data.disc import disc_radius_px
+from ptyrecon.data.saturation import find_saturation
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.stages import Stage
-from ptyrecon.design.units import format_length
+from ptyrecon.design.units import Quantity, format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import RunWarning
 from ptyrecon.workflows.orientation import Candidate, GeometrySearchSpace, Search
@@ -84,7 +86,7 @@ def _run_trial(
         # The direct estimate is from the middle of the slices.
         middle_m = specimen.slice_spacing_m * (specimen.slices - 1) / 2
         candidate = replace(candidate, defocus_m=candidate.defocus_m + middle_m)
-        design = with_model(design, "probe", defocus_m=candidate.defocus_m)
+        design = with_model(design, "probe", defocus=Quantity(candidate.defocus_m))
     if specimen.slices == 1:  # only a complex object treats both signs of the phase alike
         design = with_model(design, "object", kind="complex")
     source = replace(source, input_positions_m=recorded_m(source) @ candidate.turn.T)
@@ -196,8 +198,15 @@ def _find_geometry(design: DesignValues, whole: ScanSource, stop: StopRequest) -
 
 def calibrate(inputs: Inputs, stop: StopRequest) -> Calibration:
     values: dict[str, Any] = {}
-    if "center" in inputs.loaded.design.autos():
+    design = inputs.loaded.design
+    if "saturation" in design.autos():
+        values["saturation"] = find_saturation(inputs.source)
+    if "center" in design.autos():
         values["center"] = list(find_center(inputs.source))
+    if "angular_pixel_rad" in design.autos():
+        angle_rad = (design.model.probe.semiangle_rad or 0.0) / disc_radius_px(sample_of(inputs.source))
+        values["angular_pixel_rad"] = float(f"{angle_rad:.5g}")
+    if values:
         inputs = open_inputs(inputs.loaded.with_found(values))
     if not inputs.loaded.design.autos():
         return Calibration(values)

@@ -54,7 +54,7 @@ def _earlier_shifts_px(source: ScanSource, start: Reconstruction | None) -> np.n
 def _bowl_rad(shifts_px: np.ndarray, source: ScanSource) -> float:
     """The depth of the bowl that a drift leaves in the phase. A pixel of shift is a slope of 2π a window."""
     offsets_px = (source.positions_m - source.positions_m.mean(0)) / source.optics.pixel_m
-    return float(np.ptp(np.pi * (shifts_px * offsets_px / source.optics.frame_shape).sum(1)))
+    return float(np.ptp(np.pi * (shifts_px * offsets_px / source.optics.padded_shape).sum(1)))
 
 
 def _drift_warning(shifts_px: np.ndarray, source: ScanSource) -> RunWarning:
@@ -76,7 +76,7 @@ def _is_likely(drift: Drift, design: DesignValues) -> bool:
 def _is_worth_correcting(drift: Drift, design: DesignValues, source: ScanSource) -> bool:
     is_believed = _is_likely(drift, design) if design.descan is True else drift.chance < CERTAIN_CHANCE
     # The same drift makes a deeper bowl in a wider scan, whose structure also averages out better.
-    windows = (np.ptp(source.positions_m, axis=0) / source.optics.pixel_m / source.optics.frame_shape).max()
+    windows = (np.ptp(source.positions_m, axis=0) / source.optics.pixel_m / source.optics.padded_shape).max()
     return is_believed and span_px(drift.shifts_px) >= MIN_CORRECTED_PX / max(1, windows)
 
 

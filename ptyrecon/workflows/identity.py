@@ -24,6 +24,27 @@ def _checksum(values: np.ndarray) -> str:
     return f"checksum {zlib.crc32(values.tobytes()):08x}"
 
 
+def _instrument_identity(plan: Plan) -> dict[str, Any]:
+    """Each is None where it is not used, as it is for a checkpoint from before its key."""
+    model = plan.design.model
+    source = plan.source
+    defocus_m = [float(each) for each in model.probe.defocus_yx_m]
+    return {
+        "model.object.tilt in radians": model.object.tilt_rad
+        and [float(each) for each in model.object.tilt_rad],
+        "model.object.modes": model.object.modes if model.object.modes > 1 else None,
+        "model.probe.defocus along y and x in metres": defocus_m if defocus_m[0] != defocus_m[1] else None,
+        "model.probe.aberrations": model.probe.beyond_defocus or None,
+        "model.probe.varying": model.probe.varying or None,
+        "model.detector.blur": (
+            model.detector.blur_px or None if source.point_spread is None else _checksum(source.point_spread)
+        ),
+        "model.detector.pad": model.detector.pad if model.detector.pad > 1 else None,
+        "model.detector.oversample": model.detector.oversample if model.detector.oversample > 1 else None,
+        "data.saturation": source.cleaning.saturation,
+    }
+
+
 def design_identity(plan: Plan) -> dict[str, Any]:
     """The facts known before any frame is read. Paths are not among them, so files may move."""
     design = plan.design
@@ -31,7 +52,7 @@ def design_identity(plan: Plan) -> dict[str, Any]:
     probe = plan.design.model.probe
     offsets_px = (source.positions_m - source.positions_m[0]) / source.optics.pixel_m
     positions = np.rint(offsets_px * POSITION_STEPS_PER_PX).astype("<i8")
-    return {
+    return _instrument_identity(plan) | {
         "the number of frames": source.frames.num_frames,
         "the frame shape": list(source.optics.frame_shape),
         "data.validation_fraction": design.validation_fraction,

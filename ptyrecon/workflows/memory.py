@@ -15,6 +15,7 @@ OBJECT_COPIES = {"gradient": (9, 5), "dm": (9, 4), "ml": (17, 4), "neural": (20,
 NETWORK_COPIES = 1.1
 # Its many arrays of middling size also leave holes in the heap: this share more, up to so many bytes.
 NETWORK_SLACK = (0.2, 2e8)
+OBJECT_MODE_COPIES = 10
 PROBE_COPIES = 8
 # Of each frame in the kernel, beside those kept for the slices.
 PASSING_WAVES = 5
@@ -35,8 +36,9 @@ def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
     complex_bytes = COMPLEX_BYTES[spec.design.precision]
     slices = spec.design.model.object.slices
     partition = spec.partition
-    patch_bytes = math.prod(spec.source.optics.frame_shape) * complex_bytes
-    wave_bytes = spec.modes * patch_bytes
+    patch_bytes = math.prod(spec.source.optics.window) * complex_bytes
+    object_modes = spec.design.model.object.modes
+    wave_bytes = spec.modes * object_modes * patch_bytes
     slice_bytes = math.prod(spec.source.canvas.shape) * complex_bytes
     chunk = min(frames_per_chunk(wave_bytes, slices, device_type), partition.local_batch_size)
     frames = max(len(partition.frames_of(rank)) for rank in range(partition.world_size))
@@ -44,7 +46,10 @@ def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
     if any(stage.engine == "dm" for stage in spec.design.train_conf.stages):
         memory["exit_waves"] = frames * wave_bytes
     object_bytes = max(_object_bytes(stage, slices, slice_bytes) for stage in spec.design.train_conf.stages)
-    memory["model"] = object_bytes + PROBE_COPIES * wave_bytes
+    if object_modes > 1:
+        object_bytes += OBJECT_MODE_COPIES * object_modes * slices * slice_bytes
+    probes = spec.modes + spec.design.model.probe.varying
+    memory["model"] = object_bytes + PROBE_COPIES * probes * patch_bytes
     memory["kernel"] = chunk * (slices * (wave_bytes + patch_bytes) + PASSING_WAVES * wave_bytes)
     return memory
 

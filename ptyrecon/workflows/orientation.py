@@ -100,7 +100,7 @@ class Search:
         """`recorded_m` are the scan's positions before axes and rotation."""
         optics = source.optics
         kept = np.setdiff1d(scan.frames, scan.left_out)
-        unit_m = math.sqrt(math.prod(optics.pixel_m))
+        unit_m = math.sqrt(math.prod(optics.unpadded_pixel_m))
         self._search_space = search_space
         # Without a wavelength no defocus is asked for, and any will do.
         self._m_per_spread = unit_m**2 / (optics.known_wavelength_m or unit_m)
@@ -111,7 +111,8 @@ class Search:
             torch.from_numpy(mean_frame),
             bright_level(mean_frame),
             recorded_m[kept] / unit_m,
-            np.array(optics.pixel_m) / unit_m,
+            optics.unpadded_pixel_m / unit_m,
+            optics.oversample,
         )
         self._unit_m = unit_m
 

@@ -99,6 +99,7 @@ class Plan(FitSpec):
                 optics=self.source.optics,
                 precision=self.design.precision,
                 corrections=self.corrections,
+                saturates=self.source.saturated_counts() is not None,
                 device_type=device_type,
             )
             choices.append(str(select_kernel(demands)))
@@ -144,7 +145,8 @@ def make_plan(inputs: Inputs, world_size: int, resumed: Manifest | None = None) 
     """A resumed run keeps its global batch, its canvas and its corrections, whatever the design says now."""
     design = inputs.loaded.design
     corrections = set(corrections_for(design, inputs.start))
-    room_px = inputs.source.canvas.room_to_refine_px() if "positions" in corrections else 0
+    scales = design.refines("pixel_size")
+    room_px = inputs.source.canvas.room_to_refine_px(scales) if scales or "positions" in corrections else 0
     corrects_descan = wants_descan(design, inputs.source)
     if resumed:
         design = design.model_copy(

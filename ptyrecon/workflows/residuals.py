@@ -21,7 +21,7 @@ def _middle_frame(problem: Problem) -> int:
 def _summed_over_frames(problem: Problem, sample: int, floor: float) -> FlatBuffer:
     shapes: dict[str, tuple[int, ...]] = {}
     shapes |= dict.fromkeys(
-        ("squares by pixel", "sample measured", "sample modelled"), problem.model.canvas.window
+        ("squares by pixel", "sample measured", "sample modelled"), problem.experiment.setup.frame_shape
     )
     shapes |= dict.fromkeys(("squares by frame", "noise by frame"), (problem.experiment.num_frames,))
     shapes |= dict.fromkeys(("adjacent products", "modelled", "measured"), ())
@@ -29,7 +29,7 @@ def _summed_over_frames(problem: Problem, sample: int, floor: float) -> FlatBuff
     shared = problem.model.shared_values()
     for batch in problem.batches(problem.partition.fitted_lanes):
         for part, modelled in problem.kernel.expected_counts(shared, batch):
-            measured = problem.model.forward_model.detector.measured(part)
+            measured = problem.model.forward_model.detector.measured(part, modelled)
             frames = problem.experiment.own_frames[part.rows]
             weights = (modelled + floor).rsqrt_()
             residual = (measured - modelled).mul_(weights)

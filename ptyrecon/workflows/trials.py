@@ -13,7 +13,8 @@ from ptyrecon.data.lanes import Partition
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.screening import load_alone
 from ptyrecon.data.source import ScanSource
-from ptyrecon.design.schema import MAX_MODES, DesignValues
+from ptyrecon.design.model_keys import MAX_MODES
+from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.stages import Stage, TrainConf
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError
@@ -32,6 +33,7 @@ WHAT_IF_FRAMES = 160
 WHAT_IF_EPOCHS = 4
 WHAT_IF_ROOM_PX = 4
 WHAT_IF_MODES = 2
+TRIED_CORRECTIONS = ("background", "positions", "flux", "beam_shift")
 
 
 def middle_of(source: ScanSource, frames: int) -> ScanSource:
@@ -101,8 +103,12 @@ def _cut_to(result: Reconstruction, positions_m: np.ndarray) -> Reconstruction:
     stops = (centres_px.max(0) + reach_px + 2).astype(int)
     box = np.s_[:, starts[0] : stops[0], starts[1] : stops[1]]
     top_m, left_m = (result.origin_m + starts * result.pixel_m).tolist()
+    corrections = dict(result.corrections)
+    if "object_modes" in corrections:
+        corrections["object_modes"] = corrections["object_modes"][(slice(None), *box)]
     return replace(
         result,
+        corrections=corrections,
         transmission=result.transmission[box],
         phase_rad=result.phase_rad[box],
         origin_m=(top_m, left_m),
@@ -117,7 +123,7 @@ def unused_corrections(spec: FitSpec) -> list[str]:
             kind.check(spec.source, "train_conf.refine")
         except InputError:
             continue
-        if not spec.design.refines(name):
+        if name in TRIED_CORRECTIONS and not spec.design.refines(name):
             names.append(name)
     return names
 

@@ -16,39 +16,82 @@ typedef struct {
     float *gradient, *curvature;
 } Unknown;
 
-/* Arrays are row-major, and a complex one has a last axis of 2. An optional one may be NULL. */
+/* Arrays are row-major, and a complex one has a last axis of 2. An optional one may be NULL. A wave is
+ * (y, x), and what the detector records is (frame y, frame x).
+ */
 typedef struct {
-    int64_t frames, slices, modes, height, width, canvas_height, canvas_width, threads, comparison, is_fresh;
-    double allowed_error;
-    Unknown object;     /* (slices, canvas y, canvas x) complex, the transmission */
-    Unknown probe;      /* (modes, y, x) complex, its spectrum */
-    Unknown positions;  /* (frames, 2), in pixels from the corners */
-    Unknown flux;       /* (frames,), its logarithm */
-    Unknown background; /* (y, x) */
-    Unknown beam_shift; /* (frames, 2), in pixels of the detector */
+    int64_t frames, slices, probe_modes, specimen_modes, basis_probes, height, width, canvas_height, canvas_width;
+    int64_t frame_height, frame_width, oversample, spread_height, spread_width;
+    int64_t threads, comparison, is_fresh, is_near;
+    double allowed_error, gap_rad[2], near_rad[2]; /* the last two as in `Setup` */
+    Unknown object;        /* (slices, canvas y, canvas x) complex, the transmission */
+    Unknown probe;         /* (probe modes, y, x) complex, its spectrum */
+    Unknown positions;     /* (frames, 2), in pixels from the corners */
+    Unknown flux;          /* (frames,), its logarithm */
+    Unknown background;    /* (frame y, frame x) */
+    Unknown beam_shift;    /* (frames, 2), in pixels of the detector */
+    Unknown tilt;          /* (frames, 2), the walk across a gap of the stated width; it has no gradient */
+    Unknown thickness;     /* (1,), the logarithm of a factor on the gap */
+    Unknown blur;          /* (1,), a Gaussian's second tap over its first */
+    Unknown point_spread;  /* (spread y, spread x); it has no gradient */
+    Unknown object_modes;  /* (specimen modes, slices, canvas y, canvas x) complex: a mode is object·(1 + this) */
+    Unknown probe_weights; /* (frames, basis probes) */
+    Unknown probe_basis;   /* (basis probes, y, x) complex spectra, which add to the first mode */
     const float *turns_y, *turns_x;
-    const float *transfer;         /* (y, x) complex, between slices, over the number of pixels */
-    const float *good;             /* (y, x), optional */
-    const float *is_recorded;      /* (frames, y, x), optional: 0 where a frame alone has lost a pixel */
-    const float *counts;           /* (frames, y, x) */
-    const int64_t *corners, *rows; /* (frames, 2), (frames,) */
-    float *waves;                  /* (rows, modes, y, x) complex, for the difference map */
-    double *figures;               /* (frames, FIGURES), added to */
-    float *modelled;               /* (frames, y, x), optional, added to */
+    const int64_t *radices_y, *radices_x;
+    const float *good, *saturation; /* (frame y, frame x), both optional */
+    const float *is_recorded;       /* (frames, frame y, frame x), optional: 0 where a frame has lost a pixel */
+    const float *counts;            /* (frames, frame y, frame x) */
+    const int64_t *corners, *rows;  /* (frames, 2), (frames,) */
+    float *waves;                   /* (rows, probe modes, y, x) complex, for the difference map */
+    double *figures;                /* (frames, FIGURES), added to */
+    float *modelled;                /* like `counts`, optional */
     void *memory;
 } Job;
 
-/* A plane is one (y, x) array in strips. */
+/* A factor on a spectrum whose phase is -(bend·f² + 2π·shift·f) on each axis, at f cycles a pixel. */
+typedef struct {
+    double bend_rad[2], shift_px[2];
+} Fresnel;
+
+/* Such a factor as a product: a value for each column, and one for each strip's eight rows. */
+typedef struct {
+    Complex *along_x, *along_y;
+} Factor;
+
+/* A plane is one (y, x) array in strips. A wave has a mode for each of the probe's and each of the object's. */
 typedef struct {
     Axis y, x;
-    int64_t plane;
-    Complex *spectrum, *transfer; /* of all threads: a plane for each mode; one plane */
-    Real *good, *background;      /* of all threads */
-    Complex *patches;             /* a plane for each slice; later their gradients */
-    Complex *incident;            /* a plane for each slice and mode */
-    Complex *fourier, *back, *by_spectrum; /* a plane for each mode */
-    Complex *line, *other_line, *scratch, *ramp_x, *ramp_y;
-    Real *by_background; /* two planes */
-    Real *excess;        /* a plane, for the difference map */
-    Real *model, *counts, *slope, *is_recorded; /* of one strip */
+    int64_t modes, plane;
+    int64_t column, row; /* the lengths of a strip in real space and in Fourier space, filled up */
+    Complex *spectrum;   /* of all threads: a plane for each probe mode, and then for each basis probe */
+    Complex *by_spectrum;           /* the same, this thread's gradient */
+    Complex *varied;                /* a plane: this frame's first mode */
+    Complex *patches;               /* a plane for each slice and object mode; later their gradients */
+    Complex *incident;              /* a plane for each slice and mode */
+    Complex *fourier, *back;        /* a plane for each mode */
+    Complex *kept_spectra;          /* a plane for each gap and mode, if the thickness is refined */
+    Complex *near_spectra;          /* a plane for each mode */
+    Complex *gap, *to_detector;     /* a plane each, the factors on the spectrum */
+    Fresnel gap_phase;              /* what `gap` was made for */
+    Factor probe_shift, factor;
+    Real *by_row, *by_column;       /* the gradient by the phase of a factor's strips and columns */
+    Complex *line, *other_line, *scratch, *exit_ramp_y;
+    Real *real_line;
+    float *intensity;               /* (y, x) filled up; later the gradient by it */
+    float *beam, *half_spread, *spread, *slope, *half_slope, *spare; /* each (frame y, frame x) */
+    float *haloed;                  /* a frame with a border */
+    float *by_background, *background_curvature;
+    double by_thickness, by_blur;
 } Work;
+
+INLINE int64_t frame_pixels(const Job *job) { return job->frame_height * job->frame_width; }
+
+/* Where a strip of a plane begins, in real space and in Fourier space. */
+INLINE int64_t columns_at(const Work *work, int64_t plane, int64_t strip) {
+    return plane * work->plane + strip * work->column;
+}
+
+INLINE int64_t rows_at(const Work *work, int64_t plane, int64_t strip) {
+    return plane * work->plane + strip * work->row;
+}

@@ -1,4 +1,4 @@
-"""The compiled far-field kernel, of kernel.c."""
+"""The compiled kernel, of kernel.c."""
 
 import ctypes
 import math
@@ -15,16 +15,22 @@ from ptyrecon.physics.comparisons import FIGURES, Comparison, FitCounts, Reflect
 from ptyrecon.physics.forward_model import ForwardModel
 
 # All that the kernel knows, in the order of job.h.
-UNKNOWNS = ("object", "probe", "positions", "flux", "background", "beam_shift")
+UNKNOWNS = (
+    *("object", "probe", "positions", "flux", "background", "beam_shift", "tilt", "thickness", "blur"),
+    *("point_spread", "object_modes", "probe_weights", "probe_basis"),
+)
+# A correction that reaches a kernel only through the positions and the gap.
+_INDIRECT = ("pixel_size",)
 _LOSSES = (noise.amplitude, noise.poisson, noise.gaussian, noise.deviance)
 _REFLECT_WAVES = len(_LOSSES)
 _FIT_WAVES = _REFLECT_WAVES + 1
-_SIZES = "frames slices modes height width canvas_height canvas_width threads comparison is_fresh"
-_ARRAYS = "turns_y turns_x transfer good is_recorded counts corners rows waves figures modelled memory"
+_SIZES = """frames slices probe_modes specimen_modes basis_probes height width canvas_height canvas_width
+    frame_height frame_width oversample spread_height spread_width threads comparison is_fresh is_near"""
+_ARRAYS = """turns_y turns_x radices_y radices_x good saturation is_recorded counts corners rows waves
+    figures modelled memory"""
 
-# Its FFT works on so many lines at once, and has butterflies for these primes.
-LANES = 8
-PRIMES = (2, 3, 5, 7)
+# Its FFT has butterflies for these primes.
+ODD_PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
 # Counts are converted to float32 this many bytes at a time.
 CHUNK_BYTES = 2**22
 # More threads than this would need more memory for their waves.
@@ -39,14 +45,26 @@ class _Job(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in _SIZES.split()),
         ("allowed_error", ctypes.c_double),
+        *((name, ctypes.c_double * 2) for name in ("gap_rad", "near_rad")),
         *((name, _Unknown) for name in UNKNOWNS),
         *((name, ctypes.c_void_p) for name in _ARRAYS.split()),
     )
 
 
-def _can_transform(side: int) -> bool:
-    has_small_factors = pow(math.prod(PRIMES), side, side) == 0
-    return side % LANES == 0 and has_small_factors
+def _radices(side: int) -> list[int]:
+    """The stages of its FFT. A prime factor that has no butterfly is left out."""
+    # The last stage needs no turns, so the largest power of two goes there.
+    last = math.gcd(side, 8)
+    left = side // last
+    radices = []
+    while left % 2 == 0:
+        radices.append(8 if left in (8, 32) else math.gcd(left, 4))
+        left //= radices[-1]
+    for prime in ODD_PRIMES:
+        while left % prime == 0:
+            radices.append(prime)
+            left //= prime
+    return [*radices, last] if last > 1 else radices
 
 
 def _roots_of_unity(side: int) -> Tensor:
@@ -73,21 +91,22 @@ class CompiledKernel(Kernel):
     def __init__(self, forward_model: ForwardModel) -> None:
         super().__init__(forward_model)
         self._turns_y, self._turns_x = map(_roots_of_unity, self.setup.window)
+        self._radices_y, self._radices_x = (torch.tensor(_radices(side)) for side in self.setup.window)
         self._memory = torch.empty(0)
 
     @classmethod
     def unsupported(cls, demands: Demands) -> str | None:
-        if demands.is_near:
-            return "the propagation is near"
-        if unknown := demands.corrections.difference(UNKNOWNS):
+        if demands.keeps_waves and demands.is_near:
+            return "the engine is dm, and the propagation is near"
+        if unknown := demands.corrections.difference(UNKNOWNS, _INDIRECT):
             return f"the {cls.name} kernel does not model {min(unknown)}"
-        if not all(map(_can_transform, demands.window)):
-            return f"a frame's side is not a multiple of {LANES}, or has a prime factor above {max(PRIMES)}"
+        if any(math.prod(_radices(side)) != side for side in demands.window):
+            return f"a frame's side has a prime factor above {max(ODD_PRIMES)}"
         return why_not_compiled(demands.dtype)
 
     def expected_counts(self, shared: SharedValues, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
         for part in self._split(batch):
-            expected = torch.zeros(len(part), *self.setup.window)
+            expected = torch.empty(len(part), *self.setup.frame_shape)
             self._run_job(_Job(modelled=address(expected)), shared, part, Gradients())
             yield part, expected
 
@@ -103,7 +122,7 @@ class CompiledKernel(Kernel):
         return sums
 
     def _split(self, batch: Batch) -> Iterator[Batch]:
-        frame_bytes = torch.float32.itemsize * math.prod(self.setup.window)
+        frame_bytes = torch.float32.itemsize * math.prod(self.setup.frame_shape)
         return batch.split(max(torch.get_num_threads(), CHUNK_BYTES // frame_bytes))
 
     def _give_threads_and_memory(self, job: _Job) -> None:
@@ -115,13 +134,30 @@ class CompiledKernel(Kernel):
             self._memory = torch.empty(needed_bytes // torch.float32.itemsize)  # torch aligns it to 64 bytes
         job.memory = address(self._memory)
 
+    def _describe_experiment(self, job: _Job, shared: SharedValues) -> None:
+        setup = self.setup
+        job.slices, job.canvas_height, job.canvas_width = shared["object"].shape
+        job.probe_modes, job.height, job.width = shared["probe"].shape
+        job.specimen_modes = shared["object_modes"].shape[0] if "object_modes" in shared else 1
+        job.basis_probes = shared["probe_basis"].shape[0] if "probe_basis" in shared else 0
+        if "point_spread" in shared:
+            job.spread_height, job.spread_width = shared["point_spread"].shape
+        job.frame_height, job.frame_width = setup.frame_shape
+        job.oversample = setup.oversample
+        job.gap_rad = setup.gap_rad
+        job.is_near = setup.near_rad is not None
+        job.near_rad = setup.near_rad or (0, 0)
+        job.turns_y = address(self._turns_y)
+        job.turns_x = address(self._turns_x)
+        job.radices_y = address(self._radices_y, torch.int64)
+        job.radices_x = address(self._radices_x, torch.int64)
+        job.good = address(setup.good)
+        job.saturation = address(setup.saturation)
+
     def _run_job(self, job: _Job, shared: SharedValues, batch: Batch, gradients: Gradients) -> Tensor:
         """The figures of a few frames, summed."""
         job.frames = len(batch)
-        job.slices, job.canvas_height, job.canvas_width = shared["object"].shape
-        job.modes, job.height, job.width = shared["probe"].shape
-        self._give_threads_and_memory(job)
-
+        self._describe_experiment(job, shared)
         # The job holds only addresses, so every array needs a name until it has run.
         values = {name: value.contiguous() for name, value in {**shared, **batch.own_values}.items()}
         counts = batch.counts.float()
@@ -132,10 +168,7 @@ class CompiledKernel(Kernel):
             unknown.value = address(value)
             unknown.gradient = address(gradients.get(name))
             unknown.curvature = address(gradients.get(curvature_of(name)))
-        job.turns_y = address(self._turns_y)
-        job.turns_x = address(self._turns_x)
-        job.transfer = address(self.forward_model.free_space.transfer)
-        job.good = address(self.setup.good)
+        self._give_threads_and_memory(job)
         job.is_recorded = address(batch.is_recorded)
         job.counts = address(counts)
         job.corners = address(corners, torch.int64)

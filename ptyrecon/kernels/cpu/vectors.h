@@ -72,6 +72,32 @@ INLINE void store_pairs(float *to, Complex x, int adds) {
     store(to + LANES, adds ? load(to + LANES) + high : high);
 }
 
+/* The same at an array's edge, where only `count` numbers are left. The other lanes read as zero. */
+INLINE Real load_some(const float *from, int64_t count) {
+    if (count >= LANES) return load(from);
+    float some[LANES] = {0};
+    memcpy(some, from, count * sizeof(float));
+    return load(some);
+}
+
+INLINE Complex load_some_pairs(const float *from, int64_t count) {
+    if (count >= LANES) return load_pairs(from);
+    float some[2 * LANES] = {0};
+    memcpy(some, from, 2 * count * sizeof(float));
+    return load_pairs(some);
+}
+
+INLINE void store_some_pairs(float *to, Complex x, int adds, int64_t count) {
+    if (count >= LANES) {
+        store_pairs(to, x, adds);
+        return;
+    }
+    for (int lane = 0; lane < count; lane++) {
+        to[2 * lane] = x.re[lane] + (adds ? to[2 * lane] : 0);
+        to[2 * lane + 1] = x.im[lane] + (adds ? to[2 * lane + 1] : 0);
+    }
+}
+
 /* Transpose a block of 8 x 8 floats. The strides are between its rows. */
 INLINE void transpose(const float *from, int64_t from_stride, float *to, int64_t to_stride) {
     Real pairs[LANES], fours[LANES];

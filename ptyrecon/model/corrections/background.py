@@ -87,7 +87,7 @@ class Background(Correction):
     has_curvature = True
 
     def shape(self) -> tuple[int, ...]:
-        return self.experiment.canvas.window
+        return self.experiment.setup.frame_shape
 
     def _steady_counts(self) -> Tensor:
         """In the near field the beam fills the detector, so nothing lies outside it."""

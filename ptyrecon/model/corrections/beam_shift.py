@@ -89,6 +89,7 @@ class BeamShift(AutoScaledCorrection):
     def _hidden_shifts(self) -> Tensor:
         """(fields, all frames, 2) float64: the shifts that equal a ramp or a bowl in the object's phase."""
         canvas = self.experiment.canvas
+        padded_shape = self.experiment.source.optics.padded_shape
         positions_px = self.experiment.source.positions_m / canvas.pixel_m
         offsets_px = positions_px - positions_px.mean(0)
         y, x = torch.from_numpy(offsets_px / max(abs(offsets_px).max(), 1)).T
@@ -101,7 +102,7 @@ class BeamShift(AutoScaledCorrection):
         ]
         if self.experiment.design.refines("probe"):  # whose curvature must make up for a bowl
             slopes += [(y, zero), (zero, x), (x, y)]
-        return torch.stack([torch.stack(pair, 1) for pair in slopes]) * torch.tensor(canvas.window)
+        return torch.stack([torch.stack(pair, 1) for pair in slopes]) * torch.tensor(padded_shape)
 
     def fix_gauge_(self, change: Tensor, fitted_frames: Tensor) -> None:
         """A steady drift that circles the scan's centre is no slope of any phase, so that part is left."""

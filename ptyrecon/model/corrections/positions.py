@@ -40,6 +40,12 @@ class Positions(Correction):
     def shape(self) -> tuple[int, ...]:
         return (2,)
 
+    def offer_(self, values: dict[str, Tensor], frames: Tensor | None = None) -> None:
+        """The model gives the operators what is left of all moves, once it has chosen the windows."""
+
+    def moves_px(self, frames: Tensor) -> Tensor:
+        return self.value[frames]
+
     def measure_curvature(self, problem: Problem) -> None:
         """Moving a frame changes its wave by probe · ∇object, and the detector sees about half of that."""
         along_y, along_x = image_slopes(problem.model.store.read().prod(0))
@@ -73,4 +79,4 @@ class Positions(Correction):
         change -= change[fitted_frames].mean(0)
 
     def move_with_object_(self, problem: Problem, epoch: int, with_probe: bool, step_scale: float) -> None:
-        refine_scan_map(problem, self.value, epoch, with_probe, step_scale)
+        refine_scan_map(problem, epoch, with_probe, step_scale)

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
 
+from ptyrecon.model.model import Model
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.warping import pixel_grid
 from ptyrecon.physics.optics import frequencies_per_m, image_slopes, power
 
-STRAINS = 4
 MIN_FRAMES = 36
 NUDGE = 1e-3
 # The pupil's phases are in units of this at its rim, so that a nudge acts about as one of strain does.
@@ -44,13 +44,21 @@ def _pupil_phases_rad(spectrum: Tensor) -> Tensor:
 
 
 def _frame_equations(
-    problem: Problem, row: Tensor, shared: dict[str, Tensor], fields: Tensor, phases_rad: Tensor
+    problem: Problem,
+    row: Tensor,
+    shared: dict[str, Tensor],
+    fields: Tensor,
+    strains: Tensor,
+    phases_rad: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """One frame's JᵀJ and Jᵀr. `fields` is the transmission and its two slopes, (3, slices, y, x)."""
     batch = problem.batch(row)
     top, left = batch.corners[0].tolist()
     height, width = problem.model.canvas.window
     patch, *slopes = fields[..., top : top + height, left : left + width]
+    if "object_modes" in shared:
+        departures = shared["object_modes"][:, :, top : top + height, left : left + width]
+        shared = shared | {"object_modes": departures.contiguous()}
     batch = replace(batch, corners=torch.zeros_like(batch.corners))
     shift_y_px, shift_x_px = batch.own_values["positions"][0]
     from_centre_px = [
@@ -67,29 +75,28 @@ def _frame_equations(
 
     spectrum = shared["probe"]
     present = amplitudes(patch, spectrum)
-    nudged = [
-        amplitudes(patch - NUDGE * slope * offset_px, spectrum)
-        for slope in slopes
-        for offset_px in from_centre_px
-    ]
+    by_entry = torch.stack([slope * offset_px for slope in slopes for offset_px in from_centre_px])
+    changes = torch.tensordot(strains.flatten(1).to(patch.dtype), by_entry, 1)
+    nudged = [amplitudes(patch - NUDGE * change, spectrum) for change in changes]
     nudged += [amplitudes(patch, spectrum * (1 + 1j * NUDGE * phase_rad)) for phase_rad in phases_rad]
     jacobian = (torch.stack(nudged) - present) / NUDGE
     # The Poisson score, in the units of an amplitude; a square root of few counts would be biased.
-    measured = problem.model.forward_model.detector.measured(batch).flatten()
+    expected = (present**2 - floor).view_as(batch.counts).to(problem.dtype)
+    measured = problem.model.forward_model.detector.measured(batch, expected).flatten()
     residual = ((measured + floor - present**2) / (2 * present)).clamp(max=MAX_RESIDUAL_RATIO * present + 1)
     return jacobian @ jacobian.T, jacobian @ residual
 
 
-def _gauss_newton_step(problem: Problem, epoch: int, phases_rad: Tensor) -> Tensor | None:
-    """The strains, then the multiples of `phases_rad`. None if the frames do not tell."""
+def _gauss_newton_step(problem: Problem, epoch: int, strains: Tensor, phases_rad: Tensor) -> Tensor | None:
+    """The multiples of the (strains, 2, 2), then those of `phases_rad`. None if the frames do not tell."""
     partition = problem.partition
     shared = problem.model.shared_values()
     fields = torch.stack([shared["object"], *image_slopes(shared["object"])])
-    size = STRAINS + len(phases_rad)
+    size = len(strains) + len(phases_rad)
     sums = torch.zeros(3, size, size, dtype=torch.float64, device=problem.device)
     rounds = partition.epoch_rounds(epoch)[: math.ceil(MIN_FRAMES / partition.global_batch_size)]
     for row in torch.cat(problem.own_rows(rounds)):
-        normal, pull = _frame_equations(problem, row[None], shared, fields, phases_rad)
+        normal, pull = _frame_equations(problem, row[None], shared, fields, strains, phases_rad)
         sums += torch.stack([normal, pull.outer(pull), pull.diag()])
     normal, scatter, pull = problem.ranks.sum_(sums)
     if not (sums.isfinite().all() and normal.diagonal().min() > 0):
@@ -97,46 +104,47 @@ def _gauss_newton_step(problem: Problem, epoch: int, phases_rad: Tensor) -> Tens
     inverse = torch.linalg.inv(normal + DIAGONAL_DAMPING * normal.diagonal().diag())
     step = inverse @ pull.diagonal()
     # The frames' disagreement gives the step's error, so noise moves nothing.
-    signal = step[:STRAINS].square().sum()
-    noise = (inverse @ scatter @ inverse).diagonal()[:STRAINS].mean()
+    signal = step[: len(strains)].square().sum()
+    noise = (inverse @ scatter @ inverse).diagonal()[: len(strains)].mean()
     return step * signal / (signal + SIGNIFICANCE**2 * noise + TINY_VARIANCE)
 
 
-def _warp_(image: Tensor, strain: Tensor, centre_px: Tensor) -> None:
-    """Stretch a (slices, y, x, 2) object as the positions are: x → x + strain·(x - centre)."""
-    sizes = centre_px.new_tensor(image.shape[1:3])
-    grid_px = torch.stack(torch.meshgrid(*map(torch.arange, image.shape[1:3]), indexing="ij"), -1).to(image)
-    source_px = (grid_px - centre_px) @ torch.linalg.inv(torch.eye(2).to(strain) + strain).T + centre_px
-    grid = (2 * source_px / (sizes - 1) - 1).flip(-1).expand(len(image), -1, -1, -1)
-    warped = grid_sample(
-        image.movedim(-1, 1), grid, mode="bicubic", padding_mode="border", align_corners=True
-    )
-    image.copy_(warped.movedim(1, -1))
+def _stretch_(model: Model, strain: Tensor, takes_scale: bool, takes_rest: bool) -> None:
+    """Move the positions, and the object with them: x → x + strain·(x - centre)."""
+    all_px = model.centres_px()
+    centre_px = all_px[model.experiment.training_frames].mean(0)
+    new_centre_px = centre_px
+    stretch = torch.eye(2).to(strain) + strain
+    wanted_px = (all_px - centre_px) @ stretch.T + centre_px
+    if takes_scale:
+        model.corrections["pixel_size"].value -= torch.linalg.det(stretch).log() / 2
+    missing_px = wanted_px - model.centres_px()
+    if takes_rest:
+        model.corrections["positions"].value += missing_px
+    else:  # the pixel's size scales the scan about another point
+        new_centre_px = centre_px - missing_px.mean(0)
+    grid_px = pixel_grid(model.canvas.shape, strain)
+    model.warp_object_((grid_px - new_centre_px) @ torch.linalg.inv(stretch).T + centre_px)
 
 
-def refine_scan_map(
-    problem: Problem, moves_px: Tensor, epoch: int, with_probe: bool, step_scale: float
-) -> None:
-    """On all ranks together. `moves_px` is the (all frames, 2) unknown of the positions."""
+def refine_scan_map(problem: Problem, epoch: int, with_probe: bool, step_scale: float) -> None:
+    """On all ranks together. The pixel's size takes the scale, if it is refined, and the positions the rest."""
     model = problem.model
+    takes_scale, takes_rest = (name in problem.stage.refine for name in ("pixel_size", "positions"))
+    strains = torch.eye(4).view(4, 2, 2) if takes_rest else torch.eye(2)[None]
+    strains = strains.to(problem.device, problem.dtype)
     phases_rad = _pupil_phases_rad(model.probe.as_complex)
     if not with_probe or problem.experiment.is_near:
         phases_rad = phases_rad[:0]
-    step = _gauss_newton_step(problem, epoch, phases_rad)
+    step = _gauss_newton_step(problem, epoch, strains, phases_rad)
     if step is None:
         return
     step *= step_scale
-    step = (step / (step[:STRAINS].abs().max() / MAX_STRAIN).clamp(min=1)).to(problem.dtype)
-    strain = step[:STRAINS].view(2, 2)
+    step = (step / (step[: len(strains)].abs().max() / MAX_STRAIN).clamp(min=1)).to(problem.dtype)
+    strain = torch.tensordot(step[: len(strains)], strains, 1)
 
-    training = problem.experiment.training_frames
-    positions_px = torch.from_numpy((model.positions_m - model.canvas.origin_m) / model.canvas.pixel_m).to(
-        step
-    )
-    centre_px = positions_px[training].mean(0)
-    further_px = (positions_px - centre_px) @ strain.T
-    if not further_px[training].abs().max() > MIN_MOVE_PX:
+    scan_px = model.centres_px()[problem.experiment.training_frames]
+    if not ((scan_px - scan_px.mean(0)) @ strain.T).abs().max() > MIN_MOVE_PX:
         return
-    moves_px += further_px
-    _warp_(model.object.value, strain, centre_px)
-    model.probe.as_complex.mul_(torch.exp(1j * (step[STRAINS:, None, None] * phases_rad).sum(0)))
+    _stretch_(model, strain, takes_scale, takes_rest)
+    model.probe.as_complex.mul_(torch.exp(1j * (step[len(strains) :, None, None] * phases_rad).sum(0)))

@@ -127,7 +127,9 @@ def trade_smooth_phase(
     places_px = corners + fractions_px + centre_px  # (all frames, 2)
     waves = CosineWaves(model.canvas.shape, SHORTEST_WAVE_RADII * radius_px, problem.device)
     # A slope moves the pattern by itself times the frame's side over 2π, which the shifts then take back.
-    shift_per_slope = -centre_px.new_tensor(model.canvas.window)[:, None] / (2 * math.pi)
+    shift_per_slope = -centre_px.new_tensor(problem.experiment.source.optics.padded_shape)[:, None] / (
+        2 * math.pi
+    )
 
     def shifts_of_waves(frames: Tensor) -> Tensor:
         return shift_per_slope * waves.derivatives(places_px[frames], [(1, 0), (0, 1)])

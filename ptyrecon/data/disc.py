@@ -1,0 +1,63 @@
+"""The radius of the bright-field disc, which gives the angle of a pixel where the beam's semi-angle is known."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize, special
+
+from ptyrecon.data.beam import beam_pixels, bright_level
+from ptyrecon.data.centering import Sample
+from ptyrecon.messages import InputError
+
+KEY = "geometry.angular_pixel"
+# The edge is fitted within so many pixels of it, or within this share of the radius if that is more.
+BAND_PX = 2.5
+BAND_SHARE = 0.15
+MIN_RADIUS_PX = 2.5
+MIN_EDGE_PIXELS = 20
+# Of the disc's brightness, and of its radius: a worse fit or a softer edge is no disc.
+MAX_RESIDUAL = 0.25
+MAX_SOFTNESS = 0.25
+
+# From the distance inside the edge and the edge's width, both in pixels, to a share of the brightness.
+Edge = Callable[[np.ndarray, float], np.ndarray]
+
+
+def _blurred_edge(inside_px: np.ndarray, width_px: float) -> np.ndarray:
+    """A sharp aperture, seen through a detector's pixels and point spread."""
+    return special.ndtr(inside_px / width_px)
+
+
+def _soft_aperture(inside_px: np.ndarray, width_px: float) -> np.ndarray:
+    """One whose amplitude falls evenly over a pixel, as multislice programs draw it."""
+    return (0.5 + inside_px).clip(0, 1) ** 2
+
+
+def disc_radius_px(sample: Sample) -> float:
+    """Of the aperture, on the detector as recorded."""
+    mean_frame = sample.mean_frame / max(bright_level(sample.mean_frame), 1e-300)
+    lit = np.argwhere(beam_pixels(mean_frame))
+    centre_px = lit.mean(0) if len(lit) else np.zeros(2)
+    radius_px = math.sqrt(2 * lit.var(0).sum()) if len(lit) else 0.0
+    pixels = np.argwhere(sample.good)
+    is_near = abs(np.hypot(*(pixels - centre_px).T) - radius_px) < max(BAND_PX, BAND_SHARE * radius_px)
+    pixels = pixels[is_near]
+    values = mean_frame[tuple(pixels.T)]
+
+    fits = []
+    for edge in (_blurred_edge, _soft_aperture) if len(pixels) >= MIN_EDGE_PIXELS else ():
+
+        def residuals(unknowns: np.ndarray, edge: Edge = edge) -> np.ndarray:
+            y_px, x_px, radius_px, width_px, outside, step, slope = unknowns
+            inside_px = radius_px - np.hypot(*(pixels - (y_px, x_px)).T)
+            return outside + (step + slope * inside_px) * edge(inside_px, width_px) - values
+
+        fits.append(optimize.least_squares(residuals, [*centre_px, radius_px, 0.5, 0, 1, 0]))
+    if fits:
+        best = min(fits, key=lambda fit: fit.cost)
+        _, _, radius_px, width_px, *_ = best.x
+        is_disc = best.fun.std() < MAX_RESIDUAL and abs(width_px) < MAX_SOFTNESS * radius_px
+        if is_disc and radius_px > MIN_RADIUS_PX:
+            return float(radius_px)
+    raise InputError("the frames show no bright disc with a clear edge. State the angle of a pixel.", KEY)

@@ -1,0 +1,107 @@
+"""A specimen that is not the same from one photon or electron to the next, as vibrating atoms are not."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.data.randomness import Stream, generator
+from ptyrecon.design.schema import DesignValues
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.correction import ALL_FRAMES, Correction
+from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.light import floored, mean_illumination, transmitted_share
+from ptyrecon.model.problem import Problem
+from ptyrecon.model.unknown import Scope
+from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback
+
+# Equal modes would stay equal, so they start this far apart, summed over the slices.
+FIRST_SPREAD_RAD = 0.01
+
+
+class SplitAmongModes(Operator):
+    """Gives each object mode an equal share of the beam. `Transmit` does the rest."""
+
+    place = Place.ENTRANCE
+    reads = ("object_modes",)
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        modes = len(chunk.values["object_modes"])
+        return signal.repeat(1, modes, 1, 1) / math.sqrt(modes)
+
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        modes = len(chunk.values["object_modes"])
+        return self.forward(
+            signal, chunk
+        ), lambda back: back.unflatten(1, (modes, -1)).sum(1) / math.sqrt(modes)
+
+
+class ObjectModes(Correction):
+    """The value is real-split (modes, slices, y, x) departures d of zero mean. A mode is object · (1 + d)."""
+
+    name = "object_modes"
+    scope = Scope.SHARED
+    refined_with = "object"
+    operator = SplitAmongModes
+    dataset = "object_modes"
+    step_share = 0.5
+    max_step = 0.1
+    wait_epochs = 2
+
+    compliance: Tensor  # (y, x, 1)
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self.register_buffer("compliance", experiment.zeros(*experiment.canvas.shape, 1))
+
+    def shape(self) -> tuple[int, ...]:
+        specimen = self.experiment.design.model.object
+        return (specimen.modes, specimen.slices, *self.experiment.canvas.shape, 2)
+
+    @classmethod
+    def is_stated_by(cls, design: DesignValues) -> bool:
+        return design.model.object.modes > 1
+
+    suits = is_stated_by
+
+    def first_guess(self) -> Tensor:
+        departures = super().first_guess()
+        noise = generator(self.experiment.design.seed, Stream.OBJECT_MODES).standard_normal(self.shape()[:-1])
+        departures[..., 1] = torch.from_numpy(noise - noise.mean(0))
+        return departures * FIRST_SPREAD_RAD / math.sqrt(self.experiment.setup.slices)
+
+    def measure_curvature(self, problem: Problem) -> None:
+        model = problem.model
+        light = mean_illumination(model)
+        # Each mode has a share of the light, and all slices answer to the same residual.
+        curvature = 2 * floored(light) * transmitted_share(model, light) * model.slices / len(self.value)
+        self.compliance.copy_(curvature.reciprocal()[..., None])
+
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        return (gradient - gradient.mean(0)) * self.compliance
+
+    def project_(self) -> None:
+        self.value -= self.value.mean(0)
+
+    def recenter_(self, problem: Problem) -> None:
+        """`project_` has done it."""
+
+    def fitted_to_model(self, stored: np.ndarray) -> np.ndarray | None:
+        """Its canvas may have been widened or cut since."""
+        start = self.experiment.start
+        assert start is not None
+        if stored.shape != (*self.shape()[:2], *start.transmission.shape[1:], 2):
+            return None
+        room_px = (self.shape()[2] - stored.shape[2]) // 2
+        return np.pad(stored, [(0, 0), (0, 0), (room_px, room_px), (room_px, room_px), (0, 0)])
+
+    @classmethod
+    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+        top, left = np.floor(result.positions_px.min(0)).astype(int)
+        bottom, right = np.ceil(result.positions_px.max(0)).astype(int) + 1
+        scanned = result.corrections["object_modes"][:, :, top:bottom, left:right].sum(1)
+        return {"object_modes_spread": float(np.sqrt(np.square(scanned).sum(-1).mean()))}

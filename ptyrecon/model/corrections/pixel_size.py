@@ -1,0 +1,93 @@
+"""An object pixel that is not as the geometry says, because a distance, an angle or the energy is off.
+
+The frames cannot tell that from a scan of the wrong scale. Here the recorded positions are the ones believed.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.data.source import ScanSource
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.messages import InputError
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.corrections.scan_map import refine_scan_map
+from ptyrecon.model.problem import Problem
+from ptyrecon.model.unknown import Scope
+
+
+class PixelSize(Correction):
+    """The value is the (1,) logarithm of the true pixel over the canvas's."""
+
+    name = "pixel_size"
+    scope = Scope.SHARED
+    dataset = "pixel_scale"
+    has_gradient = False
+    wait_epochs = 1
+
+    def shape(self) -> tuple[int, ...]:
+        return (1,)
+
+    @classmethod
+    def check(cls, source: ScanSource, key: str) -> None:
+        if source.optics.near_distance_m is not None:
+            raise InputError("the pixel's size is refined only in the far field. Remove pixel_size.", key)
+
+    @cached_property
+    def _centre_m(self) -> np.ndarray:
+        """(2,): the point of the scan that stays on its pixel."""
+        return self.experiment.source.positions_m.mean(0)
+
+    @cached_property
+    def _offsets_px(self) -> Tensor:
+        """(all frames, 2): the recorded positions from there."""
+        experiment = self.experiment
+        return experiment.on_device(
+            (experiment.source.positions_m - self._centre_m) / experiment.canvas.pixel_m
+        )
+
+    def offer_(self, values: dict[str, Tensor], frames: Tensor | None = None) -> None:
+        """Counted in larger pixels, a wave spreads less between two slices, and walks less far."""
+        if self.experiment.setup.slices == 1:
+            return
+        if frames is None:
+            values["thickness"] = values.get("thickness", 0) - 2 * self.value
+        elif "tilt" in values:  # which that shorter gap has cut twice
+            values["tilt"] = values["tilt"] * self.value.exp()
+
+    def moves_px(self, frames: Tensor) -> Tensor:
+        return self._offsets_px[frames] * (-self.value).expm1()
+
+    def move_with_object_(self, problem: Problem, epoch: int, with_probe: bool, step_scale: float) -> None:
+        if "positions" not in problem.stage.refine:  # whose own map includes the scale
+            refine_scan_map(problem, epoch, with_probe, step_scale)
+
+    def saved(self) -> np.ndarray:
+        """True over stated. The canvas of a run that starts from an earlier one already has that one's."""
+        start = self.experiment.start
+        earlier = start.corrections.get("pixel_scale", 1.0) if start else 1.0
+        return earlier * np.exp(super().saved(), dtype=float)
+
+    def loaded(self, stored: np.ndarray) -> Tensor:
+        return torch.zeros(1, dtype=torch.float64)
+
+    def amend(self, result: Reconstruction) -> Reconstruction:
+        scale = math.exp(self.value)
+        recorded_m = self.experiment.source.input_positions_m
+        height_m, width_m = result.pixel_m
+        top_m, left_m = (self._centre_m + scale * (result.origin_m - self._centre_m)).tolist()
+        return replace(
+            result,
+            pixel_m=(scale * height_m, scale * width_m),
+            origin_m=(top_m, left_m),
+            positions_m=recorded_m + scale * (result.positions_m - recorded_m),
+        )
+
+    @classmethod
+    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+        return {"pixel_scale": float(result.corrections["pixel_scale"][0])}

@@ -1,0 +1,112 @@
+"""Finds a tilt from how the slices line up, and stands them upright.
+
+The prior is that the specimen is made of columns, as a crystal near a zone axis is. Their lean is a polynomial
+over the scan, of which only those degrees are kept that stand out from the disagreement of its parts.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from ptyrecon.model.light import mean_illumination
+from ptyrecon.model.problem import Problem
+from ptyrecon.model.warping import pixel_grid, sampled
+from ptyrecon.physics.optics import image_slopes
+
+MAX_DEGREE = 3
+BLOCKS_A_SIDE = 10
+ITERATIONS = 3
+# Detail that is coarser than this says little of a shift, and is the last to be placed in depth.
+DETAIL_PX = 9
+# The number of standard errors at which half of a degree's step is taken.
+SIGNIFICANCE = 3.0
+# A warp that moves no slice by this much is not worth the blur of interpolation.
+MIN_MOVE_PX = 0.01
+MAX_MOVE_PX = 1.5  # of the outer slices, in one iteration
+DIAGONAL_DAMPING = 1e-6
+TINY = 1e-30
+
+_POWERS = [(degree - of_x, of_x) for degree in range(MAX_DEGREE + 1) for of_x in range(degree + 1)]
+
+
+def _polynomials(places_px: Tensor, scan_px: Tensor) -> Tensor:
+    """(..., terms) at (..., 2) places. They are Legendre's over the box of the scan, and level beyond it."""
+    low_px, high_px = scan_px.aminmax(dim=0)
+    y, x = ((2 * places_px - low_px - high_px) / (high_px - low_px + 1)).clamp(-1, 1).unbind(-1)
+    legendre = torch.special.legendre_polynomial_p
+    return torch.stack([legendre(y, of_y) * legendre(x, of_x) for of_y, of_x in _POWERS], -1)
+
+
+def _detail(problem: Problem) -> Tensor:
+    """(slices, y, x): the fine structure of each slice's phase."""
+    specimen = problem.model.object
+    phase_rad = specimen.as_amplitude_and_phase(mean_illumination(problem.model))[..., 1]
+    return phase_rad - avg_pool2d(phase_rad, DETAIL_PX, 1, DETAIL_PX // 2, count_include_pad=False)
+
+
+def _block_equations(detail: Tensor, weights: Tensor, block_px: int) -> tuple[Tensor, Tensor]:
+    """Each block's (2, 2) JᵀJ and (2,) Jᵀr, for the shift from slice to slice that makes them most alike."""
+    depths = (torch.arange(len(detail)).to(detail) - (len(detail) - 1) / 2)[:, None, None]
+    slopes = torch.stack(image_slopes(detail.mean(0)))  # (2, y, x)
+    normal = slopes[:, None] * slopes * (depths.square().sum() * weights)
+    pull = -slopes * ((depths * detail).sum(0) * weights)
+    normal, pull = (
+        avg_pool2d(each, block_px, ceil_mode=True).flatten(-2).double() for each in (normal, pull)
+    )
+    return normal.movedim(-1, 0), pull.T
+
+
+def _fit(normals: Tensor, pulls: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
+    """The (terms, 2) coefficients for the blocks' (blocks, terms) polynomials, and their variances."""
+    size = 2 * terms.shape[1]
+    normal = torch.einsum("bs,bij,bt->sitj", terms, normals, terms).reshape(size, size)
+    inverse = torch.linalg.inv_ex(
+        normal + (DIAGONAL_DAMPING * normal.trace() + TINY) * torch.eye(size).to(normal)
+    )[0]
+    step = (inverse @ (terms.T @ pulls).flatten()).view(-1, 2)
+    rest = pulls - (normals @ (terms @ step)[:, :, None])[:, :, 0]
+    scatter = (terms[:, :, None] * rest[:, None]).flatten(1) @ inverse
+    return step, scatter.square().sum(0).view(-1, 2)
+
+
+def _significant_step(normals: Tensor, pulls: Tensor, terms: Tensor) -> Tensor:
+    """(terms, 2). Each degree is fitted to what the lower ones leave."""
+    total = pulls.new_zeros(len(_POWERS), 2)
+    for degree in range(MAX_DEGREE + 1):
+        first, count = degree * (degree + 1) // 2, (degree + 1) * (degree + 2) // 2
+        rest = pulls - (normals @ (terms @ total)[:, :, None])[:, :, 0]
+        step, variance = _fit(normals, rest, terms[:, :count])
+        evidence = (step[first:].square() / (variance[first:] + TINY)).mean() / SIGNIFICANCE**2
+        total[:count] += step * evidence**2 / (1 + evidence**2)
+    return total
+
+
+def straighten_slices_(problem: Problem, step_scale: float) -> Tensor:
+    """Alike on all ranks. Returns the (all frames, 2) further walk a gap that then fits the frames."""
+    model = problem.model
+    centres_px = model.centres_px()
+    scan_px = centres_px[problem.experiment.training_frames]
+    grid_px = pixel_grid(model.canvas.shape, centres_px)
+    on_pixels = _polynomials(grid_px, scan_px)  # (y, x, terms)
+    light = mean_illumination(model)
+    weights = (light / light.max()).square()
+    block_px = max(DETAIL_PX, round(float((scan_px.amax(0) - scan_px.amin(0)).max()) / BLOCKS_A_SIDE))
+    in_blocks = avg_pool2d(on_pixels.movedim(-1, 0), block_px, ceil_mode=True).flatten(1).T.double()
+    detail = _detail(problem)
+    depths = torch.arange(model.slices).to(detail)[:, None, None, None]
+
+    # Slices that lean by so much a gap stand for a beam that walks the other way.
+    lean_px = detail.new_zeros(len(_POWERS), 2)
+    for iteration in range(ITERATIONS):
+        sources_px = grid_px + depths * (on_pixels @ lean_px)
+        straightened = sampled(detail[..., None], sources_px)[..., 0] if iteration else detail
+        step = _significant_step(*_block_equations(straightened, weights, block_px), in_blocks).to(detail)
+        outer_move_px = (on_pixels @ step).abs().max() * model.slices / 2
+        lean_px += step / (outer_move_px / MAX_MOVE_PX).clamp(min=1)
+    lean_px *= step_scale
+    field_px = on_pixels @ lean_px
+    if not field_px.abs().max() * model.slices > MIN_MOVE_PX:
+        return torch.zeros_like(centres_px)
+    walks_px = -_polynomials(centres_px, scan_px) @ lean_px
+    model.warp_object_(grid_px + (depths + 0.5) * field_px + walks_px.mean(0) / 2)
+    return walks_px

@@ -1,0 +1,171 @@
+"""A probe that changes from frame to frame: each adds some basis probes to the main mode, by its own weights."""
+
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.design.schema import DesignValues
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.correction import ALL_FRAMES, Correction
+from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.light import mean_illumination, transmitted_share
+from ptyrecon.model.problem import Problem
+from ptyrecon.model.unknown import Scope
+from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback
+from ptyrecon.physics.optics import frequencies_per_m, power
+
+# A basis probe's steps are as if its weights were at least this large, so that an unused one takes no leap.
+LEAST_WEIGHT = 0.03
+
+
+class VaryProbe(Operator):
+    place = Place.PROBE
+    reads = ("probe_basis", "probe_weights")
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        changes = torch.tensordot(chunk.values["probe_weights"], chunk.values["probe_basis"], 1)
+        spectra = signal.repeat(len(changes), 1, 1, 1)
+        spectra[:, 0] += torch.view_as_complex(changes)
+        return spectra
+
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        def pullback(back: Tensor) -> Tensor:
+            by_main = 2 * torch.view_as_real(back[:, 0].conj_physical())  # (frames, y, x, 2), a gradient
+            if "probe_basis" in chunk.gradients:
+                chunk.add_derivative(
+                    "probe_basis", torch.tensordot(chunk.values["probe_weights"].T, by_main, 1)
+                )
+            if "probe_weights" in chunk.gradients:
+                chunk.add_derivative(
+                    "probe_weights", by_main.flatten(1) @ chunk.values["probe_basis"].flatten(1).T
+                )
+            return back.sum(0)
+
+        return self.forward(signal, chunk), pullback
+
+
+def _aberrated(main: Tensor, number: int) -> Tensor:
+    """(number, y, x): the changes of a spectrum by small aberrations, from defocus on."""
+    weights = power(main) / power(main).sum()
+    axes = [k.to(weights) for k in frequencies_per_m((main.shape[0], main.shape[1]), (1, 1))]
+    y, x = (k - (k * weights).sum() for k in axes)
+    point = (x + 1j * y) / ((y * y + x * x) * weights).sum().sqrt()
+    terms = (
+        part(abs(point) ** (degree - turns) * point**turns)
+        for degree in count(2)
+        for turns in range(degree % 2, degree + 1, 2)
+        for part in (torch.real, torch.imag)[: 1 + bool(turns)]
+    )
+    return torch.stack([1j * main * term for term in islice(terms, number)])
+
+
+class _Variation(Correction):
+    refined_with = "probe"
+    wait_epochs = 2
+
+    @classmethod
+    def is_stated_by(cls, design: DesignValues) -> bool:
+        return design.model.probe.varying > 0
+
+    suits = is_stated_by
+
+    def fitted_to_model(self, stored: np.ndarray) -> np.ndarray | None:
+        start = self.experiment.start
+        assert start is not None
+        is_alike = len(start.corrections.get("probe_basis", ())) == self.experiment.design.model.probe.varying
+        return stored if is_alike else None
+
+
+class ProbeWeights(_Variation):
+    """The value is each frame's real weight on each basis probe."""
+
+    name = "probe_weights"
+    scope = Scope.FRAME
+    dataset = "probe_weights"
+    step_share = 0.7
+    max_step = 0.2
+
+    def shape(self) -> tuple[int, ...]:
+        return (self.experiment.design.model.probe.varying,)
+
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        """A basis probe is as bright as the main mode, and the detector sees about half of a change."""
+        return gradient / self.experiment.scan.counts_per_frame
+
+    def recenter_(self, problem: Problem) -> None:
+        """The basis does it."""
+
+    @classmethod
+    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+        weights = result.corrections["probe_weights"][result.used]
+        return {"probe_variation": np.sqrt(np.square(weights).mean(0)).tolist()}
+
+
+class ProbeBasis(_Variation):
+    """The value is real-split (basis probes, y, x) spectra."""
+
+    name = "probe_basis"
+    scope = Scope.SHARED
+    operator = VaryProbe
+    dataset = "probe_basis"
+    step_share = 0.2
+
+    compliance: Tensor  # (basis probes, 1, 1, 1)
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self.register_buffer("compliance", experiment.zeros(len(self.value), 1, 1, 1))
+
+    def shape(self) -> tuple[int, ...]:
+        return (self.experiment.design.model.probe.varying, *self.experiment.canvas.window, 2)
+
+    def measure_curvature(self, problem: Problem) -> None:
+        model = problem.model
+        weights = model.corrections[ProbeWeights.name].value
+        if not weights.any():  # until then, it follows the probe
+            main = model.probe.as_complex[0]
+            self.value.copy_(torch.view_as_real(_aberrated(main, len(self.value))))
+            self._normalise_(problem)
+        mean_squares = weights[self.experiment.training_frames].square().mean(0) + LEAST_WEIGHT**2
+        transmitted = transmitted_share(model, mean_illumination(model))
+        self.compliance.copy_(1 / (2 * transmitted * mean_squares).view_as(self.compliance))
+
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        return gradient * self.compliance
+
+    def _normalise_(self, problem: Problem) -> None:
+        """Make the basis orthogonal, and each as bright as the main mode. Every frame keeps its probe."""
+        model = problem.model
+        weights = model.corrections[ProbeWeights.name].value
+        rows = self.value.flatten(1)
+        brightness = model.probe.value[0].square().sum()
+        overlaps = (rows.double() @ rows.double().T) / brightness
+        mixing, failed = torch.linalg.cholesky_ex(overlaps)
+        if failed:
+            return
+        rows.copy_(torch.linalg.solve_triangular(mixing, rows.double(), upper=False))
+        weights.copy_(weights @ mixing.to(weights))
+
+    def recenter_(self, problem: Problem) -> None:
+        """What all frames add belongs to the probe itself."""
+        model = problem.model
+        weights = model.corrections[ProbeWeights.name].value
+        mean = weights[self.experiment.training_frames].mean(0)
+        model.probe.value[0] += torch.tensordot(mean, self.value, 1)
+        weights -= mean
+        self._normalise_(problem)
+
+    def saved(self) -> np.ndarray:
+        """Real-split waves, like the probe's."""
+        waves = torch.fft.ifft2(torch.view_as_complex(self.value).cpu(), norm="ortho")
+        return torch.view_as_real(waves).numpy()
+
+    def loaded(self, stored: np.ndarray) -> Tensor:
+        return torch.view_as_real(torch.fft.fft2(torch.view_as_complex(super().loaded(stored)), norm="ortho"))
