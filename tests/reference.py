@@ -21,7 +21,10 @@ def plain_waves(values, corners, setup):
         spectrum = values["probe"].clone()
         if "probe_basis" in values:
             basis = torch.view_as_complex(values["probe_basis"])
-            spectrum[0] += (values["probe_weights"][frame, :, None, None] * basis).sum(0)
+            main = values["probe"][0]
+            change = (values["probe_weights"][frame, :, None, None] * basis).sum(0)
+            turn_rad = (change / main).imag * main.abs() ** 2 / (main.abs() ** 2 + setup.pupil_floor)
+            spectrum[0] = change + main * (torch.exp(4j * torch.atan(turn_rad / 4)) - 1j * turn_rad)
         gap_rad = phase_rad(setup.gap_rad, values["tilt"][frame] if "tilt" in values else (0, 0))
         gap = torch.exp(1j * gap_rad * (values["thickness"].exp() if "thickness" in values else 1))
         wave = torch.fft.ifft2(spectrum * ramp, norm="ortho") / len(specimens) ** 0.5

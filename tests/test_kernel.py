@@ -86,6 +86,7 @@ def make_case(slices, modes, window, frames=5, is_real=False, is_near=False, is_
         gap_rad=(31.0, 17.0),
         near_rad=(2100.0, 870.0) if is_near else None,
         oversample=oversample,
+        pupil_floor=0.3,
         good=(uniform(*frame_shape) > 0.2).double() if is_real else None,
         saturation=1.5 + 500 * uniform(*frame_shape) ** 8 if is_rich else None,
     )
@@ -105,7 +106,7 @@ def make_case(slices, modes, window, frames=5, is_real=False, is_near=False, is_
         shared["thickness"] = 0.3 * uniform(1)
         shared["object_modes"] = uniform(2, *shared["object"].shape, 2) - 0.5
         shared |= {"point_spread": uniform(3, 5) / 7} if sampling else {"blur": 0.3 + 0.3 * uniform(1)}
-    counts = (3000 * torch.rand(frames, *frame_shape) ** 12).to(torch.int32).to(torch.uint16)
+    counts = (3000 * oversample**2 * torch.rand(frames, *frame_shape) ** 12).to(torch.int32).to(torch.uint16)
     corners = torch.randint(13, (frames, 2))
     rows = torch.randperm(frames)
     is_recorded = (uniform(frames, *frame_shape) > 0.1).double() if is_real else None

@@ -15,6 +15,7 @@ KEY = "geometry.angular_pixel"
 BAND_PX = 2.5
 BAND_SHARE = 0.15
 MIN_RADIUS_PX = 2.5
+LEAST_WIDTH_PX = 0.02
 MIN_EDGE_PIXELS = 20
 # Of the disc's brightness, and of its radius: a worse fit or a softer edge is no disc.
 MAX_RESIDUAL = 0.25
@@ -45,19 +46,22 @@ def disc_radius_px(sample: Sample) -> float:
     pixels = pixels[is_near]
     values = mean_frame[tuple(pixels.T)]
 
+    bounds = np.full((2, 7), np.inf) * [[-1], [1]]
+    bounds[:, 3] = LEAST_WIDTH_PX, max(1, radius_px)
     fits = []
     for edge in (_blurred_edge, _soft_aperture) if len(pixels) >= MIN_EDGE_PIXELS else ():
 
         def residuals(unknowns: np.ndarray, edge: Edge = edge) -> np.ndarray:
             y_px, x_px, radius_px, width_px, outside, step, slope = unknowns
             inside_px = radius_px - np.hypot(*(pixels - (y_px, x_px)).T)
-            return outside + (step + slope * inside_px) * edge(inside_px, width_px) - values
+            return outside + slope * inside_px + step * edge(inside_px, width_px) - values
 
-        fits.append(optimize.least_squares(residuals, [*centre_px, radius_px, 0.5, 0, 1, 0]))
+        fits.append(optimize.least_squares(residuals, [*centre_px, radius_px, 0.5, 0, 1, 0], bounds=bounds))
     if fits:
         best = min(fits, key=lambda fit: fit.cost)
-        _, _, radius_px, width_px, *_ = best.x
-        is_disc = best.fun.std() < MAX_RESIDUAL and abs(width_px) < MAX_SOFTNESS * radius_px
+        radius_px = best.x[2]
+        width_px = fits[0].x[3]
+        is_disc = best.fun.std() < MAX_RESIDUAL and width_px < MAX_SOFTNESS * radius_px
         if is_disc and radius_px > MIN_RADIUS_PX:
             return float(radius_px)
     raise InputError("the frames show no bright disc with a clear edge. State the angle of a pixel.", KEY)

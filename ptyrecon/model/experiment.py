@@ -1,5 +1,6 @@
 """All that stays fixed while a model is fitted."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ptyrecon.data.beam import bright_level
 from ptyrecon.data.canvas import Canvas
 from ptyrecon.data.lanes import Partition
 from ptyrecon.data.scan import Scan
@@ -14,6 +16,8 @@ from ptyrecon.data.source import ScanSource
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.physics.operator import Setup
+
+PUPIL_FLOOR = 0.02  # of the bright field
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Experiment:
     def setup(self) -> Setup:
         specimen = self.design.model.object
         optics = self.source.optics
+        pupil_level = bright_level(self.scan.mean_frame.numpy()) / optics.oversample**2
         saturated_counts = self.source.saturated_counts()
         spacing_m = specimen.slice_spacing_m if specimen.slices > 1 else 0
         return Setup(
@@ -66,6 +71,7 @@ class Experiment:
             gap_rad=optics.fresnel_rad(spacing_m),
             near_rad=None if optics.near_distance_m is None else optics.fresnel_rad(optics.near_distance_m),
             oversample=optics.oversample,
+            pupil_floor=math.inf if self.is_near else PUPIL_FLOOR * pupil_level,
             good=None if self.scan.good.all() else self.on_device(self.scan.good),
             saturation=None if saturated_counts is None else self.on_device(saturated_counts),
         )

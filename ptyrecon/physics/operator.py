@@ -4,6 +4,7 @@ The backward pass carries dL/dψ, half the conjugate of torch's gradient. A line
 transpose, and nothing is conjugated until the very end.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class Setup:
     gap_rad: tuple[float, float] = (0.0, 0.0)  # from a slice to the next
     near_rad: tuple[float, float] | None = None  # to the detector; None in the far field
     oversample: int = 1  # model pixels along a side of the detector's
+    pupil_floor: float = math.inf  # the power in the probe's spectrum below which its phase means little
     good: Tensor | None = None  # (y, x), 1 or 0; None when all pixels are good
     saturation: Tensor | None = None  # (y, x): counts from here on say only "at least so many"
 
@@ -117,7 +119,7 @@ class Operator:
     def _differentiate(self, signal: Tensor, chunk: Chunk, names: list[str], back: Tensor) -> list[Tensor]:
         # The kernel runs in inference mode, whose tensors autograd accepts only as copies.
         traced = copy(chunk)
-        traced.values = {name: chunk.values[name].clone() for name in self.reads}
+        traced.values = chunk.values | {name: chunk.values[name].clone() for name in self.reads}
         inputs = [signal.clone(), *(traced.values[name] for name in names)]
         for tensor in inputs:
             tensor.requires_grad_()

@@ -23,7 +23,7 @@ typedef struct {
     int64_t frames, slices, probe_modes, specimen_modes, basis_probes, height, width, canvas_height, canvas_width;
     int64_t frame_height, frame_width, oversample, spread_height, spread_width;
     int64_t threads, comparison, is_fresh, is_near;
-    double allowed_error, gap_rad[2], near_rad[2]; /* the last two as in `Setup` */
+    double allowed_error, pupil_floor, gap_rad[2], near_rad[2]; /* the last three as in `Setup` */
     Unknown object;        /* (slices, canvas y, canvas x) complex, the transmission */
     Unknown probe;         /* (probe modes, y, x) complex, its spectrum */
     Unknown positions;     /* (frames, 2), in pixels from the corners */
@@ -66,7 +66,7 @@ typedef struct {
     int64_t column, row; /* the lengths of a strip in real space and in Fourier space, filled up */
     Complex *spectrum;   /* of all threads: a plane for each probe mode, and then for each basis probe */
     Complex *by_spectrum;           /* the same, this thread's gradient */
-    Complex *varied;                /* a plane: this frame's first mode */
+    Complex *change, *varied;       /* a plane each: this frame's sum of basis probes, and its first mode */
     Complex *patches;               /* a plane for each slice and object mode; later their gradients */
     Complex *incident;              /* a plane for each slice and mode */
     Complex *fourier, *back;        /* a plane for each mode */

@@ -23,6 +23,7 @@ static float *take_floats(uintptr_t *next, int64_t count) { return take(next, (c
 static void lay_out_waves(const Job *job, uintptr_t *next, Work *work) {
     const int64_t plane = work->plane, wave = work->modes * plane;
     work->by_spectrum = take(next, (job->probe_modes + job->basis_probes) * plane);
+    work->change = take(next, job->basis_probes ? plane : 0);
     work->varied = take(next, job->basis_probes ? plane : 0);
     work->patches = take(next, job->slices * job->specimen_modes * plane);
     work->incident = take(next, job->slices * wave);

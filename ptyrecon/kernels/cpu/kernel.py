@@ -44,7 +44,7 @@ class _Unknown(ctypes.Structure):
 class _Job(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in _SIZES.split()),
-        ("allowed_error", ctypes.c_double),
+        *((name, ctypes.c_double) for name in ("allowed_error", "pupil_floor")),
         *((name, ctypes.c_double * 2) for name in ("gap_rad", "near_rad")),
         *((name, _Unknown) for name in UNKNOWNS),
         *((name, ctypes.c_void_p) for name in _ARRAYS.split()),
@@ -144,6 +144,7 @@ class CompiledKernel(Kernel):
             job.spread_height, job.spread_width = shared["point_spread"].shape
         job.frame_height, job.frame_width = setup.frame_shape
         job.oversample = setup.oversample
+        job.pupil_floor = setup.pupil_floor
         job.gap_rad = setup.gap_rad
         job.is_near = setup.near_rad is not None
         job.near_rad = setup.near_rad or (0, 0)

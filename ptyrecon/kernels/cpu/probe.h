@@ -7,18 +7,51 @@ INLINE const Complex *spectrum_of(const Job *job, const Work *work, int64_t mode
     return (job->basis_probes && !mode ? work->varied : work->spectrum) + rows_at(work, mode, strip);
 }
 
-static void vary_probe(const Job *job, Work *work, int64_t frame, int64_t strip) {
-    Complex *varied = work->varied + rows_at(work, 0, strip);
-    for (int64_t index = 0; index < job->basis_probes; index++) {
-        const Complex *so_far = index ? varied : work->spectrum + rows_at(work, 0, strip);
-        const Complex *basis = work->spectrum + rows_at(work, job->probe_modes + index, strip);
-        const Real weight = all(job->probe_weights.value[frame * job->basis_probes + index]);
-        for (int64_t x = 0; x < job->width; x++) varied[x] = plus(so_far[x], scaled(basis[x], weight));
-    }
+/* How a change turns the main mode's phase. See `VaryProbe`. */
+typedef struct {
+    Real weight, phase_rad, slope; /* the last is the turn's derivative by the phase, over i·turn */
+    Complex turn;
+} Turning;
+
+INLINE Turning turning_of(Complex main, Complex change, float floor) {
+    const Real weight = 1 / (power(main) + floor), phase_rad = weight * times_conjugate(change, main).im;
+    const Real quarter = 0.25f * phase_rad, slope = 1 / (1 + quarter * quarter);
+    const Complex half = {2 * slope - 1, 2 * slope * quarter};
+    return (Turning){weight, phase_rad, slope, times(half, half)};
 }
 
-/* From the gradient by one strip of the first mode. */
-static void vary_probe_back(const Job *job, Work *work, int64_t frame, int64_t strip, const Complex *gradient) {
+INLINE Complex beyond_tangent(Turning turning) { return (Complex){turning.turn.re, turning.turn.im - turning.phase_rad}; }
+
+static void vary_probe(const Job *job, Work *work, int64_t frame, int64_t strip) {
+    const int64_t first = rows_at(work, 0, strip), width = job->width;
+    const Complex *main = work->spectrum + first;
+    Complex *change = work->change + first, *varied = work->varied + first;
+    memset(change, 0, width * sizeof(Complex));
+    for (int64_t index = 0; index < job->basis_probes; index++) {
+        const Complex *basis = work->spectrum + rows_at(work, job->probe_modes + index, strip);
+        const Real weight = all(job->probe_weights.value[frame * job->basis_probes + index]);
+        for (int64_t x = 0; x < width; x++) change[x] = plus(change[x], scaled(basis[x], weight));
+    }
+    const float floor = job->pupil_floor;
+    for (int64_t x = 0; x < width; x++)
+        varied[x] = plus(change[x], times(main[x], beyond_tangent(turning_of(main[x], change[x], floor))));
+}
+
+/* From the gradient by one strip of the first mode, which becomes that by the change. */
+static void vary_probe_back(const Job *job, Work *work, int64_t frame, int64_t strip, Complex *gradient) {
+    const int64_t first = rows_at(work, 0, strip), width = job->width;
+    const Complex *main = work->spectrum + first, *change = work->change + first;
+    Complex *by_main = work->by_spectrum + first;
+    const float floor = job->pupil_floor;
+    for (int64_t x = 0; x < width; x++) {
+        const Turning turning = turning_of(main[x], change[x], floor);
+        const Complex bending = {turning.slope * turning.turn.re - 1, turning.slope * turning.turn.im};
+        const Real pull = turning.weight * times_conjugate(gradient[x], times(main[x], bending)).im;
+        const Complex through_phase = minus(times_i(change[x], -1), scaled(main[x], 2 * turning.phase_rad));
+        by_main[x] = plus(by_main[x], times_conjugate(gradient[x], beyond_tangent(turning)));
+        by_main[x] = plus(by_main[x], scaled(through_phase, pull));
+        gradient[x] = plus(gradient[x], scaled(times_i(main[x], 1), pull));
+    }
     for (int64_t index = 0; index < job->basis_probes; index++) {
         const Complex *basis = work->spectrum + rows_at(work, job->probe_modes + index, strip);
         Complex *by_basis = work->by_spectrum + rows_at(work, job->probe_modes + index, strip);
@@ -41,7 +74,7 @@ static void illuminate(const Job *job, Work *work, int64_t frame) {
     make_factor(job, (Fresnel){.shift_px = {shift_px[0], shift_px[1]}}, amplitude, work->probe_shift);
     for (int64_t strip = 0; strip < strips_in(job->height); strip++) {
         fill_strip(job, work->probe_shift, strip, work->other_line);
-        vary_probe(job, work, frame, strip);
+        if (job->basis_probes) vary_probe(job, work, frame, strip);
         for (int64_t mode = 0; mode < job->probe_modes; mode++) {
             const Complex *spectrum = spectrum_of(job, work, mode, strip);
             for (int64_t x = 0; x < job->width; x++) work->line[x] = times(spectrum[x], work->other_line[x]);
@@ -62,12 +95,11 @@ static void illuminate_back(const Job *job, Work *work, int64_t frame) {
             for (int64_t copy = job->probe_modes; copy < work->modes; copy += job->probe_modes)
                 for (int64_t x = 0; x < job->width; x++) by_wave[x] = plus(by_wave[x], by_wave[copy * work->plane + x]);
             fft(work->x, by_wave, line, work->scratch);
-            for (int64_t x = 0; x < job->width; x++) {
-                line[x] = times_conjugate(line[x], work->other_line[x]);
-                by_spectrum[x] = plus(by_spectrum[x], line[x]);
-            }
+            for (int64_t x = 0; x < job->width; x++) line[x] = times_conjugate(line[x], work->other_line[x]);
             if (job->positions.gradient) add_by_phase(job, work, strip, spectrum_of(job, work, mode, strip), line);
-            if (!mode) vary_probe_back(job, work, frame, strip, line);
+            if (job->basis_probes && !mode) vary_probe_back(job, work, frame, strip, line);
+            else
+                for (int64_t x = 0; x < job->width; x++) by_spectrum[x] = plus(by_spectrum[x], line[x]);
         }
     }
     if (!job->positions.gradient) return;

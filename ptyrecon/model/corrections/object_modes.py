@@ -25,7 +25,6 @@ class SplitAmongModes(Operator):
     """Gives each object mode an equal share of the beam. `Transmit` does the rest."""
 
     place = Place.ENTRANCE
-    reads = ("object_modes",)
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
         modes = len(chunk.values["object_modes"])

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.auto_scaled import AutoScaledCorrection
 from ptyrecon.model.correction import ALL_FRAMES, Correction
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.light import mean_illumination, transmitted_share
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Scope
-from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback
+from ptyrecon.physics.operator import Chunk, Operator, Place
 from ptyrecon.physics.optics import frequencies_per_m, power
 
 # A basis probe's steps are as if its weights were at least this large, so that an unused one takes no leap.
@@ -22,29 +23,22 @@ LEAST_WEIGHT = 0.03
 
 
 class VaryProbe(Operator):
+    """Where a change turns the pupil's phase, it is made to follow the circle, and not its tangent.
+
+    A plain sum would brighten the pupil with the square of that phase, which shows more than the phase does.
+    """
+
     place = Place.PROBE
     reads = ("probe_basis", "probe_weights")
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        main = signal[0]
         changes = torch.tensordot(chunk.values["probe_weights"], chunk.values["probe_basis"], 1)
-        spectra = signal.repeat(len(changes), 1, 1, 1)
-        spectra[:, 0] += torch.view_as_complex(changes)
-        return spectra
-
-    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
-        def pullback(back: Tensor) -> Tensor:
-            by_main = 2 * torch.view_as_real(back[:, 0].conj_physical())  # (frames, y, x, 2), a gradient
-            if "probe_basis" in chunk.gradients:
-                chunk.add_derivative(
-                    "probe_basis", torch.tensordot(chunk.values["probe_weights"].T, by_main, 1)
-                )
-            if "probe_weights" in chunk.gradients:
-                chunk.add_derivative(
-                    "probe_weights", by_main.flatten(1) @ chunk.values["probe_basis"].flatten(1).T
-                )
-            return back.sum(0)
-
-        return self.forward(signal, chunk), pullback
+        changes = torch.view_as_complex(changes)  # (frames, y, x)
+        phase_rad = (changes * main.conj()).imag / (power(main) + self.setup.pupil_floor)
+        turn = ((4 + 1j * phase_rad) / (4 - 1j * phase_rad)).square()  # exp(i · phase), but cheap in C
+        varied = changes + main * (turn - 1j * phase_rad)
+        return torch.cat([varied[:, None], signal[1:].expand(len(varied), -1, -1, -1)], 1)
 
 
 def _aberrated(main: Tensor, number: int) -> Tensor:
@@ -60,6 +54,27 @@ def _aberrated(main: Tensor, number: int) -> Tensor:
         for part in (torch.real, torch.imag)[: 1 + bool(turns)]
     )
     return torch.stack([1j * main * term for term in islice(terms, number)])
+
+
+def _normalise_(problem: Problem) -> None:
+    """Make the basis orthogonal, and each as bright as the main mode. Every frame keeps its intensity."""
+    model = problem.model
+    weights = model.corrections[ProbeWeights.name].value
+    rows = model.corrections[ProbeBasis.name].value.flatten(1)  # (basis probes, y · x · 2)
+    turned = torch.view_as_real(1j * model.probe.as_complex[0]).flatten().double()
+    brightness = turned.square().sum()
+    # A frame's overall phase shows nowhere.
+    free = rows.double() - (rows.double() @ turned).outer(turned) / brightness
+    mixing, failed = torch.linalg.cholesky_ex(free @ free.T / brightness)
+    if not failed:
+        rows.copy_(torch.linalg.solve_triangular(mixing, free, upper=False))
+        weights.copy_(weights @ mixing.to(weights))
+
+
+def _start_basis_(problem: Problem) -> None:
+    basis = problem.model.corrections[ProbeBasis.name].value
+    basis.copy_(torch.view_as_real(_aberrated(problem.model.probe.as_complex[0], len(basis))))
+    _normalise_(problem)
 
 
 class _Variation(Correction):
@@ -79,7 +94,7 @@ class _Variation(Correction):
         return stored if is_alike else None
 
 
-class ProbeWeights(_Variation):
+class ProbeWeights(_Variation, AutoScaledCorrection):
     """The value is each frame's real weight on each basis probe."""
 
     name = "probe_weights"
@@ -91,11 +106,10 @@ class ProbeWeights(_Variation):
     def shape(self) -> tuple[int, ...]:
         return (self.experiment.design.model.probe.varying,)
 
-    def precondition(
-        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
-    ) -> Tensor:
-        """A basis probe is as bright as the main mode, and the detector sees about half of a change."""
-        return gradient / self.experiment.scan.counts_per_frame
+    def measure_curvature(self, problem: Problem) -> None:
+        if not self.value.any():
+            _start_basis_(problem)
+        super().measure_curvature(problem)
 
     def recenter_(self, problem: Problem) -> None:
         """The basis does it."""
@@ -127,10 +141,6 @@ class ProbeBasis(_Variation):
     def measure_curvature(self, problem: Problem) -> None:
         model = problem.model
         weights = model.corrections[ProbeWeights.name].value
-        if not weights.any():  # until then, it follows the probe
-            main = model.probe.as_complex[0]
-            self.value.copy_(torch.view_as_real(_aberrated(main, len(self.value))))
-            self._normalise_(problem)
         mean_squares = weights[self.experiment.training_frames].square().mean(0) + LEAST_WEIGHT**2
         transmitted = transmitted_share(model, mean_illumination(model))
         self.compliance.copy_(1 / (2 * transmitted * mean_squares).view_as(self.compliance))
@@ -140,19 +150,6 @@ class ProbeBasis(_Variation):
     ) -> Tensor:
         return gradient * self.compliance
 
-    def _normalise_(self, problem: Problem) -> None:
-        """Make the basis orthogonal, and each as bright as the main mode. Every frame keeps its probe."""
-        model = problem.model
-        weights = model.corrections[ProbeWeights.name].value
-        rows = self.value.flatten(1)
-        brightness = model.probe.value[0].square().sum()
-        overlaps = (rows.double() @ rows.double().T) / brightness
-        mixing, failed = torch.linalg.cholesky_ex(overlaps)
-        if failed:
-            return
-        rows.copy_(torch.linalg.solve_triangular(mixing, rows.double(), upper=False))
-        weights.copy_(weights @ mixing.to(weights))
-
     def recenter_(self, problem: Problem) -> None:
         """What all frames add belongs to the probe itself."""
         model = problem.model
@@ -160,7 +157,7 @@ class ProbeBasis(_Variation):
         mean = weights[self.experiment.training_frames].mean(0)
         model.probe.value[0] += torch.tensordot(mean, self.value, 1)
         weights -= mean
-        self._normalise_(problem)
+        _normalise_(problem)
 
     def saved(self) -> np.ndarray:
         """Real-split waves, like the probe's."""
