@@ -55,6 +55,11 @@ class Result:
     beam_shift_px: "np.ndarray | None"  # (frames, 2)
     mask: "np.ndarray | None"  # (y, x) bool, true where a pixel was used
     _file: Path
+    slice_m: float | None = None  # from one slice to the next
+    tilt_rad: "np.ndarray | None" = None  # (frames, 2)
+    probe_basis: "np.ndarray | None" = None  # (basis probes, y, x) complex
+    probe_weights: "np.ndarray | None" = None  # (frames, basis probes)
+    object_modes: "np.ndarray | None" = None  # (modes, slices, y, x) complex: each mode's transmission
 
     def __repr__(self) -> str:
         return (
@@ -147,6 +152,7 @@ def open_result(run: str | os.PathLike[str]) -> Result:
             f"{run} has no {RESULT_NAME}. Give the folder of a run that has ended or been stopped."
         )
     found = read_result(file, "result")
+    departures = found.complex_correction("object_modes")
     return Result(
         folder=file.parent,
         summary=read_summary(file.parent) if file.with_name(SUMMARY_NAME).exists() else {},
@@ -156,6 +162,11 @@ def open_result(run: str | os.PathLike[str]) -> Result:
         positions_m=found.positions_m,
         pixel_m=found.pixel_m,
         origin_m=found.origin_m,
+        slice_m=found.slice_m,
+        tilt_rad=found.corrections.get("tilt_rad"),
+        probe_basis=found.complex_correction("probe_basis"),
+        probe_weights=found.corrections.get("probe_weights"),
+        object_modes=None if departures is None else found.transmission * (1 + departures),
         flux=found.corrections.get("flux"),
         background=found.corrections.get("background"),
         beam_shift_px=found.corrections.get("beam_shift_px"),

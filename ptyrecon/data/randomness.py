@@ -21,6 +21,7 @@ class Stream(IntEnum):
     PROBE_VARIATION = 11
     FLICKER = 12
     FIRST_OBJECT = 13
+    DEPTH_GAIN = 14
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

@@ -6,8 +6,11 @@ from torch import Tensor
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Epoch
+from ptyrecon.engines.depth_smoothing import smooth_in_depth_
+from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.object_step import best_object_step
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
+from ptyrecon.engines.preconditioners.depth_gain import depth_gain
 from ptyrecon.engines.replay import Replay, recorder_for
 from ptyrecon.engines.stochastic import StochasticEngine
 from ptyrecon.model.light import floored
@@ -15,16 +18,19 @@ from ptyrecon.model.problem import Problem
 
 # Several slices can settle on a wrong, wrapped object unless they start gently.
 WARM_UP_EPOCHS = 3
+ROUGH = 6
 
 
 class GradientEngine(StochasticEngine):
     object_velocity: Tensor  # like the object's real-split unknown
+    depth_gain: Tensor  # on the host
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         model = problem.model
         super().__init__(stage, problem, {"object": model.object.value.shape, "light": model.canvas.shape})
         self.coarse_phase = CoarsePhase(problem)
         self.register_buffer("object_velocity", torch.zeros_like(model.object.value))
+        self.register_buffer("depth_gain", torch.tensor(1.0, dtype=torch.float64))
         self._gradients = self.gradients_into(self.sums["object"])
         self._object_step = best_object_step(problem)(
             model.object, self.step_sizes, self.coarse_phase, self.sums, self.object_velocity
@@ -39,12 +45,27 @@ class GradientEngine(StochasticEngine):
         model = self.problem.model
         return model.slices > 1 and model.began_empty and epoch.in_run < WARM_UP_EPOCHS
 
+    def _is_rough(self, epoch: Epoch) -> bool:
+        """A thick crystal is far from its frames for longer, and there the Poisson loss follows outliers."""
+        epochs = min(round(ROUGH * float(self.depth_gain)), self.stage.full_step_epochs // 2)
+        is_thick = self.depth_gain > 1.2
+        return self._is_warming_up(epoch) or (
+            is_thick and self.problem.model.began_empty and epoch.in_run < epochs
+        )
+
+    @property
+    def _has_deep_potential(self) -> bool:
+        model = self.problem.model
+        return model.slices > 1 and model.object.is_unwrapped and not model.experiment.source.by_first_rules
+
     def begin_epoch(self, epoch: Epoch) -> None:
+        if epoch.in_stage == 0 and self._has_deep_potential:
+            self.depth_gain.copy_(depth_gain(self.problem))
         super().begin_epoch(epoch)
         self.coarse_phase.measure(self.penalty, epoch.in_stage)
 
     def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
-        is_gentle = self._is_warming_up(epoch) and self.stage.noise == "auto"
+        is_gentle = self._is_rough(epoch) and self.stage.noise == "auto"
         noise = "amplitude" if is_gentle else self.noise_name()
         self._rows[: len(rows)] = rows
         self._replay(self._fit_rows, len(rows), noise, self.shares(self.corrections.per_frame, epoch))
@@ -64,11 +85,13 @@ class GradientEngine(StochasticEngine):
             light = floored(self.step_sizes.usual_light)
             self.penalty.add_gradient_(self.problem.model.object.value, light, self.sums["object"])
         if "object" in self.stage.refine:
-            self._object_step.take(is_warming_up)
+            self._object_step.take(is_warming_up, float(self.depth_gain))
         self.update_shared(shared_shares)
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         tally = super().finish_epoch(epoch)
+        if self._has_deep_potential and "object" in self.stage.refine:
+            smooth_in_depth_(self.problem.model, decay(self.stage, epoch.in_stage + 1))
         self.corrections.move_jointly(self.stage, epoch)
         return tally
 

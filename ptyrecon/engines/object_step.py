@@ -37,11 +37,13 @@ class ObjectStep:
         patches = patches_for(corners, (intensity.shape[0], intensity.shape[1]), self._light)
         patches.scatter(intensity.expand(len(corners), -1, -1), self._light.zero_())
 
-    def take(self, is_warming_up: bool) -> None:
+    def take(self, is_warming_up: bool, depth_gain: float = 1.0) -> None:
         usual = self._sizes.usual_light
         # The larger of this batch's light and the usual, so that a rarely lit pixel takes no leap.
         weights = self._sizes.object * self._sizes.pace / floored(torch.maximum(self._light, usual))
-        step = self._coarse.step_from_(self._gradient, weights, slice_steps(self._object, is_warming_up))
+        step = self._coarse.step_from_(
+            self._gradient, weights, slice_steps(self._object, is_warming_up, depth_gain)
+        )
         if is_warming_up and self._object.is_unwrapped:
             self._sink((step[..., 1].square() * usual).sum(2))
         nesterov_(self._object.value, self._velocity, step)
@@ -71,8 +73,8 @@ class CompiledObjectStep(ObjectStep):
     def note_light(self, corners: Tensor) -> None:
         update.add_windows_(self._light.zero_(), self._sizes.intensity, corners)
 
-    def take(self, is_warming_up: bool) -> None:
-        shared, differing = slice_steps(self._object, is_warming_up).by_part(len(self._gradient))
+    def take(self, is_warming_up: bool, depth_gain: float = 1.0) -> None:
+        shared, differing = slice_steps(self._object, is_warming_up, depth_gain).by_part(len(self._gradient))
         weights, by_phase, power = self._passes.weigh(float(self._sizes.object) * float(self._sizes.pace))
         boost_rad = self._coarse.boost_rad(by_phase / power.clamp(min=1), weights * shared[1])
         is_sinking = is_warming_up and self._object.is_unwrapped

@@ -61,6 +61,11 @@ class Reconstruction:
     def used(self) -> np.ndarray | slice:
         return slice(None) if self.is_used is None else self.is_used.astype(bool)
 
+    def complex_correction(self, name: str) -> np.ndarray | None:
+        """One that is stored with a last axis of 2, for its real and imaginary parts."""
+        split = self.corrections.get(name)
+        return None if split is None else split[..., 0] + 1j * split[..., 1]
+
     def projected_potential_va(self) -> np.ndarray | None:
         """(y, x) in V·Å, up to an offset; None unless the beam is of electrons of a known wavelength."""
         if self.radiation != "electron" or self.wavelength_m is None:

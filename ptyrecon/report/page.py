@@ -1,5 +1,6 @@
 """`report.html`: the verdict on a run and its evidence, in one file that works offline."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from html import escape
@@ -16,12 +17,12 @@ from ptyrecon.io.folder import REPORT_NAME
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
+from ptyrecon.report.instrument import basis_tiles, instrument_tiles
 from ptyrecon.report.text import printable
 from ptyrecon.report.tiles import colour_tile, image_tile, new_plot, plot_tile
 
 MAX_SLICES = 12
 MAX_MODES = 12
-MAX_DOTS = 5000
 _STYLE = """
 body{font:16px/1.45 system-ui,sans-serif;margin:0 auto;padding:1rem;max-width:72rem;
 color:#1c2430;background:#fff}
@@ -108,6 +109,7 @@ def _slices(view: panels.ObjectView, result: Reconstruction) -> Iterator[str]:
 def _modes(result: Reconstruction) -> Iterator[str]:
     for index, (colours, share) in enumerate(panels.coloured_modes(result, MAX_MODES), 1):
         yield colour_tile(colours, f"Mode {index}: {share:.1%} of the power", result.pixel_m)
+    yield from basis_tiles(result)
 
 
 def _spectrum(view: panels.ObjectView) -> str:
@@ -155,8 +157,8 @@ def _fit(residuals: Residuals | None) -> Iterator[str]:
 
 def _dots(result: Reconstruction, by_input_frame: np.ndarray, title: str) -> str:
     values = by_input_frame[result.used]
-    largest = np.argsort(np.nan_to_num(values))[-MAX_DOTS // 10 :]
-    shown = np.concatenate([np.arange(0, len(values), 1 + len(values) // MAX_DOTS), largest])
+    largest = np.argsort(np.nan_to_num(values))[-panels.MAX_DOTS // 10 :]
+    shown = np.concatenate([np.arange(0, len(values), 1 + len(values) // panels.MAX_DOTS), largest])
     y, x = result.positions_px[shown].T
     axes = new_plot()
     dots = axes.scatter(x, y, c=values[shown], s=min(200, 40_000 / len(shown)), cmap="inferno", linewidths=0)
@@ -174,6 +176,8 @@ def _scan(result: Reconstruction, residuals: Residuals | None) -> Iterator[str]:
         panels.draw_moves(axes, result)
         yield plot_tile(axes, "Position corrections")
     for name, values in result.corrections.items():
+        if name in ("tilt_rad", "probe_weights"):  # which have pictures of their own
+            continue
         if values.shape == result.positions_m.shape[:1]:
             yield _dots(result, values, f"Each frame's {name}")
         elif values.shape == result.positions_m.shape:
@@ -187,11 +191,20 @@ def _table(caption: str, values: Mapping[str, Any]) -> str:
     return f"<table><caption>{caption}</caption>{rows}</table>" if values else ""
 
 
+def _aberration(name: str, value: float) -> str:
+    return format_length(value, 3) if name.startswith("C") else f"{math.degrees(value):.0f}°"
+
+
 def _numbers(summary: Summary) -> Iterator[str]:
     keys = ("design", "facility", "device", "world_size", "global_batch_size", "launcher")
     yield _table("Run", {key: getattr(summary, key) for key in keys})
     for key in ("final", "timing", "calibration", "refinement", "cleaning"):
-        yield _table(key.capitalize(), getattr(summary, key))
+        values = dict(getattr(summary, key))
+        aberrations = values.pop("aberrations", {})
+        yield _table(key.capitalize(), values)
+        yield _table(
+            "Aberrations of the probe", {name: _aberration(name, size) for name, size in aberrations.items()}
+        )
 
 
 def write_report(contents: Contents, folder: Path) -> None:
@@ -205,6 +218,7 @@ def write_report(contents: Contents, folder: Path) -> None:
         ("Convergence and resolution", 20, _convergence(contents, view)),
         ("Frames", 20, _fit(contents.residuals)),
         ("Scan", 20, _scan(result, contents.residuals)),
+        ("Specimen and instrument", 20, instrument_tiles(result, view)),
         ("Numbers", 20, _numbers(contents.summary)),
     )
     parts = [

@@ -21,6 +21,7 @@ from ptyrecon.physics.optics import interaction_rad_per_va
 
 MAX_ARROWS = 2000
 MAX_SIDE_PX = 1200
+MAX_DOTS = 5000
 
 
 def scale_bar_m(width_m: float) -> float:

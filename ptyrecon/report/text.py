@@ -14,6 +14,8 @@ def printable(value: object, digits: int = 4) -> str:
     """Text that cannot steer a terminal."""
     if isinstance(value, list):
         return f"[{', '.join(map(printable, value))}]"
+    if isinstance(value, Mapping):
+        return f"{{{pairs(value)}}}"
     text = f"{value:.{digits}g}" if isinstance(value, float) else str(value)
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 

@@ -12,16 +12,20 @@ from ptyrecon.data.cleaning import Cleaning
 from ptyrecon.data.crystal_slab import Slab
 from ptyrecon.data.geometry import Optics, derive_optics
 from ptyrecon.data.given_probe import given_probe
+from ptyrecon.data.given_spread import given_spread
 from ptyrecon.data.opening import check_frames, open_truth
 from ptyrecon.data.positions import raster, rotated
 from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.data.source import ScanSource
 from ptyrecon.data.truth import Truth
-from ptyrecon.design.model_keys import MAX_SLICES
+from ptyrecon.design.model_keys import MAX_SLICES, DetectorModel
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.simulate_keys import MAX_COUNTS_PER_FRAME, Simulate
 from ptyrecon.messages import InputError
-from ptyrecon.simulation.frames import Multislice, SimulatedFrames
+from ptyrecon.physics.aberrations import pupil_factor
+from ptyrecon.physics.optics import frequencies_per_m
+from ptyrecon.simulation.faults import Exposures, exposures_for, pupil_shapes
+from ptyrecon.simulation.frames import Multislice, SimulatedFrames, behind_beamstop
 from ptyrecon.simulation.specimens import grains, star
 
 # Each further probe mode has this share of the power of the one before.
@@ -36,9 +40,7 @@ BAND_LIMIT = 2 / 3
 
 def _angles_rad(optics: Optics) -> list[np.ndarray]:
     wavelength_m = optics.wavelength_m("simulate.probe.semiangle")
-    axes = [
-        wavelength_m * np.fft.fftfreq(*axis) for axis in zip(optics.frame_shape, optics.pixel_m, strict=True)
-    ]
+    axes = [wavelength_m * np.fft.fftfreq(*axis) for axis in zip(optics.window, optics.pixel_m, strict=True)]
     return list(np.meshgrid(*axes, indexing="ij"))
 
 
@@ -48,10 +50,16 @@ def _propagator(optics: Optics, distance_m: float) -> np.ndarray:
     )
 
 
+def _pupil_point(settings: Simulate, optics: Optics) -> np.ndarray:
+    """(y, x): each frequency as x + iy, in units of the pupil's radius."""
+    along_y, along_x = _angles_rad(optics)
+    return (along_x + 1j * along_y) / settings.probe.semiangle_rad
+
+
 def _probe_spectrum(settings: Simulate, optics: Optics, counts: float) -> np.ndarray:
     """(modes, y, x), of a centred probe. The modes are optical vortices of charge 0, 1, -1, 2 and so on."""
     along_y, along_x = _angles_rad(optics)
-    pupil_point = (along_x + 1j * along_y) / settings.probe.semiangle_rad
+    pupil_point = _pupil_point(settings, optics)
     if (
         np.count_nonzero(abs(pupil_point) <= 1) < 5
         or min(abs(pupil_point[0]).max(), abs(pupil_point[:, 0]).max()) < 1
@@ -61,7 +69,13 @@ def _probe_spectrum(settings: Simulate, optics: Optics, counts: float) -> np.nda
             f"{1e3 * min(along_y.max(), along_x.max()):.3g} mrad.",
             "simulate.probe.semiangle",
         )
-    pupil = (abs(pupil_point) <= 1) * _propagator(optics, -(settings.probe.defocus_m or 0))
+    lens = pupil_factor(
+        *frequencies_per_m(optics.window, optics.pixel_m),
+        optics.wavelength_m("simulate.probe"),
+        settings.probe.defocus_yx_m,
+        settings.probe.beyond_defocus,
+    )
+    pupil = (abs(pupil_point) <= 1) * lens.numpy()
     modes = []
     for mode in range(settings.probe.modes):
         spectrum = pupil * (pupil_point if mode % 2 else pupil_point.conj()) ** ((mode + 1) // 2)
@@ -85,8 +99,17 @@ def _pattern_truth(
     return Truth(sign * settings.object.phase_rad * matter, positions_m, pixel_m, np.array(canvas.origin_m))
 
 
+def _states(settings: Simulate, seed: int, layers: list[np.ndarray]) -> list[list[np.ndarray]]:
+    """A flickering specimen has two, in which its first layer gains and loses the phase of some grains."""
+    if not settings.object.flicker_rad:
+        return [layers]
+    pattern = grains(layers[0].shape, generator(seed, Stream.FLICKER))
+    phase_rad = settings.object.flicker_rad * (pattern - pattern.mean()) / pattern.std()
+    return [[layers[0] * np.exp(sign * 1j * phase_rad), *layers[1:]] for sign in (1, -1)]
+
+
 def _through_pattern(
-    settings: Simulate, optics: Optics, canvas: Canvas, truth: Truth, counts: float
+    settings: Simulate, seed: int, optics: Optics, canvas: Canvas, truth: Truth, counts: float
 ) -> Multislice:
     scale = np.array(canvas.pixel_m) / truth.pixel_m
     phases = (
@@ -94,20 +117,33 @@ def _through_pattern(
     )
     dimming = settings.object.absorption / settings.object.phase_rad
     layers = [(1 - dimming * abs(phase)) * np.exp(1j * phase) for phase in phases]
-    propagator = _propagator(optics, settings.object.slice_spacing_m)
-    return Multislice(canvas, _probe_spectrum(settings, optics, counts), layers, propagator)
+    return Multislice(
+        canvas,
+        _probe_spectrum(settings, optics, counts),
+        pupil_shapes(_pupil_point(settings, optics)),
+        _states(settings, seed, layers),
+        _propagator(optics, settings.object.slice_spacing_m),
+        settings.object.slice_spacing_m,
+    )
 
 
 def _through_crystal(
-    settings: Simulate, slab: Slab, optics: Optics, positions_m: np.ndarray, slices: int, counts: float
+    settings: Simulate,
+    seed: int,
+    slab: Slab,
+    optics: Optics,
+    positions_m: np.ndarray,
+    slices: int,
+    counts: float,
 ) -> Multislice:
     """In single precision, since this takes far longer than a pattern."""
     _probe_spectrum(settings, optics, counts)  # refuses a beam that misses the detector
-    height, width = optics.frame_shape
+    height, width = optics.padded_shape
     height_m, width_m = optics.pixel_m
     fine = replace(
         optics,
         frame_shape=(OVERSAMPLING * height, OVERSAMPLING * width),
+        pad_px=(0, 0),
         pixel_m=(height_m / OVERSAMPLING, width_m / OVERSAMPLING),
     )
     canvas = canvas_for(positions_m, fine, slices, "geometry.scan_step")
@@ -115,13 +151,16 @@ def _through_crystal(
     phases, order = slab.phase_rad(canvas, limit_per_m, slices)
     layers = np.exp(1j * phases.astype(np.float32))
     is_passed = np.hypot(*_angles_rad(fine)) < BAND_LIMIT * limit_per_m * fine.wavelength_m("simulate")
-    propagator = _propagator(fine, (settings.object.thickness_m or 0.0) / slices) * is_passed
+    gap_m = (settings.object.thickness_m or 0.0) / slices
+    propagator = _propagator(fine, gap_m) * is_passed
     spectrum = _probe_spectrum(settings, fine, counts)
     return Multislice(
         canvas,
         spectrum.astype(np.complex64),
-        [layers[index] for index in order],
+        pupil_shapes(_pupil_point(settings, fine)),
+        _states(settings, seed, [layers[index] for index in order]),
         propagator.astype(np.complex64),
+        gap_m,
     )
 
 
@@ -139,6 +178,29 @@ def _counts_per_frame(settings: Simulate, step_m: tuple[float, float]) -> float:
     return counts
 
 
+def _true_optics(settings: Simulate, stated: Optics) -> Optics:
+    height_m, width_m = (settings.pixel_scale * side_m for side_m in stated.pixel_m)
+    sampling = DetectorModel(pad=settings.detector.pad, oversample=settings.detector.oversample)
+    return replace(stated, pixel_m=(height_m, width_m)).modelled_as(sampling)
+
+
+def _experiment(
+    design: DesignValues, settings: Simulate, optics: Optics, exposures: Exposures, counts: float
+) -> tuple[Multislice, Truth]:
+    positions_m = exposures.positions_m
+    slices = max(settings.object.slices, design.model.object.slices)
+    canvas = canvas_for(positions_m, optics, slices, "geometry.scan_step")
+    if not settings.crystal:
+        truth = _pattern_truth(design, settings, optics, canvas, positions_m)
+        return _through_pattern(settings, design.seed, optics, canvas, truth, counts), truth
+    thickness_m = settings.object.thickness_m or 0.0
+    slab = Slab(Path(settings.crystal), thickness_m, optics, "simulate.crystal")
+    thin_slices = max(math.ceil(thickness_m / MAX_SLICE_M), 2 * design.model.object.slices)
+    thin_slices = settings.object.slices if settings.object.slices > 1 else min(thin_slices, 2 * MAX_SLICES)
+    experiment = _through_crystal(settings, design.seed, slab, optics, positions_m, thin_slices, counts)
+    return experiment, slab.truth(canvas, positions_m, design.model.object.slices)
+
+
 def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
     geometry = design.geometry
     if geometry.scan_step_m is None:
@@ -146,30 +208,28 @@ def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
     if geometry.propagation == "near":
         raise InputError("only the far field can be simulated. Remove this key.", "geometry.propagation")
     check_frames("the simulated scan", (*settings.scan_shape, *settings.frame_shape), "simulate")
-    optics = derive_optics(geometry, settings.frame_shape)
+    stated = derive_optics(geometry, settings.frame_shape)
     grid_m = raster(settings.scan_shape, geometry.scan_step_m)
     jitter = generator(design.seed, Stream.JITTER).uniform(-1, 1, grid_m.shape) * settings.scan_jitter
     positions_m = rotated(grid_m + jitter * geometry.scan_step_m, geometry.scan_rotation_rad)
-    slices = max(settings.object.slices, design.model.object.slices)
-    canvas = canvas_for(positions_m, optics, slices, "geometry.scan_step")
+    exposures = exposures_for(settings, design.seed, positions_m)
     counts = _counts_per_frame(settings, geometry.scan_step_m)
-    if settings.crystal:
-        thickness_m = settings.object.thickness_m or 0.0
-        slab = Slab(Path(settings.crystal), thickness_m, optics, "simulate.crystal")
-        thin_slices = max(math.ceil(thickness_m / MAX_SLICE_M), 2 * design.model.object.slices)
-        thin_slices = (
-            settings.object.slices if settings.object.slices > 1 else min(thin_slices, 2 * MAX_SLICES)
-        )
-        experiment = _through_crystal(settings, slab, optics, positions_m, thin_slices, counts)
-        truth = slab.truth(canvas, positions_m, design.model.object.slices)
-    else:
-        truth = _pattern_truth(design, settings, optics, canvas, positions_m)
-        experiment = _through_pattern(settings, optics, canvas, truth, counts)
-    shares_of_scan = (grid_m - grid_m.mean(0)) / np.ptp(grid_m, axis=0).clip(min=geometry.scan_step_m)
-    frames = SimulatedFrames(
-        design.seed, experiment, positions_m, settings.frame_shape, settings.descan_px * shares_of_scan
+    experiment, truth = _experiment(design, settings, _true_optics(settings, stated), exposures, counts)
+    detector = settings.detector
+    frames = SimulatedFrames(design.seed, experiment, exposures, detector, settings.frame_shape)
+    optics = stated.modelled_as(design.model.detector)
+    canvas = canvas_for(positions_m, optics, design.model.object.slices, "geometry.scan_step")
+    saturation = detector.saturation and float(int(detector.saturation))
+    cleaning = replace(Cleaning.none(settings.frame_shape), saturation=saturation)
+    return ScanSource(
+        frames,
+        cleaning,
+        geometry,
+        optics,
+        positions_m,
+        canvas,
+        good=~behind_beamstop(detector, settings.frame_shape) if detector.beamstop_px else None,
+        probe=given_probe(design, cleaning, stated),
+        point_spread=given_spread(design, 1),
+        truth=open_truth(design, optics, canvas, positions_m) or truth,
     )
-    truth = open_truth(design, optics, canvas, positions_m) or truth
-    cleaning = Cleaning.none(settings.frame_shape)
-    probe = given_probe(design, cleaning, optics)
-    return ScanSource(frames, cleaning, geometry, optics, positions_m, canvas, probe=probe, truth=truth)

@@ -8,7 +8,12 @@ from scipy import fft, ndimage
 
 from ptyrecon.data.canvas import Canvas
 from ptyrecon.data.randomness import Stream, generator
+from ptyrecon.design.simulate_keys import SimulatedDetector
 from ptyrecon.io.formats.base import Block, StoredArray
+from ptyrecon.simulation.faults import Exposures
+
+# The point spread also brings in light from beyond the detector's edge, up to so many sigmas away.
+SPREAD_REACH = 4
 
 
 @dataclass(frozen=True)
@@ -17,28 +22,58 @@ class Multislice:
 
     canvas: Canvas
     spectrum: np.ndarray  # (modes, y, x), the probe's unitary FFT
-    layers: Sequence[np.ndarray]  # (object y, object x) transmissions
+    variations_rad: np.ndarray  # (shapes, y, x): phases of the pupil, which each frame weighs in its own way
+    specimens: Sequence[
+        Sequence[np.ndarray]
+    ]  # incoherent states; each has (object y, object x) transmissions
     propagator: np.ndarray  # (y, x), after each layer
+    gap_m: float
 
-    def expected_counts(
-        self, position_m: np.ndarray, frame_shape: tuple[int, int], descan_px: np.ndarray
-    ) -> np.ndarray:
-        """`descan_px` is the (y, x) shift of the pattern on the detector."""
-        ((top, left),), (shift_px,) = self.canvas.locate(position_m[None])
+    def far_field(self, exposures: Exposures, frame: int, oversample: int) -> np.ndarray:
+        """(y, x) intensity on the window's grid, with its zero frequency at [0, 0]."""
+        ((top, left),), (shift_px,) = self.canvas.locate(exposures.positions_m[frame][None])
         height, width = self.canvas.window
-        spectrum = ndimage.fourier_shift(self.spectrum, (0, *shift_px))
-        for depth, layer in enumerate(self.layers, 1):
-            # Propagating once too often, after the last slice, changes no far-field intensity.
-            wave = fft.ifft2(spectrum, overwrite_x=True)
-            wave *= layer[top : top + height, left : left + width]
-            if depth == len(self.layers) and descan_px.any():
-                along_y = np.exp(2j * np.pi * descan_px[0] * np.arange(height) / height)
-                along_x = np.exp(2j * np.pi * descan_px[1] * np.arange(width) / width)
-                wave *= np.outer(along_y, along_x)
-            spectrum = fft.fft2(wave, overwrite_x=True)
-            spectrum *= self.propagator
-        rows, columns = (np.arange(size) - size // 2 for size in frame_shape)
-        return (abs(spectrum[:, rows[:, None], columns]) ** 2).sum(0, dtype=float)
+        descan_px = oversample * exposures.descan_px[frame]
+        walk_px = exposures.tilts_rad[frame] * self.gap_m / self.canvas.pixel_m
+        propagator = ndimage.fourier_shift(self.propagator, walk_px)
+        variation_rad = np.tensordot(exposures.probe_weights[frame], self.variations_rad, 1)
+        # A layer stands for the matter about it, so the first one lies half a gap deep.
+        entering = ndimage.fourier_shift(self.spectrum, (0, *(shift_px + walk_px / 2)))
+        entering *= np.exp(1j * variation_rad)
+        intensity = np.zeros(self.canvas.window)
+        for layers in self.specimens:
+            spectrum = entering
+            for depth, layer in enumerate(layers, 1):
+                # Propagating once too often, after the last slice, changes no far-field intensity.
+                wave = fft.ifft2(spectrum)
+                wave *= layer[top : top + height, left : left + width]
+                if depth == len(layers) and descan_px.any():
+                    along_y = np.exp(2j * np.pi * descan_px[0] * np.arange(height) / height)
+                    along_x = np.exp(2j * np.pi * descan_px[1] * np.arange(width) / width)
+                    wave *= np.outer(along_y, along_x)
+                spectrum = fft.fft2(wave, overwrite_x=True)
+                spectrum *= propagator
+            intensity += (abs(spectrum) ** 2).sum(0, dtype=float)
+        return intensity / len(self.specimens)
+
+
+def behind_beamstop(detector: SimulatedDetector, frame_shape: tuple[int, int]) -> np.ndarray:
+    """(y, x) bool, centred."""
+    y, x = (np.arange(size) - size // 2 for size in frame_shape)
+    return np.hypot(y[:, None], x) < detector.beamstop_px
+
+
+def _detected(intensity: np.ndarray, detector: SimulatedDetector, frame_shape: tuple[int, int]) -> np.ndarray:
+    """The centred (y, x) counts that the detector is expected to make of the far field."""
+    margin_px = int(np.ceil(SPREAD_REACH * detector.blur_px))
+    parts = np.arange(detector.oversample) - detector.oversample // 2
+    for axis, size in enumerate(frame_shape):
+        pixels = np.arange(-margin_px, size + margin_px) - size // 2
+        covered = detector.oversample * pixels[:, None] + parts
+        intensity = intensity.take(covered, axis, mode="wrap").sum(axis + 1)
+    blurred = ndimage.gaussian_filter(intensity, detector.blur_px)
+    counts = blurred[margin_px : margin_px + frame_shape[0], margin_px : margin_px + frame_shape[1]]
+    return counts * ~behind_beamstop(detector, frame_shape)
 
 
 class SimulatedFrames(StoredArray):
@@ -46,21 +81,24 @@ class SimulatedFrames(StoredArray):
         self,
         seed: int,
         experiment: Multislice,
-        positions_m: np.ndarray,
+        exposures: Exposures,
+        detector: SimulatedDetector,
         frame_shape: tuple[int, int],
-        descan_px: np.ndarray,
     ) -> None:
         roomy_type = np.min_scalar_type(int(2 * (abs(experiment.spectrum) ** 2).sum()) + 1000)
-        super().__init__("the simulated scan", (len(positions_m), *frame_shape), roomy_type)
+        super().__init__("the simulated scan", (len(exposures.positions_m), *frame_shape), roomy_type)
         self._seed = seed
         self.experiment = experiment
-        self._positions_m = positions_m
-        self._descan_px = descan_px  # (frames, 2)
+        self.exposures = exposures
+        self._detector = detector
+
+    def expected_counts(self, frame: int) -> np.ndarray:
+        intensity = self.experiment.far_field(self.exposures, frame, self._detector.oversample)
+        return _detected(intensity, self._detector, self.frame_shape)
 
     def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
         for frame in indices.tolist():
-            expected = self.experiment.expected_counts(
-                self._positions_m[frame], self.frame_shape, self._descan_px[frame]
-            )
-            counts = generator(self._seed, Stream.SHOT_NOISE, frame).poisson(expected)
+            counts = generator(self._seed, Stream.SHOT_NOISE, frame).poisson(self.expected_counts(frame))
+            if self._detector.saturation:
+                counts = counts.clip(max=int(self._detector.saturation))
             yield np.array([frame]), counts.astype(self.dtype)[None]

@@ -25,9 +25,11 @@ def _write_scan(source: ScanSource, path: Path) -> None:
             stack[index : index + 1] = frame
             raw.raise_failure()
         file["positions"] = source.positions_m
+        if source.good is not None:
+            file["mask"] = ~source.good
 
 
-def _training_design(design: DesignValues, scan: Path, truth: Path) -> dict[str, Any]:
+def _training_design(design: DesignValues, source: ScanSource, scan: Path, truth: Path) -> dict[str, Any]:
     tree = design.as_written()
     for key in ("simulate", "base_path", "truth"):
         tree.pop(key, None)
@@ -38,6 +40,10 @@ def _training_design(design: DesignValues, scan: Path, truth: Path) -> dict[str,
     tree["train_conf"] = {"stages": stages}
     data = {"file": scan.name, "frames": "frames", "positions": "positions", "position_unit": "m"}
     data_section = data | {"validation_fraction": design.validation_fraction}
+    if source.good is not None:
+        data_section["mask"] = "mask"
+    if source.cleaning.saturation:
+        data_section["saturation"] = source.cleaning.saturation
     return {"data": data_section, **tree, "truth": {"file": truth.name}}
 
 
@@ -63,5 +69,7 @@ def write_simulation(loaded: LoadedDesign, stem: str, overwrite: bool) -> list[P
         with naming(truth):
             source.truth.write(new_truth)
         with naming(training):
-            new_training.write_text(design_text(_training_design(design, scan, truth)), encoding="utf-8")
+            new_training.write_text(
+                design_text(_training_design(design, source, scan, truth)), encoding="utf-8"
+            )
     return paths

@@ -84,6 +84,7 @@ class Plan(FitSpec):
             "mean_dark": 0.0 if cleaning.dark is None else float(cleaning.dark.mean()),
             "gain": cleaning.gain,
             "flat_field": cleaning.response is not None,
+            "saturation": cleaning.saturation,
             "stored_as": "amplitude" if cleaning.is_amplitude else "counts",
             "unchosen_frames": len(self.source.input_positions_m)
             - self.source.frames.num_frames
@@ -118,6 +119,7 @@ class Plan(FitSpec):
             "object_pixel": source.optics.describe_pixel(),
             "scan_extent": " x ".join(map(format_length, np.ptp(source.positions_m, axis=0))),
             "frame_shape": list(source.optics.frame_shape),
+            "probe_shape": list(source.optics.window),
             "object_shape": [self.design.model.object.slices, *source.canvas.shape],
             "num_frames": source.frames.num_frames,
             "held_out_frames": len(partition.held_out),

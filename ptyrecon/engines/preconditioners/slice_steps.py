@@ -31,8 +31,10 @@ STEPS = {"complex": _COMPLEX, "potential": _POTENTIAL}
 WARM_UP_STEPS = {"complex": _COMPLEX, "potential": _POTENTIAL._replace(shared=0.1)}
 
 
-def slice_steps(specimen: Object, is_warming_up: bool = False) -> SliceSteps:
-    return (WARM_UP_STEPS if is_warming_up else STEPS)[specimen.kind]
+def slice_steps(specimen: Object, is_warming_up: bool = False, depth_gain: float = 1.0) -> SliceSteps:
+    """`depth_gain` lengthens only the steps of the phase that the slices share."""
+    steps = (WARM_UP_STEPS if is_warming_up else STEPS)[specimen.kind]
+    return steps._replace(shared=steps.shared * depth_gain, real_shared=steps.real_shared / depth_gain)
 
 
 def weigh_slices_(gradient: Tensor, weights: Tensor, factors: SliceSteps) -> Tensor:

@@ -1,0 +1,66 @@
+"""The report's pictures of what the model holds beyond object, probe and positions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.report import panels
+from ptyrecon.report.tiles import colour_tile, image_tile, new_plot, plot_tile
+
+MAX_SHOWN = 6
+
+
+def basis_tiles(result: Reconstruction) -> Iterator[str]:
+    """A varying probe's basis, to stand beside the modes."""
+    basis = result.complex_correction("probe_basis")
+    if basis is None:
+        return
+    as_modes = replace(result, probe=basis)
+    sizes = result.corrections["probe_weights"][result.used].std(0)
+    for index, (colours, _) in enumerate(panels.coloured_modes(as_modes, MAX_SHOWN)):
+        yield colour_tile(colours, f"Variation {index + 1}: {sizes[index]:.1%} RMS", result.pixel_m)
+
+
+def _weights(result: Reconstruction) -> str:
+    axes = new_plot()
+    frames = np.arange(len(result.positions_m))[result.used]
+    for index, weights in enumerate(result.corrections["probe_weights"][result.used].T[:MAX_SHOWN], 1):
+        axes.plot(frames, weights, linewidth=0.7, label=str(index))
+    axes.set(xlabel="frame", ylabel="weight")
+    axes.legend(ncols=3)
+    return plot_tile(axes, "The probe's variations over the scan")
+
+
+def _tilt(result: Reconstruction) -> str:
+    """Each axis against the place along it, which is where a bend shows."""
+    axes = new_plot()
+    tilts_mrad = 1e3 * result.corrections["tilt_rad"][result.used]
+    shown = slice(None, None, 1 + len(tilts_mrad) // panels.MAX_DOTS)
+    for places_px, along_mrad, name in zip(result.positions_px.T, tilts_mrad.T, "yx", strict=True):
+        axes.plot(places_px[shown], along_mrad[shown], ".", label=f"along {name}")
+    axes.set(xlabel="place along the same axis (pixels)", ylabel="tilt (mrad)")
+    axes.legend()
+    return plot_tile(axes, "The specimen's tilt over the scan")
+
+
+def _object_modes(result: Reconstruction, view: panels.ObjectView) -> str:
+    departures = result.corrections["object_modes"][:, :, :: view.stride, :: view.stride].sum(1)
+    spread = np.sqrt(np.square(departures).sum(-1).mean(0))
+    return image_tile(
+        view.framed(spread), "How the object's modes differ (RMS)", view.limits(spread), view.pixel_m
+    )
+
+
+def instrument_tiles(result: Reconstruction, view: panels.ObjectView) -> Iterator[str]:
+    held = result.corrections
+    if "tilt_rad" in held:
+        yield _tilt(result)
+    if "probe_weights" in held:
+        yield _weights(result)
+    if "object_modes" in held:
+        yield _object_modes(result, view)
+    if "point_spread" in held:
+        spread = held["point_spread"]
+        yield image_tile(spread, "The detector's point spread, as given", (0, float(spread.max())))
