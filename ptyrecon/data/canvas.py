@@ -11,7 +11,7 @@ from ptyrecon.messages import InputError
 
 MARGIN_PX = 2
 # Refined positions get more room: a share of the window, or of the scan if that is more.
-ROOM_OF_WINDOW = 0.08
+ROOM_OF_WINDOW = 0.14
 ROOM_OF_SCAN = 0.03
 ROOM_TO_SCALE = 0.07
 MAX_OBJECT_PIXELS = 2**30

@@ -7,7 +7,7 @@ from torch import Tensor
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Epoch
-from ptyrecon.model.correction import Correction
+from ptyrecon.model.correction import Correction, JointMove
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import Gradients, curvature_of
@@ -45,17 +45,13 @@ class CorrectionSteps:
             return []
         return [each for each in self.changing if not self.is_waiting(each, epoch)]
 
-    def move_jointly(self, stage: Stage, epoch: Epoch) -> None:
+    def move_jointly(self, stage: Stage, epoch: Epoch, pulls: Tensor | None = None) -> None:
         """A joint step may interpolate the object, which blurs a little, so the last epochs take none."""
         if epoch.in_stage >= stage.full_step_epochs:
             return
+        move = JointMove(epoch.in_run + 1, epoch.step_scale, stage.full_step_epochs - epoch.in_stage, stage.full_step_epochs, pulls)
         for correction in self.moving_with_object(epoch):
-            correction.move_with_object_(
-                self._problem,
-                epoch=epoch.in_run + 1,
-                with_probe="probe" in stage.refine,
-                step_scale=epoch.step_scale,
-            )
+            correction.move_with_object_(self._problem, move)
             self._problem.model.project_()
 
     def measure_curvature(self) -> None:

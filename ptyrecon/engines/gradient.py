@@ -38,7 +38,7 @@ class GradientEngine(StochasticEngine):
         # A replayed step always reads the same memory.
         self._rows = torch.zeros(problem.partition.local_batch_size, dtype=torch.int64, device=problem.device)
         changed = [unknown.value for unknown in model.unknowns(stage.refine).values()]
-        changed += [self.object_velocity, self.probe_velocity, *self.sums.arrays()]
+        changed += [self.object_velocity, self.probe_velocity, self.pulls, *self.sums.arrays()]
         self._replay = Replay(changed, recorder_for(problem), self.warnings)
 
     def _is_warming_up(self, epoch: Epoch) -> bool:
@@ -92,7 +92,7 @@ class GradientEngine(StochasticEngine):
         tally = super().finish_epoch(epoch)
         if self._has_deep_potential and "object" in self.stage.refine:
             smooth_in_depth_(self.problem.model, decay(self.stage, epoch.in_stage + 1))
-        self.corrections.move_jointly(self.stage, epoch)
+        self.move_jointly(epoch)
         return tally
 
     def drop_momentum(self) -> None:

@@ -156,11 +156,11 @@ class NeuralEngine(StochasticEngine):
         if self._is_making_guide(epoch):
             return self.guide_maker.finish_epoch(epoch)
         self._generate(self.mean_weights, self.guide.detail)
+        specimen = self.problem.model.object.value
+        generated = specimen.clone()
         tally = super().finish_epoch(epoch)
         if not self.problem.experiment.source.by_first_rules:
-            specimen = self.problem.model.object.value
-            generated = specimen.clone()
-            self.corrections.move_jointly(self.stage, epoch)
+            self.move_jointly(epoch)
             self.guide.detail += (specimen - generated).movedim(-1, 1)
         return tally
 

@@ -10,6 +10,7 @@ from ptyrecon.engines.base import TALLY, Engine, Epoch
 from ptyrecon.engines.correction_steps import CorrectionSteps
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes, decay
 from ptyrecon.model.correction import Correction
+from ptyrecon.model.phase_ramp import hold_phase_ramp_
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import penalty_of
 from ptyrecon.model.unknown import Scope
@@ -29,6 +30,7 @@ def nesterov_(unknown: Tensor, velocity: Tensor, step: Tensor) -> None:
 
 class StochasticEngine(Engine):
     probe_velocity: Tensor  # like the probe's real-split unknown
+    pulls: Tensor  # (all frames, 2): the last gradient by each position; empty unless the scan can move
 
     def __init__(
         self, stage: Stage, problem: Problem, shapes: dict[str, tuple[int, ...]], merged: int = 1
@@ -41,6 +43,11 @@ class StochasticEngine(Engine):
         self.step_sizes = StepSizes(problem, self.penalty.stiffness)
         self.corrections = CorrectionSteps(problem, stage.refine)
         self.register_buffer("probe_velocity", torch.zeros_like(probe.value))
+        moves_scan = not {"positions", "pixel_size"}.isdisjoint(stage.refine)
+        self._notes_pulls = moves_scan and not problem.experiment.source.by_first_rules
+        self.register_buffer("pulls", problem.experiment.zeros(problem.experiment.num_frames * self._notes_pulls, 2))
+        if self._notes_pulls:
+            self.corrections.by_row.setdefault("positions", problem.experiment.zeros(len(problem.scan.frames), 2))
         shapes = (
             shapes | {"probe": probe.value.shape, "tally": (len(TALLY),)} | self.corrections.shared_shapes
         )
@@ -67,7 +74,23 @@ class StochasticEngine(Engine):
         for correction in self.corrections.moving_with_object(epoch):
             correction.recenter_(self.problem)
             correction.project_()
+        if self._has_loose_ramp:
+            hold_phase_ramp_(self.problem.model)
+            self.problem.model.project_()
         return self.empty_tally()
+
+    @property
+    def _has_loose_ramp(self) -> bool:
+        """Frames that move, or that each have their own probe, let it run away."""
+        experiment = self.problem.experiment
+        is_gauge = {"object", "probe"} <= set(self.stage.refine) and not experiment.is_near
+        is_loose = "positions" in self.stage.refine or experiment.design.model.probe.varying > 0
+        return is_gauge and is_loose and not experiment.source.by_first_rules
+
+    def move_jointly(self, epoch: Epoch) -> None:
+        if self._notes_pulls:
+            self.problem.share_rows_(self.pulls)
+        self.corrections.move_jointly(self.stage, epoch, self.pulls if self._notes_pulls else None)
 
     def drop_momentum(self) -> None:
         self.probe_velocity.zero_()
@@ -104,6 +127,8 @@ class StochasticEngine(Engine):
             frames=torch.full_like(figures.counts, len(batch)),
         )
         self.sums["tally"].copy_(tally)
+        if self._notes_pulls:
+            self.pulls[self.problem.experiment.own_frames[batch.rows]] = gradients.by_row["positions"][batch.rows]
         self.corrections.step_frames(batch.rows, frame_shares)
 
     def update_shared(self, shared_shares: Sequence[float]) -> None:

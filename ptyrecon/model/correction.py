@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +21,23 @@ if TYPE_CHECKING:
     from ptyrecon.model.problem import Problem
 
 ALL_FRAMES = slice(None)
+
+
+class JointMove(NamedTuple):
+    epoch: int  # of the run, from 1
+    step_scale: float
+    epochs_left: int  # of the stage's that have joint moves, with this one
+    epochs: int  # all of those
+    # (all frames, 2): each one's gradient by its position in this epoch, if a stochastic engine has noted it.
+    pulls: Tensor | None
+
+    @property
+    def share_left(self) -> float:
+        return self.epochs_left / self.epochs
+
+    @property
+    def is_last(self) -> bool:
+        return self.epochs_left == 1
 
 
 class Correction(Unknown, ABC):
@@ -120,7 +137,7 @@ class Correction(Unknown, ABC):
         self.fix_gauge_(change, self.experiment.training_frames)
         torch.add(initial, change, out=self.value)
 
-    def move_with_object_(self, problem: "Problem", epoch: int, with_probe: bool, step_scale: float) -> None:
+    def move_with_object_(self, problem: "Problem", move: JointMove) -> None:
         """A joint step, on all ranks after an epoch, where separate ones would be too slow."""
 
     # Its effect on the probe's scale, which is set from the mean frame

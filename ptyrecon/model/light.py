@@ -70,3 +70,14 @@ def floored(light: Tensor) -> Tensor:
 
 def transmitted_share(model: Model, light: Tensor) -> Tensor:
     return (power(model.store.read()).prod(0) * light).sum() / light.sum()
+
+
+def probe_radius_px(model: Model) -> float:
+    """RMS, about its centre."""
+    weights = model.probe.intensity()
+    variances = []
+    for profile in (weights.sum(1), weights.sum(0)):
+        places_px = torch.arange(len(profile)).to(profile)
+        shares = profile / profile.sum()
+        variances.append(shares @ (places_px - shares @ places_px).square())
+    return math.sqrt(sum(variances))

@@ -58,13 +58,13 @@ class Model(nn.Module):
         corners, values["positions"] = self.located(frames)
         return corners, values
 
-    def located(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """The corners and shifts of frames at their present positions, which stay on the canvas."""
+    def located(self, frames: Tensor, further_px: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The corners and shifts of frames at their present positions, or further. They stay on the canvas."""
         all_corners, all_shifts_px = self.experiment.recorded_windows
         corners = all_corners[frames]
         shifts_px = all_shifts_px[frames]
-        moves_px = [each.moves_px(frames) for each in self.corrections.values()]
-        moves_px = [each for each in moves_px if each is not None]
+        offered = [further_px, *(each.moves_px(frames) for each in self.corrections.values())]
+        moves_px = [each for each in offered if each is not None]
         if not moves_px:
             return corners, shifts_px
         for each in moves_px:
@@ -77,6 +77,32 @@ class Model(nn.Module):
         device = self.experiment.device
         corners, shifts_px = self.located(torch.arange(self.experiment.num_frames, device=device))
         return corners + shifts_px + torch.tensor(self.canvas.window, device=device) // 2
+
+    def move_scan_(self, moves_px: Tensor, refine: Collection[str]) -> Tensor:
+        """Add (all frames, 2) moves: their scale to the pixel's size if that is refined, the rest to the positions.
+
+        Returns the (2,) move that all frames have made beyond that.
+        """
+        before_px = self.centres_px()
+        if "pixel_size" in refine:
+            offsets_px = before_px - before_px.mean(0)
+            stretch = (moves_px * offsets_px).sum() / offsets_px.square().sum()
+            self.corrections["pixel_size"].value -= stretch.log1p()
+            moves_px = moves_px - (self.centres_px() - before_px)
+        if "positions" not in refine:
+            return -moves_px.mean(0)
+        self.corrections["positions"].value += moves_px
+        return moves_px.new_zeros(2)
+
+    def turn_pupil_(self, phase_rad: Tensor) -> None:
+        """Add a (y, x) phase to the probe's spectrum."""
+        for spectra in self.probe_spectra():
+            spectra.mul_(torch.exp(1j * phase_rad))
+
+    def probe_spectra(self) -> list[Tensor]:
+        """Views of all that adds to the probe, each (planes, y, x) complex."""
+        basis = self.corrections.get("probe_basis")
+        return [self.probe.as_complex, *([torch.view_as_complex(basis.value)] if basis else [])]
 
     def warp_object_(self, sources_px: Tensor) -> None:
         """Give each pixel what lies at its (y, x, 2) or (slices, y, x, 2) source."""

@@ -37,6 +37,10 @@ class Object(RealSplitUnknown, ABC):
         """Take over a transmission that is near the present one."""
 
     @abstractmethod
+    def turn_(self, phase_rad: Tensor) -> None:
+        """Add a (slices, y, x) phase of any size."""
+
+    @abstractmethod
     def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
         """Turn a complex gradient by the transmission into one by the unknown."""
 
@@ -82,6 +86,9 @@ class ComplexObject(Object):
 
     def move_to_(self, transmission: Tensor) -> None:
         self.as_complex.copy_(transmission)
+
+    def turn_(self, phase_rad: Tensor) -> None:
+        self.as_complex.mul_(torch.complex(phase_rad.cos(), phase_rad.sin()))
 
     def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
         """The two are the same."""
@@ -132,6 +139,9 @@ class PotentialObject(Object):
         phase_rad = self.phase_rad() + (transmission * self.transmission().conj()).angle()
         log_amplitude = transmission.abs().clamp(min=MIN_AMPLITUDE).log()
         self.as_complex.copy_(torch.complex(log_amplitude, phase_rad - phase_rad.amin((1, 2), keepdim=True)))
+
+    def turn_(self, phase_rad: Tensor) -> None:
+        self.phase_rad().add_(phase_rad)
 
     def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
         gradient.mul_(transmission.conj())

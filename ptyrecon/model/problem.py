@@ -91,10 +91,13 @@ class Problem:
             self.model.store.accumulate_(gradients.summed["object"], shared["object"])
         return figures
 
-    def share_frame_unknowns(self) -> None:
-        """Give every rank the per-frame values that the frames' owners hold."""
+    def share_rows_(self, by_frame: Tensor) -> None:
+        """Give every rank those rows of an (all frames, ...) array that the frames' owners hold."""
         own_frames = self.experiment.own_frames
+        own = by_frame[own_frames]
+        self.ranks.sum_(by_frame.zero_().index_copy_(0, own_frames, own))
+
+    def share_frame_unknowns(self) -> None:
         for correction in self.model.corrections.values():
             if correction.scope is Scope.FRAME:
-                own = correction.value[own_frames]
-                self.ranks.sum_(correction.value.zero_().index_copy_(0, own_frames, own))
+                self.share_rows_(correction.value)

@@ -12,6 +12,7 @@ from ptyrecon.data.source import ScanSource
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError
 from ptyrecon.model.auto_scaled import AutoScaledCorrection
+from ptyrecon.model.correction import JointMove
 from ptyrecon.model.corrections.smooth_phase import trade_smooth_phase
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Scope
@@ -112,10 +113,10 @@ class BeamShift(AutoScaledCorrection):
         amounts = inverse @ basis @ change[fitted_frames].flatten().double()
         change -= torch.tensordot(amounts, hidden, 1)
 
-    def move_with_object_(self, problem: Problem, epoch: int, with_probe: bool, step_scale: float) -> None:
+    def move_with_object_(self, problem: Problem, move: JointMove) -> None:
         wander_px = self.value - self.experiment.on_device(self._descan_px())
         gauge = self._hidden_shifts.to(problem.device)
-        trade_smooth_phase(problem, self.name, wander_px, gauge, step_scale)
+        trade_smooth_phase(problem, self.name, wander_px, gauge, move.step_scale)
 
     def loaded(self, stored: np.ndarray) -> Tensor:
         """The scan's descan is then only what the earlier result has left unexplained."""

@@ -15,8 +15,8 @@ from torch import Tensor
 from ptyrecon.data.source import ScanSource
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError
-from ptyrecon.model.correction import Correction
-from ptyrecon.model.corrections.scan_map import refine_scan_map
+from ptyrecon.model.correction import Correction, JointMove
+from ptyrecon.model.corrections.scan_warp import refine_scan
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Scope
 
@@ -63,9 +63,9 @@ class PixelSize(Correction):
     def moves_px(self, frames: Tensor) -> Tensor:
         return self._offsets_px[frames] * (-self.value).expm1()
 
-    def move_with_object_(self, problem: Problem, epoch: int, with_probe: bool, step_scale: float) -> None:
+    def move_with_object_(self, problem: Problem, move: JointMove) -> None:
         if "positions" not in problem.stage.refine:  # whose own map includes the scale
-            refine_scan_map(problem, epoch, with_probe, step_scale)
+            refine_scan(problem, move)
 
     def saved(self) -> np.ndarray:
         """True over stated. The canvas of a run that starts from an earlier one already has that one's."""

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from ptyrecon.model.correction import ALL_FRAMES, Correction
-from ptyrecon.model.corrections.scan_map import refine_scan_map
+from ptyrecon.model.correction import ALL_FRAMES, Correction, JointMove
+from ptyrecon.model.corrections.position_search import search_lost_frames_
+from ptyrecon.model.corrections.scan_warp import refine_scan
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.light import seen_by_probe
 from ptyrecon.model.problem import Problem
@@ -78,5 +79,7 @@ class Positions(Correction):
         """Moving all frames equals moving the object."""
         change -= change[fitted_frames].mean(0)
 
-    def move_with_object_(self, problem: Problem, epoch: int, with_probe: bool, step_scale: float) -> None:
-        refine_scan_map(problem, epoch, with_probe, step_scale)
+    def move_with_object_(self, problem: Problem, move: JointMove) -> None:
+        refine_scan(problem, move)
+        if not self.experiment.source.by_first_rules:
+            search_lost_frames_(problem, self.value)

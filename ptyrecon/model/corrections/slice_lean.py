@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ptyrecon.model.light import mean_illumination
+from ptyrecon.model.polynomials import polynomials, terms_up_to
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import pixel_grid, sampled
 from ptyrecon.physics.optics import image_slopes
@@ -26,15 +27,10 @@ MAX_MOVE_PX = 1.5  # of the outer slices, in one iteration
 DIAGONAL_DAMPING = 1e-6
 TINY = 1e-30
 
-_POWERS = [(degree - of_x, of_x) for degree in range(MAX_DEGREE + 1) for of_x in range(degree + 1)]
-
 
 def _polynomials(places_px: Tensor, scan_px: Tensor) -> Tensor:
-    """(..., terms) at (..., 2) places. They are Legendre's over the box of the scan, and level beyond it."""
-    low_px, high_px = scan_px.aminmax(dim=0)
-    y, x = ((2 * places_px - low_px - high_px) / (high_px - low_px + 1)).clamp(-1, 1).unbind(-1)
-    legendre = torch.special.legendre_polynomial_p
-    return torch.stack([legendre(y, of_y) * legendre(x, of_x) for of_y, of_x in _POWERS], -1)
+    """Level beyond the scan, where no frame has that tilt."""
+    return polynomials(places_px.clamp(*scan_px.aminmax(dim=0)), scan_px, MAX_DEGREE)
 
 
 def _detail(problem: Problem) -> Tensor:
@@ -71,9 +67,9 @@ def _fit(normals: Tensor, pulls: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]
 
 def _significant_step(normals: Tensor, pulls: Tensor, terms: Tensor) -> Tensor:
     """(terms, 2). Each degree is fitted to what the lower ones leave."""
-    total = pulls.new_zeros(len(_POWERS), 2)
+    total = pulls.new_zeros(terms_up_to(MAX_DEGREE), 2)
     for degree in range(MAX_DEGREE + 1):
-        first, count = degree * (degree + 1) // 2, (degree + 1) * (degree + 2) // 2
+        first, count = terms_up_to(degree - 1), terms_up_to(degree)
         rest = pulls - (normals @ (terms @ total)[:, :, None])[:, :, 0]
         step, variance = _fit(normals, rest, terms[:, :count])
         evidence = (step[first:].square() / (variance[first:] + TINY)).mean() / SIGNIFICANCE**2
@@ -96,7 +92,7 @@ def straighten_slices_(problem: Problem, step_scale: float) -> Tensor:
     depths = torch.arange(model.slices).to(detail)[:, None, None, None]
 
     # Slices that lean by so much a gap stand for a beam that walks the other way.
-    lean_px = detail.new_zeros(len(_POWERS), 2)
+    lean_px = detail.new_zeros(terms_up_to(MAX_DEGREE), 2)
     for iteration in range(ITERATIONS):
         sources_px = grid_px + depths * (on_pixels @ lean_px)
         straightened = sampled(detail[..., None], sources_px)[..., 0] if iteration else detail

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.correction import Correction
+from ptyrecon.model.correction import Correction, JointMove
 from ptyrecon.model.corrections.slice_lean import straighten_slices_
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Scope
@@ -55,8 +55,8 @@ class Tilt(Correction):
         """The first slice lies half a gap deep. What all frames walk until there only moves the image."""
         return (self.value[frames] - self.value.mean(0)) / 2
 
-    def move_with_object_(self, problem: Problem, epoch: int, with_probe: bool, step_scale: float) -> None:
-        self.value += straighten_slices_(problem, step_scale) / self._gap_factor(problem)
+    def move_with_object_(self, problem: Problem, move: JointMove) -> None:
+        self.value += straighten_slices_(problem, move.step_scale) / self._gap_factor(problem)
 
     @staticmethod
     def _gap_factor(problem: Problem) -> Tensor | float:
