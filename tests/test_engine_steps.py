@@ -9,8 +9,10 @@ from scans import make_scan
 
 from ptyrecon.engines import ENGINES
 from ptyrecon.engines.base import Epoch
+from ptyrecon.physics.operator import Setup
 
 WINDOW = (16, 20)
+SETUP = Setup(slices=1, window=WINDOW, frame_shape=WINDOW, dtype=torch.float64, device=torch.device("cpu"))
 WEIGHTS = {"smooth": 0.01, "tv": 0.003}
 REGULARIZED = f"train_conf.regularize={WEIGHTS}"
 
@@ -43,10 +45,10 @@ class Bench:
         return {"object": state[0], "probe": state[1], "positions": self.shifts_px}
 
     def waves(self, state):
-        return plain_waves(self._values(state), self.corners, torch.ones(WINDOW))
+        return plain_waves(self._values(state), self.corners, SETUP)
 
     def expected(self, state):
-        return plain_counts(self._values(state), self.corners, torch.ones(WINDOW))
+        return plain_counts(self._values(state), self.corners, SETUP)
 
     def loss(self, state, frames=slice(None)):
         return plain_loss("poisson", self.expected(state)[frames], self.counts[frames]).sum()

@@ -47,9 +47,10 @@ class CorrectionSteps:
 
     def move_jointly(self, stage: Stage, epoch: Epoch, pulls: Tensor | None = None) -> None:
         """A joint step may interpolate the object, which blurs a little, so the last epochs take none."""
-        if epoch.in_stage >= stage.full_step_epochs:
+        epochs = stage.full_step_epochs
+        if epoch.in_stage >= epochs:
             return
-        move = JointMove(epoch.in_run + 1, epoch.step_scale, stage.full_step_epochs - epoch.in_stage, stage.full_step_epochs, pulls)
+        move = JointMove(epoch.in_run + 1, epoch.step_scale, epochs - epoch.in_stage, epochs, pulls)
         for correction in self.moving_with_object(epoch):
             correction.move_with_object_(self._problem, move)
             self._problem.model.project_()

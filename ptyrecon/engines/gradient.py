@@ -7,18 +7,21 @@ from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.depth_smoothing import smooth_in_depth_
-from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.object_step import best_object_step
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.depth_gain import depth_gain
+from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.replay import Replay, recorder_for
 from ptyrecon.engines.stochastic import StochasticEngine
 from ptyrecon.model.light import floored
+from ptyrecon.model.lone_wraps import unwind_lone_wraps_
 from ptyrecon.model.problem import Problem
 
 # Several slices can settle on a wrong, wrapped object unless they start gently.
 WARM_UP_EPOCHS = 3
-ROUGH = 6
+# A thick crystal keeps the gentle loss for so many epochs times its depth gain, if that is above the least.
+ROUGH_EPOCHS = 6
+LEAST_ROUGH_GAIN = 1.2
 
 
 class GradientEngine(StochasticEngine):
@@ -47,8 +50,8 @@ class GradientEngine(StochasticEngine):
 
     def _is_rough(self, epoch: Epoch) -> bool:
         """A thick crystal is far from its frames for longer, and there the Poisson loss follows outliers."""
-        epochs = min(round(ROUGH * float(self.depth_gain)), self.stage.full_step_epochs // 2)
-        is_thick = self.depth_gain > 1.2
+        epochs = min(round(ROUGH_EPOCHS * float(self.depth_gain)), self.stage.full_step_epochs // 2)
+        is_thick = self.depth_gain > LEAST_ROUGH_GAIN
         return self._is_warming_up(epoch) or (
             is_thick and self.problem.model.began_empty and epoch.in_run < epochs
         )
@@ -90,8 +93,11 @@ class GradientEngine(StochasticEngine):
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         tally = super().finish_epoch(epoch)
-        if self._has_deep_potential and "object" in self.stage.refine:
-            smooth_in_depth_(self.problem.model, decay(self.stage, epoch.in_stage + 1))
+        if "object" in self.stage.refine:
+            pace = decay(self.stage, epoch.in_stage + 1)
+            unwind_lone_wraps_(self.problem.model)
+            if self._has_deep_potential:
+                smooth_in_depth_(self.problem.model, pace)
         self.move_jointly(epoch)
         return tally
 

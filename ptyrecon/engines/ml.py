@@ -100,10 +100,9 @@ class MaximumLikelihood(Engine):
         return self.tally
 
     def _move_jointly(self, epoch: Epoch) -> None:
-        specimen = self.problem.model.object.value
-        before = specimen.clone()
+        before = {name: unknown.value.clone() for name, unknown in self._unknowns.items()}
         self._corrections.move_jointly(self.stage, epoch)
-        if not torch.equal(specimen, before):
+        if not all(torch.equal(unknown.value, before[name]) for name, unknown in self._unknowns.items()):
             self.settings.fill_(-1)  # so the next epoch measures anew
 
     def step_report(self) -> dict[str, float]:
@@ -256,7 +255,9 @@ class MaximumLikelihood(Engine):
             weights = self.stage.lr.object / (floored(light) * per_light)
             self.coarse_phase.step_from_(vector["object"], weights, slice_steps(model.object))
         if "probe" in self._unknowns:
-            vector["probe"].mul_(self.stage.lr.probe / (2 * frames * transmitted))
+            vector["probe"].mul_(
+                (not model.probe_is_hidden) * self.stage.lr.probe / (2 * frames * transmitted)
+            )
         for correction in self._corrections.refined:
             part = vector[correction.name]
             per_frame = part / frames if correction.scope is Scope.SHARED else part

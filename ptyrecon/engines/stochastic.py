@@ -43,11 +43,15 @@ class StochasticEngine(Engine):
         self.step_sizes = StepSizes(problem, self.penalty.stiffness)
         self.corrections = CorrectionSteps(problem, stage.refine)
         self.register_buffer("probe_velocity", torch.zeros_like(probe.value))
-        moves_scan = not {"positions", "pixel_size"}.isdisjoint(stage.refine)
+        moves_scan = any(each.moves_scan for each in self.corrections.changing)
         self._notes_pulls = moves_scan and not problem.experiment.source.by_first_rules
-        self.register_buffer("pulls", problem.experiment.zeros(problem.experiment.num_frames * self._notes_pulls, 2))
+        self.register_buffer(
+            "pulls", problem.experiment.zeros(problem.experiment.num_frames * self._notes_pulls, 2)
+        )
         if self._notes_pulls:
-            self.corrections.by_row.setdefault("positions", problem.experiment.zeros(len(problem.scan.frames), 2))
+            self.corrections.by_row.setdefault(
+                "positions", problem.experiment.zeros(len(problem.scan.frames), 2)
+            )
         shapes = (
             shapes | {"probe": probe.value.shape, "tally": (len(TALLY),)} | self.corrections.shared_shapes
         )
@@ -88,9 +92,12 @@ class StochasticEngine(Engine):
         return is_gauge and is_loose and not experiment.source.by_first_rules
 
     def move_jointly(self, epoch: Epoch) -> None:
+        pulls = None
         if self._notes_pulls:
             self.problem.share_rows_(self.pulls)
-        self.corrections.move_jointly(self.stage, epoch, self.pulls if self._notes_pulls else None)
+            # What the object has had no time to take up would be followed again in every epoch.
+            pulls = self.pulls * self.step_sizes.relaxation(self.stage, epoch)
+        self.corrections.move_jointly(self.stage, epoch, pulls)
 
     def drop_momentum(self) -> None:
         self.probe_velocity.zero_()
@@ -128,7 +135,9 @@ class StochasticEngine(Engine):
         )
         self.sums["tally"].copy_(tally)
         if self._notes_pulls:
-            self.pulls[self.problem.experiment.own_frames[batch.rows]] = gradients.by_row["positions"][batch.rows]
+            self.pulls[self.problem.experiment.own_frames[batch.rows]] = gradients.by_row["positions"][
+                batch.rows
+            ]
         self.corrections.step_frames(batch.rows, frame_shares)
 
     def update_shared(self, shared_shares: Sequence[float]) -> None:

@@ -50,6 +50,7 @@ class Correction(Unknown, ABC):
     lone_step_share: ClassVar[float] = 1.0
     max_step: ClassVar[float] = math.inf  # in its own unit, for the engines that step on batches
     wait_epochs: ClassVar[int] = 0  # before it moves, in a run that began from an empty object
+    moves_scan: ClassVar[bool] = False  # whether its joint step needs `JointMove.pulls`
     has_curvature: ClassVar[bool] = False  # whether its operator's pullback also gives the curvature
 
     def __init__(self, experiment: Experiment) -> None:

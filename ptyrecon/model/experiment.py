@@ -17,7 +17,7 @@ from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.physics.operator import Setup
 
-PUPIL_FLOOR = 0.02  # of the bright field
+PUPIL_FLOOR = 0.001  # of the bright field
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ from ptyrecon.physics.sampling import to_window
 
 PUPIL_THRESHOLD = 0.1
 EXTRA_MODE_AMPLITUDE = 0.15
+MIN_SEEN_SHARE = 0.01
+# A hidden probe is believed to be in counts if the frames hold a share of it within these.
+SCATTERED_SHARES = (1e-4, 0.7)
+ASSUMED_SCATTERED_SHARE = 0.02
 
 
 def check_probe(settings: ProbeModel, optics: Optics) -> None:
@@ -85,6 +89,11 @@ def _with_modes(spectrum: Tensor, modes: int) -> Tensor:
     return torch.cat([spectrum, fresh * EXTRA_MODE_AMPLITUDE * torch.linalg.norm(main)])
 
 
+def is_hidden(spectrum: Tensor, optics: Optics, good: Tensor) -> bool:
+    """Whether a beamstop takes all of this probe, so that the frames hold only what the specimen scatters."""
+    return bool((optics.frame_of(spectrum) * good).sum() < MIN_SEEN_SHARE * power(spectrum).sum())
+
+
 def initial_probe(
     settings: ProbeModel, stored: np.ndarray | None, optics: Optics, mean_frame: Tensor, good: Tensor
 ) -> tuple[Tensor, float]:
@@ -98,7 +107,11 @@ def initial_probe(
     else:
         spectrum = _pupil(settings, optics, _with_gaps_filled(mean_frame, good))[None]
     spectrum = _with_modes(spectrum, settings.modes or len(spectrum))
-    seen = float((optics.frame_of(spectrum) * good).sum())
-    if not seen > 1e-6 * float(power(spectrum).sum()):
-        raise InputError("the first probe falls on bad pixels only. Check it and data.mask.", "model.probe")
-    return spectrum, math.sqrt(float(mean_frame.sum()) / seen)
+    counts = float(mean_frame.sum())
+    brightness = float(power(spectrum).sum())
+    if not brightness > 0:
+        raise InputError("the first probe is dark. Check it and data.mask.", "model.probe")
+    if not is_hidden(spectrum, optics, good):
+        return spectrum, math.sqrt(counts / float((optics.frame_of(spectrum) * good).sum()))
+    is_in_counts = SCATTERED_SHARES[0] < counts / brightness < SCATTERED_SHARES[1]
+    return spectrum, 1.0 if is_in_counts else math.sqrt(counts / (ASSUMED_SCATTERED_SHARE * brightness))

@@ -10,9 +10,10 @@ from ptyrecon.model.correction import Correction
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.probe import Probe
 from ptyrecon.model.store import ObjectStore
-from ptyrecon.model.unknown import Scope, Unknown
+from ptyrecon.model.unknown import Unknown
 from ptyrecon.model.warping import sampled
 from ptyrecon.physics.forward_model import ForwardModel
+from ptyrecon.physics.operator import Setup
 
 
 class Model(nn.Module):
@@ -27,12 +28,17 @@ class Model(nn.Module):
         self.corrections = {correction.name: correction for correction in corrections}
         for correction in corrections:
             self.add_module(correction.name, correction)
-        operators = [each.operator(experiment.setup) for each in corrections if each.operator]
-        self.forward_model = ForwardModel(experiment.setup, operators)
+        self.forward_model = self.forward_model_in(experiment.setup)
         self.canvas = experiment.canvas
         self.slices = experiment.setup.slices
         self.began_empty = True
+        self.probe_is_hidden = False  # behind a beamstop, so that it cannot be refined
         self.given_probe_scale: float | None = None  # the factor that brought a given probe to the counts
+
+    def forward_model_in(self, setup: Setup) -> ForwardModel:
+        return ForwardModel(
+            setup, [each.operator(setup) for each in self.corrections.values() if each.operator]
+        )
 
     def unknowns(self, names: Collection[str] | None = None) -> dict[str, Unknown]:
         """All of them, or those of the names that a stage's `refine` lists."""
@@ -110,7 +116,7 @@ class Model(nn.Module):
         if "object_modes" in self.corrections:
             images += self.corrections["object_modes"].value.unbind()
         for image in images:
-            image.copy_(sampled(image, sources_px))
+            image.copy_(sampled(image, sources_px, is_aimed=not self.experiment.source.by_first_rules))
 
     @property
     def positions_m(self) -> np.ndarray:

@@ -13,7 +13,9 @@ def hold_phase_ramp_(model: Model) -> None:
     transmission = model.store.read()
     along_y = transmission[:, 1:] * transmission[:, :-1].conj() * light[1:]
     along_x = transmission[:, :, 1:] * transmission[:, :, :-1].conj() * light[:, 1:]
-    slopes_rad = torch.stack([each.sum((1, 2)).angle() for each in (along_y, along_x)])  # (2, slices), a pixel
+    slopes_rad = torch.stack(
+        [each.sum((1, 2)).angle() for each in (along_y, along_x)]
+    )  # (2, slices), a pixel
 
     def centred_px(shape: tuple[int, int]) -> torch.Tensor:
         return pixel_grid(shape, light) - light.new_tensor(shape) // 2

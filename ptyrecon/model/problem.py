@@ -10,6 +10,7 @@ from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.design.stages import Stage
 from ptyrecon.kernels.base import Demands, Kernel
 from ptyrecon.kernels.selector import select_kernel
+from ptyrecon.model.false_ring import without_false_ring
 from ptyrecon.model.model import Model
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import Batch, Gradients
@@ -23,7 +24,8 @@ PIXELS_PER_POLL = 2**22
 
 class Problem:
     stage: Stage  # the present one
-    kernel: Kernel
+    kernel: Kernel  # of all good pixels
+    fitting_kernel: Kernel  # of those that are fitted, which are mostly the same
 
     def __init__(self, model: Model, ranks: Ranks) -> None:
         self.model = model
@@ -50,7 +52,11 @@ class Problem:
             saturates=experiment.setup.saturation is not None,
             device_type=self.device.type,
         )
-        self.kernel = select_kernel(demands).kernel(self.model.forward_model)
+        kind = select_kernel(demands).kernel
+        self.kernel = self.fitting_kernel = kind(self.model.forward_model)
+        if setup := without_false_ring(self.model):
+            self.fitting_kernel = kind(self.model.forward_model_in(setup))
+            self.fitting_kernel.warnings = self.kernel.warnings
 
     def batch(self, rows: Tensor) -> Batch:
         corners, own_values = self.model.own_values(self.experiment.own_frames[rows])
@@ -86,7 +92,7 @@ class Problem:
         """The `Figures` of this rank's batches. `gradients` are overwritten with those by the unknowns."""
         gradients = gradients or Gradients()
         shared = self.model.shared_values()
-        figures = self.kernel.run(shared, batches, FitCounts(noise), gradients)
+        figures = self.fitting_kernel.run(shared, batches, FitCounts(noise), gradients)
         if "object" in gradients:
             self.model.store.accumulate_(gradients.summed["object"], shared["object"])
         return figures

@@ -15,6 +15,7 @@ from torch import Tensor
 PUPIL_THRESHOLD = 0.2
 MAX_FREQUENCIES = 4000
 KEPT_FREQUENCIES = 700
+MIN_REACH = 4  # in steps of frequency
 MAX_PIXELS = 4000
 MAX_FRINGE_SIDE = 256
 DEFOCUS_STEPS = 64
@@ -35,8 +36,12 @@ class BrightField:
         positions: np.ndarray,
         pixel: np.ndarray,
         oversample: int = 1,
+        reach_share: float = 1.0,
     ) -> None:
-        """`frames` is (frames, y, x), centred; `level` is the brightness of the beam; `pixel` is (y, x)."""
+        """`frames` is (frames, y, x), centred; `level` is the brightness of the beam; `pixel` is (y, x).
+
+        Only frequencies up to `reach_share` of the usual highest are used.
+        """
         is_lit = mean_frame > PUPIL_THRESHOLD * level
         self._step = torch.tensor(1 / (np.array(mean_frame.shape) * pixel), dtype=torch.float32)  # of k
         self._pixels = is_lit.nonzero()  # (pixels, 2)
@@ -49,6 +54,7 @@ class BrightField:
         places = torch.from_numpy(positions - positions.mean(0)).float()
         spacing = 1 / max(float(np.ptp(positions, axis=0).max()), 2 / self.radius)
         reach = math.floor(min(1.5 * self.radius / spacing, math.sqrt(2 * MAX_FREQUENCIES / math.pi)))
+        reach = max(min(reach, MIN_REACH), round(reach_share * reach))
         grid = torch.cartesian_prod(torch.arange(reach + 1), torch.arange(-reach, reach + 1))
         q = spacing * grid[(grid.square().sum(1) <= reach**2) & ((grid[:, 0] > 0) | (grid[:, 1] > 0))]
         phase = -2 * math.pi * q @ places.T

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from ptyrecon.model.problem import Problem
-from ptyrecon.physics.comparisons import Figures
+from ptyrecon.physics.batch import Gradients
+from ptyrecon.physics.comparisons import Figures, FitCounts
 from ptyrecon.physics.noise import deviance
 
 
@@ -19,7 +20,7 @@ class Goodness:
 def evaluate(problem: Problem, rounds: np.ndarray, may_stop: bool = True) -> Goodness:
     """The fit to a (rounds, lanes) table of frames."""
     batches = problem.batches(rounds) if may_stop else map(problem.batch, problem.own_rows(rounds))
-    own = problem.fit_counts(batches, deviance)
+    own = problem.kernel.run(problem.model.shared_values(), batches, FitCounts(deviance), Gradients())
     figures = Figures(*problem.ranks.sum_(own.clone()).cpu())
     return Goodness(
         deviance_per_pixel=float(figures.loss) / _good_pixels(problem, rounds),

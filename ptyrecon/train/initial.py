@@ -8,21 +8,24 @@ from torch import Tensor
 
 from ptyrecon.analysis.region import scanned_region
 from ptyrecon.cluster.ranks import Ranks
+from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.data.scan import Scan
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.correction import Correction
 from ptyrecon.model.corrections import CORRECTIONS
 from ptyrecon.model.experiment import Experiment
-from ptyrecon.model.initial_probe import initial_probe
+from ptyrecon.model.initial_probe import initial_probe, is_hidden
 from ptyrecon.model.model import Model
 from ptyrecon.model.objects import OBJECT_KINDS, resliced
 from ptyrecon.model.probe import Probe
 from ptyrecon.model.store import ObjectStore
+from ptyrecon.physics.optics import power
 from ptyrecon.train.spec import FitSpec
 
 # An earlier probe keeps its own scale unless this scan's dose differs by more than this factor.
 MAX_SAME_DOSE_RATIO = 1.25
 MIN_AMPLITUDE = 1e-12
+FIRST_SCATTERED_SHARE = 0.01  # of what the specimen scatters
 
 
 def _transmitted_share(start: Reconstruction) -> float:
@@ -38,7 +41,7 @@ def _initial_spectrum(spec: FitSpec, scan: Scan, corrections: list[Correction]) 
     spectrum, scale = initial_probe(
         spec.design.model.probe, spec.given_probe, spec.source.optics, beam, scan.good
     )
-    if spec.start:
+    if spec.start and not is_hidden(spectrum, spec.source.optics, scan.good):
         scale /= math.sqrt(_transmitted_share(spec.start))
         if 1 / MAX_SAME_DOSE_RATIO < scale**2 < MAX_SAME_DOSE_RATIO:
             scale = 1.0
@@ -50,6 +53,12 @@ def _exponent_of(start: Reconstruction, room_px: int) -> Tensor:
     log_amplitude = np.log(abs(start.transmission.astype(complex)).clip(min=MIN_AMPLITUDE))
     room = [(0, 0), (room_px, room_px), (room_px, room_px)]
     return torch.from_numpy(np.pad(log_amplitude + 1j * start.phase_rad, room, mode="edge"))
+
+
+def _rough_phase_rad(spec: FitSpec, shape: tuple[int, ...], scattered_share: Tensor) -> Tensor:
+    """Behind a beamstop an empty object gives dark frames, and no gradient. This one scatters a little."""
+    noise = generator(spec.design.seed, Stream.FIRST_OBJECT).standard_normal(shape)
+    return torch.from_numpy(noise) * (FIRST_SCATTERED_SHARE * scattered_share / shape[0]).sqrt()
 
 
 def initial_model(spec: FitSpec, scan: Scan, ranks: Ranks, beam_from: Model | None = None) -> Model:
@@ -79,4 +88,7 @@ def initial_model(spec: FitSpec, scan: Scan, ranks: Ranks, beam_from: Model | No
     elif spec.start:
         specimen.assign_(resliced(_exponent_of(spec.start, spec.room_px), model.slices))
         model.began_empty = False
+    model.probe_is_hidden = is_hidden(spectrum, spec.source.optics, scan.good)
+    if model.probe_is_hidden and not spec.start:
+        specimen.assign_(1j * _rough_phase_rad(spec, shape, scan.counts_per_frame / power(spectrum).sum()))
     return model

@@ -14,7 +14,7 @@ def _probe_scale(model: Model, gain: float) -> float:
     experiment = model.experiment
     if not experiment.design.refines("probe"):
         return 1.0
-    if not experiment.design.refines("object"):
+    if not experiment.design.refines("object") or model.probe_is_hidden:
         return gain
     beam = experiment.scan.mean_frame
     for correction in model.corrections.values():

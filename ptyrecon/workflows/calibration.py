@@ -36,6 +36,8 @@ TRIAL_FRAMES = 300
 TRIAL_COUNTS = 1e8
 TRIAL_EPOCHS = 4
 SLICED_TRIAL_EPOCHS = 6
+# Errors of the positions scramble the fine fringes, so a weak estimate is tried again with only coarse ones.
+REACH_SHARES = (1.0, 0.4, 0.2)
 # A candidate with this share of the best direct score gets a trial too.
 RIVAL_SHARE = 0.7
 # Two trials' misfits tell them apart beyond this ratio.
@@ -74,8 +76,12 @@ def recorded_m(source: ScanSource) -> np.ndarray:
     )
 
 
-def search_of(source: ScanSource, scan: Scan, search_space: GeometrySearchSpace) -> Search:
-    return Search(source, scan, recorded_m(source)[source.input_indices(scan.frames)], search_space)
+def search_of(
+    source: ScanSource, scan: Scan, search_space: GeometrySearchSpace, reach_share: float = 1.0
+) -> Search:
+    return Search(
+        source, scan, recorded_m(source)[source.input_indices(scan.frames)], search_space, reach_share
+    )
 
 
 def _run_trial(
@@ -164,11 +170,16 @@ def _direct_estimate(
     """The candidates that deserve a trial."""
     if source.optics.near_distance_m is not None:
         return search_space.orientations(), []
-    search = search_of(source, scan, search_space)
-    found = search.candidates()
+    significance, found = -math.inf, []
+    for reach_share in REACH_SHARES:
+        search = search_of(source, scan, search_space, reach_share)
+        tried = search.candidates()
+        if search.significance(tried[0]) > significance:
+            significance, found = search.significance(tried[0]), tried
+        if significance >= 1:
+            break
     log.debug("Direct estimates: %s", "; ".join(f"{_describe(each)}: {each.score:.3g}" for each in found))
     candidates = [each for each in found if each.score >= RIVAL_SHARE * found[0].score] or found
-    significance = search.significance(found[0])
     if significance >= 1:
         return candidates, []
     message = (

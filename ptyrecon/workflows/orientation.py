@@ -95,7 +95,12 @@ def _steady_frames(scan: Scan, frames: np.ndarray) -> np.ndarray:
 
 class Search:
     def __init__(
-        self, source: ScanSource, scan: Scan, recorded_m: np.ndarray, search_space: GeometrySearchSpace
+        self,
+        source: ScanSource,
+        scan: Scan,
+        recorded_m: np.ndarray,
+        search_space: GeometrySearchSpace,
+        reach_share: float = 1.0,
     ) -> None:
         """`recorded_m` are the scan's positions before axes and rotation."""
         optics = source.optics
@@ -113,6 +118,7 @@ class Search:
             recorded_m[kept] / unit_m,
             optics.unpadded_pixel_m / unit_m,
             optics.oversample,
+            reach_share,
         )
         self._unit_m = unit_m
 

@@ -28,8 +28,8 @@ def _summed_over_frames(problem: Problem, sample: int, floor: float) -> FlatBuff
     sums = problem.ranks.buffer(shapes, torch.float64)
     shared = problem.model.shared_values()
     for batch in problem.batches(problem.partition.fitted_lanes):
-        for part, modelled in problem.kernel.expected_counts(shared, batch):
-            measured = problem.model.forward_model.detector.measured(part, modelled)
+        for part, modelled in problem.fitting_kernel.expected_counts(shared, batch):
+            measured = problem.fitting_kernel.forward_model.detector.measured(part, modelled)
             frames = problem.experiment.own_frames[part.rows]
             weights = (modelled + floor).rsqrt_()
             residual = (measured - modelled).mul_(weights)

@@ -27,6 +27,11 @@ log = logging.getLogger(__name__)
 MIN_FRAMES_TO_HALVE = 8
 # Richer models are not tried after so short a run: they would take longer than it did.
 MIN_EPOCHS_TO_TRY_MORE = 6
+BEAM_HIDDEN = RunWarning(
+    "beam_hidden",
+    "The mask hides the whole bright field, so the probe was held as given. Such frames show edges, but not "
+    "the coarse phase, nor how it divides from absorption. Do not read numbers off this image.",
+)
 
 
 def _gains(spec: FitSpec, result: Reconstruction, stop: StopRequest) -> dict[str, float]:
@@ -77,6 +82,8 @@ class Verdict:
                 residuals, gains, modes=spec.modes, gain=spec.source.cleaning.gain, stage=last_stage
             )
         self.warnings += of_history
+        if fitted.problem.model.probe_is_hidden:
+            self.warnings.append(BEAM_HIDDEN)
         self.warnings += image_diagnoses.diagnose_probe(result, residuals.counts_ratio)
         self.warnings += image_diagnoses.diagnose_object(result)
         if not is_early:

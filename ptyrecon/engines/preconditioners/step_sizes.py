@@ -35,6 +35,7 @@ MAX_DECAY_POWER = 4
 # At a low dose full steps would mostly fit noise, so they halve at this ratio.
 HALF_STEP_SIGNAL_TO_NOISE = 1.5
 MIN_NOISE_DAMPING = 0.1
+RELAXING_STEPS = 15
 
 
 def decay(stage: Stage, epochs_done: float) -> float:
@@ -78,6 +79,12 @@ class StepSizes(nn.Module):
         signal_to_noise = max(0, scan.variance_over_mean - 1) * overlap.clamp(min=1)
         return (signal_to_noise / (signal_to_noise + HALF_STEP_SIGNAL_TO_NOISE)).clamp(min=MIN_NOISE_DAMPING)
 
+    def relaxation(self, stage: Stage, epoch: Epoch) -> float:
+        """How far the object gets towards its balance within this epoch, where 1 is usual."""
+        steps = min(1, self._problem.partition.steps_per_epoch / RELAXING_STEPS)
+        damping = float(self._noise_damping(self._overlap()))
+        return min(1, stage.lr.object) * steps * damping * decay(stage, epoch.in_stage + 0.5)
+
     def set_for(self, stage: Stage, epoch: Epoch) -> None:
         model = self._problem.model
         partition = self._problem.partition
@@ -97,5 +104,5 @@ class StepSizes(nn.Module):
             curvature = curvature * correction.object_damping()
         on_object = OBJECT_STEP.at(overlap) if model.slices == 1 else SLICED_OBJECT_STEP
         self.object.copy_(scale * on_object * stage.lr.object * damping / curvature)
-        on_probe = PROBE_STEP.at(frames)
+        on_probe = 0 if model.probe_is_hidden else PROBE_STEP.at(frames)
         self.probe.copy_(scale * on_probe * stage.lr.probe * damping.sqrt() / (frames * transmitted))

@@ -28,6 +28,7 @@ class PixelSize(Correction):
     scope = Scope.SHARED
     dataset = "pixel_scale"
     has_gradient = False
+    moves_scan = True
     wait_epochs = 1
 
     def shape(self) -> tuple[int, ...]:

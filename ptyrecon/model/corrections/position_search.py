@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from ptyrecon.model.problem import Problem
@@ -18,12 +19,19 @@ MIN_SPREAD_PX = 0.5
 REACH_SPREADS = 3.5
 MIN_REACH_PX = 4.0
 GRID_RADIUS = 6  # in steps
-SUSPECT_RATIO = 1.25  # of a frame's misfit over the median
-MAX_SUSPECT_SHARE = 0.15
+SUSPECT_RATIO = 1.15  # of a frame's misfit over the median
+MAX_SUSPECT_SHARE = 0.3
 MIN_GAIN = 0.03
 # Of the misfit, for a place one spread away from the expected one. It chooses among a crystal's equal places.
 DISTANCE_COST = 0.01
-NEIGHBOURS_IN_TIME = 15
+# What is alike over so many lines, or without lines over so many frames, is a drift.
+DRIFT_LINES = 4
+DRIFT_FRAMES = 60
+FLYBACK_STEPS = 3
+MIN_LINES = 4
+MIN_LINE_FRAMES = 4
+TRIED_OF_A_LINE = 8
+LINE_SHARE = 0.4  # of the errors' variance, from which on whole lines are tried
 
 
 def _misfits(problem: Problem, rows: Tensor, changes_px: Tensor | None = None) -> Tensor:
@@ -49,35 +57,86 @@ def _all_misfits(problem: Problem) -> Tensor:
     return problem.ranks.sum_(misfits)
 
 
-def _drift_px(moves_px: Tensor) -> Tensor:
-    """(all frames, 2): the running median in time."""
-    frames = torch.arange(len(moves_px), device=moves_px.device)
-    around = torch.arange(-NEIGHBOURS_IN_TIME, NEIGHBOURS_IN_TIME + 1, device=moves_px.device)
-    return moves_px[(frames[:, None] + around).clamp(0, len(frames) - 1)].median(1).values
+def _drift_px(moves_px: Tensor, frames: int) -> Tensor:
+    """(all frames, 2): the running mean over so many frames."""
+    smooth_px = ndimage.uniform_filter1d(moves_px.cpu().numpy(), frames | 1, axis=0)
+    return torch.from_numpy(smooth_px).to(moves_px)
 
 
-def search_lost_frames_(problem: Problem, moves_px: Tensor) -> None:
+def _lines(positions_m: np.ndarray) -> list[np.ndarray]:
+    """The frames of each line, if the scan flies back between lines; else none."""
+    steps_m = np.hypot(*np.diff(positions_m, axis=0).T)
+    starts = 1 + np.flatnonzero(steps_m > FLYBACK_STEPS * np.median(steps_m))
+    lines = np.split(np.arange(len(positions_m)), starts)
+    return lines if MIN_LINES <= len(lines) <= len(positions_m) / MIN_LINE_FRAMES else []
+
+
+class _Search:
+    """Its methods run on all ranks together, and return (all frames, 2) changes."""
+
+    def __init__(self, problem: Problem, errors_px: Tensor, spread_px: float) -> None:
+        """`errors_px` is (all frames, 2): the moves so far, less their drift."""
+        self._problem = problem
+        self._errors_px = errors_px
+        self._spread_px = spread_px
+        self._misfits = _all_misfits(problem)
+        steps = torch.arange(-GRID_RADIUS, GRID_RADIUS + 1).to(errors_px)
+        grid = torch.cartesian_prod(steps, steps)
+        reach_px = max(MIN_REACH_PX, REACH_SPREADS * spread_px)
+        self._grid_px = grid[grid.norm(dim=1) <= GRID_RADIUS] * reach_px / GRID_RADIUS  # (places, 2)
+
+    def _cost(self, errors_px: Tensor) -> Tensor:
+        return 1 + DISTANCE_COST * errors_px.square().sum(-1) / self._spread_px**2
+
+    def _tried(self, frames: Tensor, error_px: Tensor) -> Tensor:
+        """(places,): the summed misfit of this rank's among the frames, if their error were each of the grid's."""
+        tried = torch.zeros_like(self._grid_px[:, 0])
+        for row in torch.isin(self._problem.experiment.own_frames, frames).nonzero():
+            tried += _misfits(self._problem, row.repeat(len(tried)), self._grid_px - error_px)
+        return tried * self._cost(self._grid_px)
+
+    def _change_px(self, tried: Tensor, frames: Tensor, error_px: Tensor) -> Tensor:
+        is_better = tried.min() < (1 - MIN_GAIN) * self._misfits[frames].sum() * self._cost(error_px)
+        return is_better * (self._grid_px[tried.argmin()] - error_px)
+
+    @staticmethod
+    def _suspects(misfits: Tensor) -> Tensor:
+        ranked = misfits.sort().values
+        limit = torch.maximum(
+            SUSPECT_RATIO * misfits.median(), ranked[int((1 - MAX_SUSPECT_SHARE) * len(ranked))]
+        )
+        return (misfits > limit).nonzero()[:, 0]
+
+    def of_frames(self) -> Tensor:
+        changes_px = torch.zeros_like(self._errors_px)
+        suspects = self._suspects(self._misfits)
+        for frame in suspects[torch.isin(suspects, self._problem.experiment.own_frames), None]:
+            error_px = self._errors_px[frame[0]]
+            changes_px[frame] = self._change_px(self._tried(frame, error_px), frame, error_px)
+        return self._problem.ranks.sum_(changes_px)
+
+    def of_lines(self, lines: list[Tensor]) -> Tensor:
+        changes_px = torch.zeros_like(self._errors_px)
+        for index in self._suspects(torch.stack([self._misfits[line].mean() for line in lines])).tolist():
+            line = lines[index]
+            some = line[:: math.ceil(len(line) / TRIED_OF_A_LINE)]
+            error_px = self._errors_px[line].mean(0)
+            tried = self._problem.ranks.sum_(self._tried(some, error_px))
+            changes_px[line] = self._change_px(tried, some, error_px)
+        return changes_px
+
+
+def search_lost_frames_(problem: Problem, moves_px: Tensor, epoch: int) -> None:
     """On all ranks together. `moves_px` is the (all frames, 2) unknown of the positions."""
     experiment = problem.experiment
-    training = experiment.training_frames
-    expected_px = _drift_px(moves_px)
-    spread_px = float((moves_px - expected_px)[training].square().mean().sqrt())
+    lines = [torch.from_numpy(line).to(problem.device) for line in _lines(experiment.source.positions_m)]
+    errors_px = moves_px - _drift_px(
+        moves_px, DRIFT_LINES * len(moves_px) // len(lines) if lines else DRIFT_FRAMES
+    )
+    spread_px = float(errors_px[experiment.training_frames].square().mean().sqrt())
     if not spread_px > MIN_SPREAD_PX:
         return
-    misfits = _all_misfits(problem)
-    limit = max(SUSPECT_RATIO * misfits[training].median(), misfits[training].quantile(1 - MAX_SUSPECT_SHARE))
-    steps = torch.arange(-GRID_RADIUS, GRID_RADIUS + 1).to(moves_px)
-    grid = torch.cartesian_prod(steps, steps)
-    grid_px = grid[grid.norm(dim=1) <= GRID_RADIUS] * max(MIN_REACH_PX, REACH_SPREADS * spread_px) / GRID_RADIUS
-
-    def cost(offsets_px: Tensor) -> Tensor:
-        return 1 + DISTANCE_COST * offsets_px.square().sum(-1) / spread_px**2
-
-    changes_px = torch.zeros_like(moves_px)
-    for row in (misfits[experiment.own_frames] > limit).nonzero():
-        frame = experiment.own_frames[row[0]]
-        present_px = moves_px[frame] - expected_px[frame]
-        tried = _misfits(problem, row.repeat(len(grid_px)), grid_px - present_px) * cost(grid_px)
-        if tried.min() < (1 - MIN_GAIN) * misfits[frame] * cost(present_px):
-            changes_px[frame] = grid_px[tried.argmin()] - present_px
-    moves_px += problem.ranks.sum_(changes_px)
+    search = _Search(problem, errors_px, spread_px)
+    between_lines_px2 = sum(len(line) * errors_px[line].mean(0).square().sum() for line in lines)
+    has_line_offsets = between_lines_px2 > LINE_SHARE * errors_px.square().sum()
+    moves_px += search.of_lines(lines) if has_line_offsets and epoch % 2 else search.of_frames()

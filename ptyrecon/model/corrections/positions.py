@@ -1,8 +1,11 @@
 """Frames that were not taken where the scan says."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from ptyrecon.model.auto_scaled import SAMPLED_FRAMES, amplitudes
 from ptyrecon.model.correction import ALL_FRAMES, Correction, JointMove
 from ptyrecon.model.corrections.position_search import search_lost_frames_
 from ptyrecon.model.corrections.scan_warp import refine_scan
@@ -17,6 +20,9 @@ OWN_DAMPING = 0.05
 MEAN_DAMPING = 0.05
 # Of a frame's counts. An empty object has no curvature, and gives no reason to move.
 LEAST_DAMPING = 1e-5
+NUDGE_PX = 0.05
+MARGIN = 1.3  # on the measured curvature, as other frames may show more
+LEAST_SEEN_SHARE = 0.35
 
 
 class Positions(Correction):
@@ -30,6 +36,7 @@ class Positions(Correction):
     step_share = 1.0
     lone_step_share = 0.5
     max_step = 1.0
+    moves_scan = True
     wait_epochs = 2  # until there is something to find them by
 
     compliance: Tensor  # (all frames, 2, 2): the inverse of the loss's curvature
@@ -63,6 +70,21 @@ class Positions(Correction):
         xx = xx / damping + 1
         inverse = torch.stack([xx, -yx, -yx, yy], 1) / ((yy * xx - yx**2) * damping)[:, None]
         self.compliance.copy_(inverse.view(-1, 2, 2))
+        if not self.experiment.source.by_first_rules:
+            self.compliance /= self._seen_share(problem, trace + 2 * damping)
+
+    def _seen_share(self, problem: Problem, traces: Tensor) -> Tensor:
+        """The measured curvature of a few frames over its estimate. A weak or smooth object shows less."""
+        frames = problem.model.sample_frames(SAMPLED_FRAMES)
+        shared = problem.model.shared_values()
+        batch = problem.blank_batch(frames)
+        present = amplitudes(problem, shared, batch)
+        measured = 0
+        for nudge_px in NUDGE_PX * torch.eye(2).to(self.value):
+            own_values = {**batch.own_values, "positions": batch.own_values["positions"] + nudge_px}
+            nudged = amplitudes(problem, shared, replace(batch, own_values=own_values))
+            measured = measured + 2 * (nudged - present).square().sum() / NUDGE_PX**2
+        return (MARGIN * measured / traces[frames].sum()).nan_to_num(1.0).clamp(LEAST_SEEN_SHARE, 1)
 
     def precondition(
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
@@ -82,4 +104,4 @@ class Positions(Correction):
     def move_with_object_(self, problem: Problem, move: JointMove) -> None:
         refine_scan(problem, move)
         if not self.experiment.source.by_first_rules:
-            search_lost_frames_(problem, self.value)
+            search_lost_frames_(problem, self.value, move.epoch)

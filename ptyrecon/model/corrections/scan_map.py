@@ -12,13 +12,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ptyrecon.model.auto_scaled import SAMPLED_FRAMES
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import pixel_grid
 from ptyrecon.physics.batch import Batch
 from ptyrecon.physics.optics import frequencies_per_m, image_slopes, power
 
 MIN_FRAMES = 36
+SAMPLED_FRAMES = 11
 NUDGE = 1e-3
 # The pupil's phases are in units of this at its rim, so that a nudge acts about as one of strain does.
 PUPIL_UNIT_RAD = 10.0
@@ -43,14 +43,17 @@ def pupil_phases_rad(problem: Problem) -> Tensor:
     axes = [k.to(weights) for k in frequencies_per_m(problem.model.canvas.window, (1, 1))]
     y, x = torch.broadcast_tensors(*(k - (k * weights).sum() for k in axes))
     phases_rad = PUPIL_UNIT_RAD * torch.stack([y * y, y * x, x * x]) / ((y * y + x * x) * weights).sum()
-    return phases_rad if "probe" in problem.stage.refine and not problem.experiment.is_near else phases_rad[:0]
+    is_held = "probe" not in problem.stage.refine or problem.model.probe_is_hidden
+    return phases_rad[:0] if is_held or problem.experiment.is_near else phases_rad
 
 
 def _floor_counts(problem: Problem) -> float:
     return FLOOR_COUNTS if problem.scan.is_counts else SCALED_FLOOR
 
 
-def _nudged(problem: Problem, batch: Batch, shared: dict[str, Tensor], phases_rad: Tensor) -> tuple[Tensor, Tensor]:
+def _nudged(
+    problem: Problem, batch: Batch, shared: dict[str, Tensor], phases_rad: Tensor
+) -> tuple[Tensor, Tensor]:
     """One frame's flat amplitudes, and their (4 + phases, pixels) derivatives by the strains and the phases."""
     top, left = batch.corners[0].tolist()
     height, width = problem.model.canvas.window
@@ -62,7 +65,9 @@ def _nudged(problem: Problem, batch: Batch, shared: dict[str, Tensor], phases_ra
     wider = shared["object"][:, rows[:, None], columns]
     patch, *slopes = (each[:, 2:-2, 2:-2] for each in (wider, *image_slopes(wider)))
     if "object_modes" in shared:
-        shared = shared | {"object_modes": shared["object_modes"][:, :, top : top + height, left : left + width]}
+        shared = shared | {
+            "object_modes": shared["object_modes"][:, :, top : top + height, left : left + width]
+        }
     batch = replace(batch, corners=torch.zeros_like(batch.corners))
     shift_y_px, shift_x_px = batch.own_values["positions"][0]
     from_centre_px = [
@@ -71,13 +76,17 @@ def _nudged(problem: Problem, batch: Batch, shared: dict[str, Tensor], phases_ra
     ]
 
     def amplitudes(patch: Tensor, spectrum: Tensor) -> Tensor:
-        ((_, expected),) = problem.kernel.expected_counts(shared | {"object": patch, "probe": spectrum}, batch)
+        ((_, expected),) = problem.kernel.expected_counts(
+            shared | {"object": patch, "probe": spectrum}, batch
+        )
         return (expected.flatten().double() + _floor_counts(problem)).sqrt()
 
     spectrum = shared["probe"]
     present = amplitudes(patch, spectrum)
     nudged = [
-        amplitudes(patch - NUDGE * slope * offset_px, spectrum) for slope in slopes for offset_px in from_centre_px
+        amplitudes(patch - NUDGE * slope * offset_px, spectrum)
+        for slope in slopes
+        for offset_px in from_centre_px
     ]
     nudged += [amplitudes(patch, spectrum * (1 + 1j * NUDGE * phase_rad)) for phase_rad in phases_rad]
     return present, (torch.stack(nudged) - present) / NUDGE
@@ -106,7 +115,9 @@ def _gauss_newton_step(problem: Problem, epoch: int, strains: Tensor, phases_rad
         expected = (present**2 - floor).view_as(batch.counts).to(problem.dtype)
         measured = problem.model.forward_model.detector.measured(batch, expected).flatten()
         # The Poisson score, in the units of an amplitude; a square root of few counts would be biased.
-        residual = ((measured + floor - present**2) / (2 * present)).clamp(max=MAX_RESIDUAL_RATIO * present + 1)
+        residual = ((measured + floor - present**2) / (2 * present)).clamp(
+            max=MAX_RESIDUAL_RATIO * present + 1
+        )
         pull = jacobian @ residual
         sums += torch.stack([jacobian @ jacobian.T, pull.outer(pull), pull.diag()])
     normal, scatter, pull = problem.ranks.sum_(sums)
@@ -141,5 +152,7 @@ def refine_scan_map(problem: Problem, epoch: int, step_scale: float) -> None:
         return
     offset_px = model.move_scan_(moves_px, problem.stage.refine)
     grid_px = pixel_grid(model.canvas.shape, strain) - offset_px
-    model.warp_object_((grid_px - centre_px) @ torch.linalg.inv(torch.eye(2).to(strain) + strain).T + centre_px)
+    model.warp_object_(
+        (grid_px - centre_px) @ torch.linalg.inv(torch.eye(2).to(strain) + strain).T + centre_px
+    )
     model.turn_pupil_(torch.tensordot(step[len(strains) :], phases_rad, 1))

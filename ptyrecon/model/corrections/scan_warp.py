@@ -11,7 +11,7 @@ from torch import Tensor
 from ptyrecon.model.correction import JointMove
 from ptyrecon.model.corrections.scan_map import pupil_phases_rad, refine_scan_map, strain_stiffness
 from ptyrecon.model.light import probe_radius_px
-from ptyrecon.model.polynomials import polynomials
+from ptyrecon.model.polynomials import polynomials, terms_up_to
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import pixel_grid
 
@@ -19,9 +19,10 @@ MAX_DEGREE = 6
 # The scan spans this many RMS radii of the probe for each degree. Ordinary steps find shorter errors.
 RADII_PER_DEGREE = 2.0
 FRAMES_PER_TERM = 8
-SHARE = 1.0
 MAX_STRAIN = 0.02
-FADING_SHARE = 0.6
+FADING_SHARE = 0.5
+# The object can also make up for a wrong scale, by a blur of its own, so the scale is softer than measured.
+SCALE_GAIN = 2.0
 # The prior: a slow error that ends with less than this RMS is noise, and is taken back.
 QUIET_PX = 0.18
 MAX_PULL_MEDIANS = 4  # so that a lost frame cannot drag the rest
@@ -40,6 +41,11 @@ class _Warps:
         affordable = (2 * len(scan_px) / FRAMES_PER_TERM) ** 0.5 - 1.5
         self._degree = int(max(1, min(MAX_DEGREE, span_px / (RADII_PER_DEGREE * radius_px), affordable)))
 
+    @property
+    def scalings(self) -> list[int]:
+        """Which of the warps only scale an axis."""
+        return [0] if self._is_stretch else [0, terms_up_to(self._degree)]
+
     def at(self, places_px: Tensor) -> Tensor:
         """(..., 2, warps) moves at (..., 2) places."""
         if self._is_stretch:
@@ -49,7 +55,10 @@ class _Warps:
 
     def strains(self, places_px: Tensor) -> Tensor:
         """(places, 4, warps): yy, yx, xy and xx."""
-        slopes = [self.at(places_px + step / 2) - self.at(places_px - step / 2) for step in torch.eye(2).to(places_px)]
+        slopes = [
+            self.at(places_px + step / 2) - self.at(places_px - step / 2)
+            for step in torch.eye(2).to(places_px)
+        ]
         return torch.stack(slopes, 2).flatten(1, 2)
 
 
@@ -64,15 +73,21 @@ class _Equations:
     def __init__(self, warps: _Warps, scan_px: Tensor, by_frame: Tensor, stiffness: Tensor) -> None:
         """`by_frame` is (frames, 2, fields). `stiffness` is a frame's, by 4 strains and the pupil's phases."""
         blocks = []
-        for places_px, fields in zip(scan_px.split(FRAMES_PER_BLOCK), by_frame.split(FRAMES_PER_BLOCK), strict=True):
+        for places_px, fields in zip(
+            scan_px.split(FRAMES_PER_BLOCK), by_frame.split(FRAMES_PER_BLOCK), strict=True
+        ):
             moves = warps.at(places_px).flatten(0, 1)
             strains = warps.strains(places_px)
             normal = strains.flatten(0, 1).T @ (stiffness[:4, :4] @ strains).flatten(0, 1)
             sums = moves.T @ fields.flatten(0, 1), moves.T @ moves, normal, stiffness[4:, :4] @ strains.sum(0)
             blocks.append(sums)
         # (warps, fields) overlaps with the fields, and (warps, warps) with each other.
-        self.overlaps, self.gram, normal, coupling = (torch.stack(each).sum(0) for each in zip(*blocks, strict=True))
-        self.answers = -torch.linalg.solve_ex(len(scan_px) * stiffness[4:, 4:], coupling).result  # (phases, warps)
+        self.overlaps, self.gram, normal, coupling = (
+            torch.stack(each).sum(0) for each in zip(*blocks, strict=True)
+        )
+        self.answers = -torch.linalg.solve_ex(
+            len(scan_px) * stiffness[4:, 4:], coupling
+        ).result  # (phases, warps)
         self.curvature = normal + coupling.T @ self.answers
 
 
@@ -103,9 +118,12 @@ def _warp_scan(problem: Problem, pulls: Tensor, move: JointMove) -> None:
     gradient, so_far = equations.overlaps.unbind(1)
 
     # The last steps are short, so that their noise is not left in the scan.
-    share = SHARE * move.step_scale * min(1, move.share_left / FADING_SHARE)
+    share = move.step_scale * min(1, move.share_left / FADING_SHARE)
     step = -share * _solved(equations.curvature, gradient)
-    strain = (warps.strains(scan_px[:: 1 + len(scan_px) // FRAMES_PER_BLOCK]) @ step).square().sum(1).mean().sqrt()
+    step[warps.scalings] *= SCALE_GAIN
+    strain = (
+        (warps.strains(scan_px[:: 1 + len(scan_px) // FRAMES_PER_BLOCK]) @ step).square().sum(1).mean().sqrt()
+    )
     step /= (strain / MAX_STRAIN).clamp(min=1)
     if move.is_last and moves_positions:
         total = _solved(equations.gram, so_far) + step
