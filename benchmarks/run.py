@@ -9,17 +9,20 @@ from pathlib import Path
 import costs
 import error
 import floor
+import instrument
 import memory
 import ranks
 import reading
 from commands import Bench
-from scans import SIMULATED, simulated
+from scans import FRAME_PX, SIMULATED, simulated
 
 PARTS = (
     "error",
     "floor",
     "engines",
     "descan",
+    "faults",
+    "sizes",
     "geometry",
     "report",
     "frames",
@@ -61,11 +64,17 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         for name in SIMULATED:
             costs.measure_descan(bench, simulated(name, bench.folder, DESCAN_PX))
 
+    def measure_sizes() -> None:
+        by_side = {side: simulated("xray", bench.folder, frame_px=side) for side in instrument.SIDES_PX}
+        instrument.measure_sizes(bench, by_side | {FRAME_PX: simulated("xray", bench.folder)}, FRAME_PX)
+
     parts: dict[str, Callable[[], None]] = {
         "error": lambda: error.measure(bench, both(), given.plot),
         "floor": lambda: floor.measure(bench, both()),
         "engines": lambda: costs.measure_engines(bench, design("xray")),
         "descan": measure_descan,
+        "faults": lambda: instrument.measure_faults(bench, both()),
+        "sizes": measure_sizes,
         "geometry": lambda: costs.measure_geometry(bench, both()),
         "report": lambda: costs.measure_report(bench, design("xray")),
         "frames": lambda: memory.measure_frames(bench),

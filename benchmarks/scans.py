@@ -33,12 +33,15 @@ SIMULATED = {
 
 
 @cache
-def simulated(name: str, folder: Path, descan_px: float = 0) -> Path:
+def simulated(name: str, folder: Path, descan_px: float = 0, frame_px: int = FRAME_PX) -> Path:
     design, *settings = SIMULATED[name]
     if descan_px:
         name = f"{name}-drifting"
         settings.append(f"simulate.descan={descan_px}")
-    settings += [f"simulate.frame_shape={FRAME_PX}", "simulate.validation_fraction=0"]
+    if frame_px != FRAME_PX:  # with the same object pixel
+        name = f"{name}-{frame_px}"
+        settings.append(f"geometry.detector_pixel={75 * FRAME_PX / frame_px} um")
+    settings += [f"simulate.frame_shape={frame_px}", "simulate.validation_fraction=0"]
     flags = (f"--set={setting}" for setting in settings)
     python("-m", "ptyrecon", "simulate", f"--design={design}", f"--out={folder / name}", *flags)
     return folder / f"{name}.hpar.yaml"

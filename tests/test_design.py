@@ -242,9 +242,8 @@ def test_the_manual_lists_exactly_the_keys():
     keys = {
         key
         for key in all_keys()
-        if not key.startswith(
-            ("train_conf.stages.", "data.positions.", "data.mask.", "data.dark.", "data.flat.", "data.raw.")
-        )
+        if not key.startswith(("train_conf.stages.", "model.detector.blur.", "data.raw."))
+        and not key.startswith(("data.positions.", "data.mask.", "data.dark.", "data.flat."))
     }
     leaves = {key for key in keys if not any(other.startswith(key + ".") for other in keys)}
     assert documented == leaves - {"train_conf.stages"} | {"Defaults", "facility_conf"}

@@ -28,8 +28,9 @@ def announced(device, *assignments):
         ("train_conf.refine=[object, probe, positions, flux, background, beam_shift]", "compiled"),
         ("train_conf.engine=dm", "compiled"),
         ("precision=float64", "plain, because the precision is float64"),
-        ("data.crop=22", "plain, because a frame's side is not a multiple of 8"),
-        (NEAR, "plain, because the propagation is near"),
+        ("data.crop=22", "compiled"),
+        ("model.detector.pad=2.3", "plain, because a frame's side has a prime factor above 31"),
+        (NEAR, "compiled"),
     ],
 )
 def test_on_a_cpu(assignment, expected, monkeypatch):

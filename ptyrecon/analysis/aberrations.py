@@ -49,7 +49,9 @@ class _PupilSlopes:
         """(pairs, numbers): the steps for a metre of each term, and of its turned twin if it has one."""
         columns = []
         for order, symmetry in terms:
-            term = term_rad_per_m(order, symmetry, *self._k_per_m, self._wavelength_m).numpy()
+            term = term_rad_per_m(
+                order, symmetry, self._k_per_m[0], self._k_per_m[1], self._wavelength_m
+            ).numpy()
             columns += [
                 _differences(part)[self._pairs] for part in (term.real, term.imag)[: 1 + bool(symmetry)]
             ]
@@ -58,7 +60,7 @@ class _PupilSlopes:
     def fit(
         self, terms: list[tuple[int, int]], steps_rad: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, float]:
-        """The coefficients, their steps, and the RMS misfit. `steps_rad` is a guess that settles the turns."""
+        """The coefficients, their steps, and the RMS misfit. `steps_rad` settles the whole turns."""
         design = self.by_terms(terms)
         weights = np.sqrt(abs(self.products) / abs(self.products).sum())
         sizes = np.linalg.norm(design, axis=0).clip(min=1e-300)

@@ -75,7 +75,7 @@ def diagnose_probe(result: Reconstruction, counts_ratio: float) -> Iterator[RunW
         yield RunWarning(
             "probe_overflows",
             f"{at_rim:.0%} of the probe's power is at the rim of its window. Lower data.bin, "
-            "or check model.probe.defocus; otherwise record with a smaller probe or a longer camera length.",
+            "or check model.probe.defocus; otherwise raise model.detector.oversample.",
             at_rim,
         )
 

@@ -45,6 +45,7 @@ class Scorer:
 
     def __init__(self, truth: Truth, grid: Reconstruction) -> None:
         """`grid` gives the pixels and positions of the results to come."""
+        self._truth = truth
         phase_rad = truth.phase_rad.sum(0, dtype=float)
         shape = grid.phase_rad.shape[1:]
         self._reach_px = max(
@@ -121,16 +122,20 @@ class Scorer:
         error -= plane @ np.linalg.lstsq(plane, error)[0]
         return expected, error
 
+    def _suited_to(self, result: Reconstruction) -> "Scorer":
+        """A refined pixel size makes another grid."""
+        return Scorer(self._truth, result) if "pixel_scale" in result.corrections else self
+
     def scores(self, result: Reconstruction) -> dict[str, float]:
-        found = self._errors(result)
+        found = self._suited_to(result)._errors(result)
         return {} if found is None else {"nrmse": float(found[1].std() / found[0].std())}
 
     def comparison(self, result: Reconstruction) -> Comparison | None:
-        dense = copy(self)
-        dense._samples = np.argwhere(self._inside).T
+        dense = copy(self._suited_to(result))
+        dense._samples = np.argwhere(dense._inside).T
         if len(dense._samples.T) > MAX_SHOWN_PIXELS or (found := dense._errors(result)) is None:
             return None
-        images = [np.ma.masked_all(self._inside.shape) for _ in found]
+        images = [np.ma.masked_all(dense._inside.shape) for _ in found]
         for image, values in zip(images, found, strict=True):
-            image[self._inside] = values
+            image[dense._inside] = values
         return Comparison(*images)

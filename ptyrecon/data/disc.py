@@ -1,4 +1,4 @@
-"""The radius of the bright-field disc, which gives the angle of a pixel where the beam's semi-angle is known."""
+"""The radius of the bright-field disc, which gives a pixel's angle from the beam's semi-angle."""
 
 import math
 from collections.abc import Callable

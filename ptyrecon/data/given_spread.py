@@ -33,7 +33,7 @@ def given_spread(design: DesignValues, binning: int) -> np.ndarray | None:
     stored = find_named(reference, design.data, KEY)
     if len(stored.shape) != 2 or stored.dtype.kind not in "iuf" or max(stored.shape) > MAX_SIDE_PX:
         raise InputError(
-            f"{stored.label} is {stored.dtype} of shape {stored.shape}, but a point spread is one real image.",
+            f"{stored.label} is {stored.dtype} of shape {stored.shape}, but must be one real image.",
             KEY,
         )
     whole = read_whole(stored, KEY).astype(float)

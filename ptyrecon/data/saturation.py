@@ -1,4 +1,6 @@
-"""`data.saturation: auto`: the level at which a detector stops counting, from how its values pile up there."""
+"""`data.saturation: auto`: where a detector stops counting, from how its values pile up there."""
+
+import math
 
 import numpy as np
 
@@ -19,7 +21,7 @@ NEIGHBOUR_SHARE = 0.1
 def _sampled(source: FrameSource) -> np.ndarray:
     """(frames, y, x) as stored, with zero for what is no count."""
     stored = source.frames
-    most = max(1, min(SAMPLED_FRAMES, MAX_SAMPLED_PIXELS // np.prod(stored.frame_shape)))
+    most = max(1, min(SAMPLED_FRAMES, MAX_SAMPLED_PIXELS // math.prod(stored.frame_shape)))
     indices = np.unique(np.linspace(0, stored.num_frames - 1, most).round().astype(int))
     with reading(stored.label, "data.saturation"):
         frames = stored.read_frames(indices)

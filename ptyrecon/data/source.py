@@ -71,7 +71,7 @@ class ScanSource(FrameSource):
         return np.fft.fftshift(frames, (-2, -1)) if self.optics.near_distance_m is None else frames
 
     def saturated_counts(self) -> np.ndarray | None:
-        """(y, x) as in memory. None if no cleaned pixel saturates: a bin with such a pixel is lost instead."""
+        """(y, x) as in memory. None if no pixel saturates. A bin with such a pixel is lost instead."""
         if self.cleaning.saturation is None or self.cleaning.binning > 1:
             return None
         return self.as_in_memory(self.cleaning.saturated_counts())

@@ -11,7 +11,6 @@ from ptyrecon.physics.optics import power
 
 INNER_COUPLING = 0.3
 END_COUPLING = 10.0
-MIN_SLICES = 4
 # Where a gap turns the pupil's rim by this much, the beam begins to tell slices apart, and the prior fades.
 RESOLVED_RAD = 1.3
 FADING_POWER = 8
@@ -26,8 +25,6 @@ def _unresolved_share(model: Model) -> float:
 
 def smooth_in_depth_(model: Model, pace: float) -> None:
     """One implicit step of diffusion between the slices' phases, whose sum stays as it is."""
-    if model.slices < MIN_SLICES:
-        return
     identity = torch.eye(model.slices, dtype=torch.float64)
     differences = identity.diff(dim=0)  # (gaps, slices)
     couplings = torch.full((len(differences), 1), INNER_COUPLING, dtype=torch.float64)

@@ -19,8 +19,8 @@ from ptyrecon.model.problem import Problem
 
 # Several slices can settle on a wrong, wrapped object unless they start gently.
 WARM_UP_EPOCHS = 3
-# A thick crystal keeps the gentle loss for so many epochs times its depth gain, if that is above the least.
-ROUGH_EPOCHS = 6
+# A thick crystal or a varying probe keeps the gentle loss for this share of the full-step epochs.
+ROUGH_SHARE = 0.8
 LEAST_ROUGH_GAIN = 1.2
 
 
@@ -49,20 +49,14 @@ class GradientEngine(StochasticEngine):
         return model.slices > 1 and model.began_empty and epoch.in_run < WARM_UP_EPOCHS
 
     def _is_rough(self, epoch: Epoch) -> bool:
-        """A thick crystal is far from its frames for longer, and there the Poisson loss follows outliers."""
-        epochs = min(round(ROUGH_EPOCHS * float(self.depth_gain)), self.stage.full_step_epochs // 2)
-        is_thick = self.depth_gain > LEAST_ROUGH_GAIN
-        return self._is_warming_up(epoch) or (
-            is_thick and self.problem.model.began_empty and epoch.in_run < epochs
-        )
-
-    @property
-    def _has_deep_potential(self) -> bool:
+        """While a model is far from its frames, the Poisson loss follows outliers. Some stay far for long."""
         model = self.problem.model
-        return model.slices > 1 and model.object.is_unwrapped and not model.experiment.source.by_first_rules
+        is_slow = float(self.depth_gain) > LEAST_ROUGH_GAIN or model.experiment.design.model.probe.varying > 0
+        epochs = is_slow * ROUGH_SHARE * self.stage.full_step_epochs
+        return self._is_warming_up(epoch) or (model.began_empty and epoch.in_run < epochs)
 
     def begin_epoch(self, epoch: Epoch) -> None:
-        if epoch.in_stage == 0 and self._has_deep_potential:
+        if epoch.in_stage == 0 and self.problem.model.is_continuous:
             self.depth_gain.copy_(depth_gain(self.problem))
         super().begin_epoch(epoch)
         self.coarse_phase.measure(self.penalty, epoch.in_stage)
@@ -96,7 +90,7 @@ class GradientEngine(StochasticEngine):
         if "object" in self.stage.refine:
             pace = decay(self.stage, epoch.in_stage + 1)
             unwind_lone_wraps_(self.problem.model)
-            if self._has_deep_potential:
+            if self.problem.model.is_continuous:
                 smooth_in_depth_(self.problem.model, pace)
         self.move_jointly(epoch)
         return tally

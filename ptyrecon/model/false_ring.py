@@ -13,11 +13,9 @@ from ptyrecon.model.model import Model
 from ptyrecon.physics.operator import Setup
 from ptyrecon.physics.sampling import to_frame
 
-# Fewer slices may well be separate layers, whose ring is real.
-MIN_SLICES = 4
 # In turns of the phase across a gap. A ring lies at each whole turn, and the beam's cone widens it.
 RING_WIDTH_TURNS = 0.16
-# A ring so far in that it holds more of the counts is left to be fitted: then the slices are too coarse anyway.
+# A ring so far in that it holds more of the counts is fitted: then the slices are too coarse anyway.
 MAX_COUNTS_SHARE = 0.01
 
 
@@ -25,8 +23,7 @@ def without_false_ring(model: Model) -> Setup | None:
     """The experiment's setup with the ring's pixels masked. None if there are none to leave out."""
     experiment = model.experiment
     setup = experiment.setup
-    is_continuous = model.object.is_unwrapped and setup.slices >= MIN_SLICES
-    if not is_continuous or experiment.is_near or experiment.source.by_first_rules:
+    if not model.is_continuous or experiment.is_near:
         return None
     turns = -setup.fresnel_phase_rad(setup.gap_rad) / (2 * math.pi)
     turns = to_frame(turns, setup.frame_shape, setup.oversample) / setup.oversample**2

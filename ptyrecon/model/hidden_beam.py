@@ -1,4 +1,4 @@
-"""The prior where a beamstop takes the whole bright field: the specimen hardly absorbs.
+"""The prior where a beamstop takes the bright field: the specimen is sparse, and mostly shifts the phase.
 
 The frames then hold only scattered light, which is the same if any constant is added to the transmission.
 """
@@ -7,26 +7,23 @@ import torch
 
 from ptyrecon.model.light import mean_illumination
 from ptyrecon.model.model import Model
-from ptyrecon.physics.optics import power
 
-# Of the brightest. Pixels with less light are noisy, and would pull the circle in.
+# Of the brightest. Pixels with less light are noisy.
 LIT_SHARE = 0.3
+MIN_MEAN_AMPLITUDE = 0.3
 
 
-def centre_on_circle_(model: Model) -> None:
-    """Add the constant that makes the amplitude most even, and scale that to 1 against the probe."""
+def settle_unseen_constant_(model: Model) -> None:
+    """Choose it so that the transmission varies across its mean, and towards the phase that matter gives."""
     if not model.probe_is_hidden or model.slices > 1 or model.object.is_unwrapped:
         return
     light = mean_illumination(model)
     transmission = model.object.as_complex
-    points = transmission[0, light > LIT_SHARE * light.max()].to(torch.complex128)
-    mean = points.mean()
-    points = points - mean
-    # On a circle about c, |z|² = 2·z·c + constant.
-    parts = torch.view_as_real(points)
-    centre = torch.linalg.solve_ex(2 * parts.T @ parts, parts.T @ power(points)).result
-    centre = torch.view_as_complex(centre.contiguous())
-    radius = (points - centre).abs().mean()
-    if radius.isfinite() and radius > 0:
-        transmission.sub_(mean + centre).div_(radius)
-        model.probe.value.mul_(radius)
+    lit = transmission[0, light > LIT_SHARE * light.max()]
+    variation = lit - lit.mean()
+    direction = torch.exp(0.5j * variation.square().sum().angle())  # along which it varies most
+    skew = (variation / direction).real.pow(3).sum()
+    matter_sign = 1 if model.experiment.source.optics.radiation == "electron" else -1
+    turn = 1j * matter_sign * torch.where(skew < 0, -1, 1) / direction
+    mean_amplitude = (1 - variation.abs().square().mean()).clamp(min=MIN_MEAN_AMPLITUDE**2).sqrt()
+    transmission.sub_(lit.mean()).mul_(turn).add_(mean_amplitude)

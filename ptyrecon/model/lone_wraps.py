@@ -1,4 +1,4 @@
-"""In a padded model single pixels scatter past the detector, so nothing keeps their phase from a whole turn."""
+"""In a padded model single pixels scatter past the detector, so their phase wraps freely."""
 
 import math
 
@@ -10,7 +10,7 @@ SURROUNDINGS_PX = 5
 
 
 def unwind_lone_wraps_(model: Model) -> None:
-    """The prior is that no pixel of a slice lies half a turn above its surroundings. No frame changes by it."""
+    """The prior: no pixel of a slice lies half a turn above its surroundings. No frame changes by it."""
     optics = model.experiment.source.optics
     if optics.padded_shape == optics.frame_shape or not model.object.is_unwrapped:
         return

@@ -15,6 +15,9 @@ from ptyrecon.model.warping import sampled
 from ptyrecon.physics.forward_model import ForwardModel
 from ptyrecon.physics.operator import Setup
 
+# Fewer slices may well be separate layers.
+MIN_CONTINUOUS_SLICES = 4
+
 
 class Model(nn.Module):
     def __init__(
@@ -34,6 +37,12 @@ class Model(nn.Module):
         self.began_empty = True
         self.probe_is_hidden = False  # behind a beamstop, so that it cannot be refined
         self.given_probe_scale: float | None = None  # the factor that brought a given probe to the counts
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether its slices stand for a continuous potential. The first release had no such notion."""
+        is_sliced = self.object.is_unwrapped and self.slices >= MIN_CONTINUOUS_SLICES
+        return is_sliced and not self.experiment.source.by_first_rules
 
     def forward_model_in(self, setup: Setup) -> ForwardModel:
         return ForwardModel(
@@ -65,7 +74,7 @@ class Model(nn.Module):
         return corners, values
 
     def located(self, frames: Tensor, further_px: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The corners and shifts of frames at their present positions, or further. They stay on the canvas."""
+        """The corners and shifts of frames where they now are, or further. They stay on the canvas."""
         all_corners, all_shifts_px = self.experiment.recorded_windows
         corners = all_corners[frames]
         shifts_px = all_shifts_px[frames]
@@ -85,7 +94,7 @@ class Model(nn.Module):
         return corners + shifts_px + torch.tensor(self.canvas.window, device=device) // 2
 
     def move_scan_(self, moves_px: Tensor, refine: Collection[str]) -> Tensor:
-        """Add (all frames, 2) moves: their scale to the pixel's size if that is refined, the rest to the positions.
+        """Add (all frames, 2) moves: their scale to any refined pixel size, and the rest to the positions.
 
         Returns the (2,) move that all frames have made beyond that.
         """

@@ -15,7 +15,7 @@ def pixel_grid(shape: tuple[int, int], like: Tensor) -> Tensor:
 def _aimed(sources_px: Tensor) -> Tensor:
     """Where torch's bicubic kernel must read so as to move smooth features by just so much.
 
-    At a fraction t of a pixel it moves them by t + t·(1 - t)·(1 - 2t) / 2, which for small moves is half too far.
+    At a fraction t of a pixel it moves them by t + t·(1 - t)·(1 - 2t) / 2. A small move goes half too far.
     """
     wanted = sources_px - sources_px.floor()
     fraction = wanted

@@ -1,6 +1,6 @@
 """The phase χ that a lens gives to its pupil, which multiplies the wave by exp(-iχ).
 
-Names and signs are Krivanek's, as abTEM has them. Azimuths run from x towards y, and C10 is minus the defocus.
+Names and signs are Krivanek's, as abTEM has them. Azimuths run from x towards y. C10 is minus the defocus.
 """
 
 import math

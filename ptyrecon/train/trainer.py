@@ -13,7 +13,7 @@ from ptyrecon.cluster.ranks import Vote
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.engines.base import Epoch
 from ptyrecon.messages import RunWarning
-from ptyrecon.model.hidden_beam import centre_on_circle_
+from ptyrecon.model.hidden_beam import settle_unseen_constant_
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.checkpoint import Checkpointer
 from ptyrecon.train.evaluation import validate
@@ -67,7 +67,7 @@ class Trainer:
                 self._close_epoch()
             self.state.engine.finish_stage()
             if "object" in self.stages[progress.stage].refine:
-                centre_on_circle_(self.problem.model)
+                settle_unseen_constant_(self.problem.model)
             self.state.guard.keep()
             if progress.stage + 1 == len(self.stages):
                 return

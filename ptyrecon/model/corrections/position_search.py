@@ -89,7 +89,7 @@ class _Search:
         return 1 + DISTANCE_COST * errors_px.square().sum(-1) / self._spread_px**2
 
     def _tried(self, frames: Tensor, error_px: Tensor) -> Tensor:
-        """(places,): the summed misfit of this rank's among the frames, if their error were each of the grid's."""
+        """(places,): the misfit of this rank's among the frames, at each of the grid's errors."""
         tried = torch.zeros_like(self._grid_px[:, 0])
         for row in torch.isin(self._problem.experiment.own_frames, frames).nonzero():
             tried += _misfits(self._problem, row.repeat(len(tried)), self._grid_px - error_px)

@@ -79,7 +79,7 @@ class Positions(Correction):
         shared = problem.model.shared_values()
         batch = problem.blank_batch(frames)
         present = amplitudes(problem, shared, batch)
-        measured = 0
+        measured = present.new_zeros(())
         for nudge_px in NUDGE_PX * torch.eye(2).to(self.value):
             own_values = {**batch.own_values, "positions": batch.own_values["positions"] + nudge_px}
             nudged = amplitudes(problem, shared, replace(batch, own_values=own_values))

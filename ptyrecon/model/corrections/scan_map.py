@@ -54,7 +54,7 @@ def _floor_counts(problem: Problem) -> float:
 def _nudged(
     problem: Problem, batch: Batch, shared: dict[str, Tensor], phases_rad: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """One frame's flat amplitudes, and their (4 + phases, pixels) derivatives by the strains and the phases."""
+    """One frame's flat amplitudes, and their (4 + phases, pixels) derivatives by strains and phases."""
     top, left = batch.corners[0].tolist()
     height, width = problem.model.canvas.window
     # The slopes need two pixels beyond the window. The canvas's opposite edges meet, as for `image_slopes`.

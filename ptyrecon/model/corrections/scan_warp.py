@@ -71,7 +71,7 @@ class _Equations:
     """Sums over the training frames, with the probe's best answer to each warp already allowed for."""
 
     def __init__(self, warps: _Warps, scan_px: Tensor, by_frame: Tensor, stiffness: Tensor) -> None:
-        """`by_frame` is (frames, 2, fields). `stiffness` is a frame's, by 4 strains and the pupil's phases."""
+        """`by_frame` is (frames, 2, fields). `stiffness` is a frame's, by 4 strains and the phases."""
         blocks = []
         for places_px, fields in zip(
             scan_px.split(FRAMES_PER_BLOCK), by_frame.split(FRAMES_PER_BLOCK), strict=True

@@ -1,7 +1,7 @@
 """Finds a tilt from how the slices line up, and stands them upright.
 
-The prior is that the specimen is made of columns, as a crystal near a zone axis is. Their lean is a polynomial
-over the scan, of which only those degrees are kept that stand out from the disagreement of its parts.
+The prior is that the specimen is made of columns, as a crystal near a zone axis is. Their lean is a
+polynomial over the scan. A degree is kept only if it stands out from the disagreement of the scan's parts.
 """
 
 import torch
@@ -16,6 +16,7 @@ from ptyrecon.physics.optics import image_slopes
 
 MAX_DEGREE = 3
 BLOCKS_A_SIDE = 10
+BLOCKS_PER_TERM = 5  # with fewer, their disagreement says nothing of the error
 ITERATIONS = 3
 # Detail that is coarser than this says little of a shift, and is the last to be placed in depth.
 DETAIL_PX = 9
@@ -68,8 +69,12 @@ def _fit(normals: Tensor, pulls: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]
 def _significant_step(normals: Tensor, pulls: Tensor, terms: Tensor) -> Tensor:
     """(terms, 2). Each degree is fitted to what the lower ones leave."""
     total = pulls.new_zeros(terms_up_to(MAX_DEGREE), 2)
+    weights = normals.diagonal(0, 1, 2).sum(1)
+    blocks = weights.sum() ** 2 / (weights.square().sum() + TINY)
     for degree in range(MAX_DEGREE + 1):
         first, count = terms_up_to(degree - 1), terms_up_to(degree)
+        if degree and count * BLOCKS_PER_TERM > blocks:
+            break
         rest = pulls - (normals @ (terms @ total)[:, :, None])[:, :, 0]
         step, variance = _fit(normals, rest, terms[:, :count])
         evidence = (step[first:].square() / (variance[first:] + TINY)).mean() / SIGNIFICANCE**2

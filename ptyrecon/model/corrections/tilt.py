@@ -16,7 +16,7 @@ from ptyrecon.model.unknown import Scope
 
 
 class Tilt(Correction):
-    """The value is each frame's (y, x) walk across a gap of the stated width, in pixels. `FreeSpace` reads it.
+    """The value is each frame's (y, x) walk across a gap of the stated width, in pixels, for `FreeSpace`.
 
     Slices that are shifted against each other fit the frames as well, so it has no gradient to follow.
     """

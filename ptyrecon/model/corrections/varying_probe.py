@@ -1,4 +1,4 @@
-"""A probe that changes from frame to frame: each adds some basis probes to the main mode, by its own weights."""
+"""A probe that changes from frame to frame: each adds basis probes to the main mode, by its own weights."""
 
 from itertools import count, islice
 from typing import Any
