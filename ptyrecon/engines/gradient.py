@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ptyrecon.cluster.buffer import FlatBuffer
+from ptyrecon.data.beam import bright_level
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.depth_smoothing import smooth_in_depth_
@@ -14,7 +15,7 @@ from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.replay import Replay, recorder_for
 from ptyrecon.engines.stochastic import StochasticEngine
 from ptyrecon.model.light import floored
-from ptyrecon.model.lone_wraps import unwind_lone_wraps_
+from ptyrecon.model.padding import restrain_unseen_detail_
 from ptyrecon.model.problem import Problem
 
 # Several slices can settle on a wrong, wrapped object unless they start gently.
@@ -22,6 +23,7 @@ WARM_UP_EPOCHS = 3
 # A thick crystal or a varying probe keeps the gentle loss for this share of the full-step epochs.
 ROUGH_SHARE = 0.8
 LEAST_ROUGH_GAIN = 1.2
+LEAST_ROUGH_COUNTS = 20  # in a bright pixel; with fewer, the amplitude loss is biased
 
 
 class GradientEngine(StochasticEngine):
@@ -34,6 +36,7 @@ class GradientEngine(StochasticEngine):
         self.coarse_phase = CoarsePhase(problem)
         self.register_buffer("object_velocity", torch.zeros_like(model.object.value))
         self.register_buffer("depth_gain", torch.tensor(1.0, dtype=torch.float64))
+        self._is_bright = bright_level(problem.scan.mean_frame.numpy()) > LEAST_ROUGH_COUNTS
         self._gradients = self.gradients_into(self.sums["object"])
         self._object_step = best_object_step(problem)(
             model.object, self.step_sizes, self.coarse_phase, self.sums, self.object_velocity
@@ -49,11 +52,11 @@ class GradientEngine(StochasticEngine):
         return model.slices > 1 and model.began_empty and epoch.in_run < WARM_UP_EPOCHS
 
     def _is_rough(self, epoch: Epoch) -> bool:
-        """While a model is far from its frames, the Poisson loss follows outliers. Some stay far for long."""
+        """Whether to take the amplitude loss, as the Poisson loss follows outliers while a fit is poor."""
         model = self.problem.model
         is_slow = float(self.depth_gain) > LEAST_ROUGH_GAIN or model.experiment.design.model.probe.varying > 0
-        epochs = is_slow * ROUGH_SHARE * self.stage.full_step_epochs
-        return self._is_warming_up(epoch) or (model.began_empty and epoch.in_run < epochs)
+        is_early = model.began_empty and epoch.in_run < ROUGH_SHARE * self.stage.full_step_epochs
+        return self._is_warming_up(epoch) or (is_slow and is_early and self._is_bright)
 
     def begin_epoch(self, epoch: Epoch) -> None:
         if epoch.in_stage == 0 and self.problem.model.is_continuous:
@@ -89,7 +92,7 @@ class GradientEngine(StochasticEngine):
         tally = super().finish_epoch(epoch)
         if "object" in self.stage.refine:
             pace = decay(self.stage, epoch.in_stage + 1)
-            unwind_lone_wraps_(self.problem.model)
+            restrain_unseen_detail_(self.problem.model, pace)
             if self.problem.model.is_continuous:
                 smooth_in_depth_(self.problem.model, pace)
         self.move_jointly(epoch)

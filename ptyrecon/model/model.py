@@ -101,7 +101,9 @@ class Model(nn.Module):
         before_px = self.centres_px()
         if "pixel_size" in refine:
             offsets_px = before_px - before_px.mean(0)
-            stretch = (moves_px * offsets_px).sum() / offsets_px.square().sum()
+            # Single frames' own steps may have stretched the scan too.
+            so_far_px = self.corrections["positions"].value if "positions" in refine else 0
+            stretch = ((moves_px + so_far_px) * offsets_px).sum() / offsets_px.square().sum()
             self.corrections["pixel_size"].value -= stretch.log1p()
             moves_px = moves_px - (self.centres_px() - before_px)
         if "positions" not in refine:

@@ -22,7 +22,9 @@ MAX_FRAMES = 16
 NUDGE_RAD = 0.02  # summed over the slices
 # The best length of a step in a crystal of 10 nm, for which the step sizes were chosen.
 USUAL_LENGTH = 3.7
-MAX_GAIN = 8.0
+# Steps that outgrow that length also shake the fit out of wrong columns.
+EAGERNESS = 3.0
+MAX_GAIN = 6.0
 
 
 def depth_gain(problem: Problem) -> Tensor:
@@ -52,4 +54,4 @@ def depth_gain(problem: Problem) -> Tensor:
     share = NUDGE_RAD / step_rad.abs().max()
     jacobian = (amplitudes(problem, turned(share * step_rad), batch) - present) / share
     length = (by_phase * step_rad).sum() / (2 * jacobian.square().sum())
-    return (length / USUAL_LENGTH).nan_to_num(1.0).clamp(1, MAX_GAIN)
+    return (1 + EAGERNESS * (length / USUAL_LENGTH - 1)).nan_to_num(1.0).clamp(1, MAX_GAIN)

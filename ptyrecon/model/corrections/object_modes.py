@@ -1,6 +1,7 @@
 """A specimen that is not the same from one photon or electron to the next, as vibrating atoms are not."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback
 
 # Equal modes would stay equal, so they start this far apart, summed over the slices.
 FIRST_SPREAD_RAD = 0.01
+# The prior is that modes differ no more than the frames demand. Without it, they fit noise.
+RIDGE = 0.01
 
 
 class SplitAmongModes(Operator):
@@ -77,6 +80,18 @@ class ObjectModes(Correction):
         # Each mode has a share of the light, and all slices answer to the same residual.
         curvature = 2 * floored(light) * transmitted_share(model, light) * model.slices / len(self.value)
         self.compliance.copy_(curvature.reciprocal()[..., None])
+
+    def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor:
+        pull = num_frames * self.value * self._ridge
+        gradient += pull
+        return (pull * self.value).sum(dtype=torch.float64) / 2
+
+    @cached_property
+    def _ridge(self) -> float:
+        """Of the curvature that a frame gives to a pixel, were its light spread evenly over the scan."""
+        experiment = self.experiment
+        area_px = experiment.canvas.scanned_area_px(experiment.source.positions_m)
+        return RIDGE * experiment.scan.counts_per_frame / area_px / len(self.value)
 
     def precondition(
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES

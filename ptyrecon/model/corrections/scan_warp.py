@@ -7,11 +7,12 @@ together. Its curvature is only that of straining the object under each frame.
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ptyrecon.model.correction import JointMove
 from ptyrecon.model.corrections.scan_map import pupil_phases_rad, refine_scan_map, strain_stiffness
 from ptyrecon.model.light import probe_radius_px
-from ptyrecon.model.polynomials import polynomials, terms_up_to
+from ptyrecon.model.polynomials import polynomial_image, polynomials, terms_up_to
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import pixel_grid
 
@@ -19,8 +20,8 @@ MAX_DEGREE = 6
 # The scan spans this many RMS radii of the probe for each degree. Ordinary steps find shorter errors.
 RADII_PER_DEGREE = 2.0
 FRAMES_PER_TERM = 8
-MAX_STRAIN = 0.02
-FADING_SHARE = 0.5
+MAX_STRAIN = 0.02  # RMS, in one step
+FADING_SHARE = 0.5  # of the epochs with joint steps
 # The object can also make up for a wrong scale, by a blur of its own, so the scale is softer than measured.
 SCALE_GAIN = 2.0
 # The prior: a slow error that ends with less than this RMS is noise, and is taken back.
@@ -52,6 +53,15 @@ class _Warps:
             return (places_px - self._scan_px.mean(0))[..., None]
         terms = polynomials(places_px, self._scan_px, self._degree)[..., 1:]
         return (torch.eye(2).to(terms)[:, None] * terms[..., None, :, None]).flatten(-2)
+
+    def on_pixels(self, shape: tuple[int, int], step: Tensor) -> Tensor:
+        """(y, x, 2): the moves that these multiples of the warps make."""
+        if self._is_stretch:
+            return self.at(pixel_grid(shape, step)) @ step
+        by_axis = pad(step.view(2, -1), (1, 0))  # with nothing of the constant term
+        return torch.stack(
+            [polynomial_image(each, shape, self._scan_px, self._degree) for each in by_axis], -1
+        )
 
     def strains(self, places_px: Tensor) -> Tensor:
         """(places, 4, warps): yy, yx, xy and xx."""
@@ -85,9 +95,8 @@ class _Equations:
         self.overlaps, self.gram, normal, coupling = (
             torch.stack(each).sum(0) for each in zip(*blocks, strict=True)
         )
-        self.answers = -torch.linalg.solve_ex(
-            len(scan_px) * stiffness[4:, 4:], coupling
-        ).result  # (phases, warps)
+        of_phases = len(scan_px) * stiffness[4:, 4:]
+        self.answers = -torch.linalg.solve_ex(of_phases, coupling).result  # (phases, warps)
         self.curvature = normal + coupling.T @ self.answers
 
 
@@ -95,12 +104,6 @@ def _solved(matrix: Tensor, vector: Tensor) -> Tensor:
     """Damped, as a scan along a line cannot tell some warps."""
     damping = DIAGONAL_DAMPING * matrix.diagonal().max() * torch.eye(len(matrix)).to(matrix)
     return torch.linalg.solve_ex(matrix + damping, vector).result
-
-
-def _in_blocks(warps: _Warps, places_px: Tensor, step: Tensor) -> Tensor:
-    """(..., 2) moves."""
-    blocks = places_px.flatten(0, -2).split(FRAMES_PER_BLOCK)
-    return torch.cat([warps.at(block) @ step for block in blocks]).view_as(places_px)
 
 
 def _warp_scan(problem: Problem, pulls: Tensor, move: JointMove) -> None:
@@ -121,21 +124,20 @@ def _warp_scan(problem: Problem, pulls: Tensor, move: JointMove) -> None:
     share = move.step_scale * min(1, move.share_left / FADING_SHARE)
     step = -share * _solved(equations.curvature, gradient)
     step[warps.scalings] *= SCALE_GAIN
-    strain = (
-        (warps.strains(scan_px[:: 1 + len(scan_px) // FRAMES_PER_BLOCK]) @ step).square().sum(1).mean().sqrt()
-    )
+    sampled_px = scan_px[:: 1 + len(scan_px) // FRAMES_PER_BLOCK]
+    strain = (warps.strains(sampled_px) @ step).square().sum(1).mean().sqrt()
     step /= (strain / MAX_STRAIN).clamp(min=1)
     if move.is_last and moves_positions:
         total = _solved(equations.gram, so_far) + step
         mean_square_px2 = total @ equations.gram @ total / len(scan_px)
         step -= total / (1 + (mean_square_px2 / QUIET_PX**2) ** 3)
 
-    moves_px = _in_blocks(warps, all_px, step)
+    moves_px = torch.cat([warps.at(block) @ step for block in all_px.split(FRAMES_PER_BLOCK)])
     if not moves_px[training].abs().max() > MIN_MOVE_PX:  # nor if they are not finite
         return
     offset_px = model.move_scan_(moves_px.to(problem.dtype), problem.stage.refine)
     grid_px = pixel_grid(model.canvas.shape, all_px)
-    model.warp_object_((grid_px - _in_blocks(warps, grid_px, step) - offset_px).to(problem.dtype))
+    model.warp_object_((grid_px - warps.on_pixels(model.canvas.shape, step) - offset_px).to(problem.dtype))
     model.turn_pupil_(torch.tensordot((equations.answers @ step).to(problem.dtype), phases_rad, 1))
 
 
