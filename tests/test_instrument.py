@@ -7,6 +7,7 @@ from unittest import mock
 import h5py
 import numpy as np
 import pytest
+import torch
 import yaml
 from running import Outcome, all_output, assert_same_run, codes, invoke, ranks, refusal, slow, statuses, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan, squared_frequencies
@@ -18,6 +19,8 @@ from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.centering import Sample
 from ptyrecon.data.disc import disc_radius_px
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.corrections.scan_warp import _Warps
+from ptyrecon.model.warping import pixel_grid
 
 SLAB = "{slices: 4, thickness: 20 um}"
 
@@ -56,7 +59,7 @@ def without_and_with(*cure, before=()):
     ("fault", "cure", "found"),
     [
         ("simulate.detector.blur=0.7", refining("blur"), {"blur_px": (0.7, 0.03)}),
-        ("simulate.detector.blur=0.7", "model.detector.blur=0.7", {}),
+        slow("simulate.detector.blur=0.7", "model.detector.blur=0.7", {}),
         ("simulate.probe.variation=0.3 rad", "model.probe.varying=5", {}),
         ("simulate.pixel_scale=1.04", refining("pixel_size"), {"pixel_scale": (1.04, 0.006)}),
         ("simulate.position_errors={drift: 15 nm}", refining("positions"), {}),
@@ -169,6 +172,17 @@ def test_a_stated_tilt_is_the_simulated_one():
         for name, tilt in (("right", "[1 mrad, -2 mrad]"), ("wrong", "[-1 mrad, 2 mrad]"))
     )
     assert right < 0.7 * wrong
+
+
+def test_a_warp_moves_the_object_as_it_moves_the_frames():
+    torch.manual_seed(0)
+    warps = _Warps(5 + 40 * torch.rand(400, 2, dtype=torch.float64), radius_px=4, is_stretch=False)
+    grid_px = pixel_grid((50, 57), torch.zeros(1, dtype=torch.float64))
+    moves_px = warps.at(grid_px)
+    step = torch.randn(moves_px.shape[-1], dtype=torch.float64)
+    torch.testing.assert_close(warps.on_pixels((50, 57), step), moves_px @ step)
+    strains = warps.strains(grid_px[20, 20:21])[0, :, warps.scalings]
+    assert (strains != 0).tolist() == [[True, False], [False, False], [False, False], [False, True]]
 
 
 def test_aberrations_are_read_out_with_their_signs():

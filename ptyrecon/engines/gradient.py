@@ -20,7 +20,7 @@ from ptyrecon.model.problem import Problem
 
 # Several slices can settle on a wrong, wrapped object unless they start gently.
 WARM_UP_EPOCHS = 3
-# A thick crystal or a varying probe keeps the gentle loss for this share of the full-step epochs.
+# A thick crystal keeps the gentle loss for this share of the full-step epochs.
 ROUGH_SHARE = 0.8
 LEAST_ROUGH_GAIN = 1.2
 LEAST_ROUGH_COUNTS = 20  # in a bright pixel; with fewer, the amplitude loss is biased
@@ -54,9 +54,9 @@ class GradientEngine(StochasticEngine):
     def _is_rough(self, epoch: Epoch) -> bool:
         """Whether to take the amplitude loss, as the Poisson loss follows outliers while a fit is poor."""
         model = self.problem.model
-        is_slow = float(self.depth_gain) > LEAST_ROUGH_GAIN or model.experiment.design.model.probe.varying > 0
+        is_thick = float(self.depth_gain) > LEAST_ROUGH_GAIN
         is_early = model.began_empty and epoch.in_run < ROUGH_SHARE * self.stage.full_step_epochs
-        return self._is_warming_up(epoch) or (is_slow and is_early and self._is_bright)
+        return self._is_warming_up(epoch) or (is_thick and is_early and self._is_bright)
 
     def begin_epoch(self, epoch: Epoch) -> None:
         if epoch.in_stage == 0 and self.problem.model.is_continuous:

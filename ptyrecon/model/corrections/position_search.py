@@ -22,6 +22,7 @@ GRID_RADIUS = 6  # in steps
 SUSPECT_RATIO = 1.15  # of a frame's misfit over the median
 MAX_SUSPECT_SHARE = 0.3
 MIN_GAIN = 0.03
+FRAMES_PER_ROUND = 8
 # Of the misfit, for a place one spread away from the expected one. It chooses among a crystal's equal places.
 DISTANCE_COST = 0.01
 # What is alike over so many lines, or without lines over so many frames, is a drift.
@@ -101,19 +102,24 @@ class _Search:
 
     @staticmethod
     def _suspects(misfits: Tensor) -> Tensor:
-        ranked = misfits.sort().values
-        limit = torch.maximum(
-            SUSPECT_RATIO * misfits.median(), ranked[int((1 - MAX_SUSPECT_SHARE) * len(ranked))]
-        )
-        return (misfits > limit).nonzero()[:, 0]
+        """The worst first."""
+        worst = misfits.argsort(descending=True, stable=True)[: math.ceil(MAX_SUSPECT_SHARE * len(misfits))]
+        return worst[misfits[worst] > SUSPECT_RATIO * misfits.median()]
 
     def of_frames(self) -> Tensor:
+        """The worst first, and only while that pays: on most scans frames fit poorly for other reasons."""
         changes_px = torch.zeros_like(self._errors_px)
         suspects = self._suspects(self._misfits)
-        for frame in suspects[torch.isin(suspects, self._problem.experiment.own_frames), None]:
-            error_px = self._errors_px[frame[0]]
-            changes_px[frame] = self._change_px(self._tried(frame, error_px), frame, error_px)
-        return self._problem.ranks.sum_(changes_px)
+        for frames in suspects.split(FRAMES_PER_ROUND) if len(suspects) else ():
+            found_px = torch.zeros_like(changes_px[frames])
+            for index in torch.isin(frames, self._problem.experiment.own_frames).nonzero():
+                frame = frames[index]
+                error_px = self._errors_px[frame[0]]
+                found_px[index] = self._change_px(self._tried(frame, error_px), frame, error_px)
+            changes_px[frames] = self._problem.ranks.sum_(found_px)
+            if not found_px.any():
+                break
+        return changes_px
 
     def of_lines(self, lines: list[Tensor]) -> Tensor:
         changes_px = torch.zeros_like(self._errors_px)

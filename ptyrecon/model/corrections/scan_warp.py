@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from ptyrecon.model.correction import JointMove
 from ptyrecon.model.corrections.scan_map import pupil_phases_rad, refine_scan_map, strain_stiffness
 from ptyrecon.model.light import probe_radius_px
-from ptyrecon.model.polynomials import polynomial_image, polynomials, terms_up_to
+from ptyrecon.model.polynomials import polynomial_image, polynomials
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import pixel_grid
 
@@ -45,10 +45,10 @@ class _Warps:
     @property
     def scalings(self) -> list[int]:
         """Which of the warps only scale an axis."""
-        return [0] if self._is_stretch else [0, terms_up_to(self._degree)]
+        return [0] if self._is_stretch else [0, 3]
 
     def at(self, places_px: Tensor) -> Tensor:
-        """(..., 2, warps) moves at (..., 2) places."""
+        """(..., 2, warps) moves at (..., 2) places: the first term along y, then along x, and so on."""
         if self._is_stretch:
             return (places_px - self._scan_px.mean(0))[..., None]
         terms = polynomials(places_px, self._scan_px, self._degree)[..., 1:]
@@ -58,7 +58,7 @@ class _Warps:
         """(y, x, 2): the moves that these multiples of the warps make."""
         if self._is_stretch:
             return self.at(pixel_grid(shape, step)) @ step
-        by_axis = pad(step.view(2, -1), (1, 0))  # with nothing of the constant term
+        by_axis = pad(step.view(-1, 2).T, (1, 0))  # with nothing of the constant term
         return torch.stack(
             [polynomial_image(each, shape, self._scan_px, self._degree) for each in by_axis], -1
         )
