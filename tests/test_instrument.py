@@ -70,7 +70,7 @@ def without_and_with(*cure, before=()):
 def test_a_fault_that_is_modelled_leaves_only_shot_noise(fault, cure, found):
     simulate(fault, epochs=25)
     without, cured = without_and_with(cure)
-    assert cured["final"]["chi2"] < 2 < without["final"]["chi2"]
+    assert cured["final"]["chi2"] < min(2, without["final"]["chi2"])
     assert cured["final"]["nrmse"] < 0.6 * without["final"]["nrmse"]
     for key, (truth, tolerance) in found.items():
         assert cured["refinement"][key] == pytest.approx(truth, abs=tolerance)

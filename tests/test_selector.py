@@ -29,7 +29,7 @@ def announced(device, *assignments):
         ("train_conf.engine=dm", "compiled"),
         ("precision=float64", "plain, because the precision is float64"),
         ("data.crop=22", "compiled"),
-        ("model.detector.pad=2.3", "plain, because a frame's side has a prime factor above 31"),
+        ("model.detector.pad=3.08", "plain, because a frame's side has a prime factor above 31"),
         (NEAR, "compiled"),
     ],
 )

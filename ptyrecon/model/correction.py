@@ -83,6 +83,11 @@ class Correction(Unknown, ABC):
         return False
 
     @classmethod
+    def is_held_by(cls, design: DesignValues) -> bool:
+        """Whether no stage lists it, not even one of no epochs, which only looks at an earlier result."""
+        return not any(cls.is_among(stage.refine) for stage in design.train_conf.stages)
+
+    @classmethod
     def is_overruled_by(cls, design: DesignValues) -> bool:
         """Whether the design's value replaces an earlier result's: one that it states, and holds fixed."""
         return False

@@ -56,7 +56,7 @@ class Blur(AutoScaledCorrection):
 
     @classmethod
     def is_overruled_by(cls, design: DesignValues) -> bool:
-        return design.model.detector.blur_px is not None and not design.refines(cls.name)
+        return design.model.detector.blur_px is not None and cls.is_held_by(design)
 
     def first_guess(self) -> Tensor:
         return self.loaded(np.array([self.experiment.design.model.detector.blur_px or 0.0]))

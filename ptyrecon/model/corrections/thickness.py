@@ -35,7 +35,7 @@ class Thickness(AutoScaledCorrection):
 
     @classmethod
     def is_overruled_by(cls, design: DesignValues) -> bool:
-        return not design.refines(cls.name)
+        return cls.is_held_by(design)
 
     def project_(self) -> None:
         self.value.clamp_(-math.log(MAX_FACTOR), math.log(MAX_FACTOR))

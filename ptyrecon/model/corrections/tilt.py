@@ -40,7 +40,7 @@ class Tilt(Correction):
 
     @classmethod
     def is_overruled_by(cls, design: DesignValues) -> bool:
-        return cls.is_stated_by(design) and not design.refines(cls.name)
+        return cls.is_stated_by(design) and cls.is_held_by(design)
 
     @cached_property
     def _px_per_rad(self) -> np.ndarray:
