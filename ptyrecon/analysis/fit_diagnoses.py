@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from ptyrecon.analysis.residuals import Residuals
+from ptyrecon.analysis.settings import Settings, cures
 from ptyrecon.design.stages import Stage
 from ptyrecon.messages import RunWarning
 
@@ -15,15 +16,7 @@ MAX_UNEXPLAINED = 0.06
 # At a low dose χ² stays near 1 however wrong the model, so missing most of the signal counts too.
 MIN_TELLING_CHI2 = 1.05
 MOSTLY_UNEXPLAINED = 0.5
-# Above both, richer models are tried.
-WORTH_TRYING_CHI2 = 1.25
-WORTH_TRYING_UNEXPLAINED = 0.005
-HELPFUL_MISFIT_RATIO = 0.88
-MAX_WHITE_CORRELATION = 0.06
-MAX_NOISE_CORRELATION = 0.3
-MAX_NOISE_SPREAD = 1.4
 COUNTS_CHI2 = (0.4, 2.0)
-MIN_LIT_COUNTS = 5
 MAX_LOSS_FALL = 0.03
 # While the misfit falls this fast, it is too early to blame anything else for it.
 EARLY_LOSS_FALL = 0.15
@@ -40,84 +33,48 @@ MIN_FRAMES_FOR_OUTLIERS = 20
 MAX_DARK_COUNTS_PER_CHI2 = 10
 
 
-def has_other_unit(residuals: Residuals) -> bool:
-    """Whether the residuals are noise, but not of the size that counts have."""
-    if residuals.chi2 < COUNTS_CHI2[0]:
-        return (
-            residuals.blank_chi2 < COUNTS_CHI2[0] or residuals.neighbour_correlation < MAX_NOISE_CORRELATION
-        )
-    # At a very high dose the steps leave white residuals too, but not equally in all frames.
-    low, high = np.nanpercentile(residuals.by_frame, [25, 75])
-    # And a unit scales the noise of dim and bright pixels alike, unlike a model's errors.
-    lit = residuals.by_pixel[residuals.modelled > MIN_LIT_COUNTS]
-    is_even = high < MAX_NOISE_SPREAD * low and len(lit) > 0 and np.percentile(lit, 25) > residuals.chi2 / 2
-    return (
-        residuals.chi2 > COUNTS_CHI2[1]
-        and residuals.neighbour_correlation < MAX_WHITE_CORRELATION
-        and is_even
-    )
-
-
-def is_worth_trying_more(residuals: Residuals) -> bool:
-    is_loose = residuals.chi2 > WORTH_TRYING_CHI2 and residuals.unexplained > WORTH_TRYING_UNEXPLAINED
-    return is_loose and not has_other_unit(residuals)
-
-
-def diagnose_fit(
-    residuals: Residuals, gains: Mapping[str, float], modes: int, gain: float, stage: Stage
-) -> Iterator[RunWarning]:
-    """`gains` are the misfits of richer models over that of the present one. `stage` is the last that ran."""
-    chi2 = residuals.chi2
+def is_poor(residuals: Residuals) -> bool:
+    """Whether the model misses much of the signal."""
+    chi2 = residuals.over_noise
     unexplained = residuals.unexplained
-    if has_other_unit(residuals):
-        yield RunWarning(
-            "not_counts",
-            f"The frames' noise has {chi2:.3g} times the variance of counts, "
-            "so they seem to be in another unit. "
-            f"Set data.gain: {gain * chi2:.3g}, or the detector's true signal for one count.",
-            chi2,
-        )
-        return
-    best = min(gains, key=gains.__getitem__, default=None)
-    helpful = best if best and gains[best] < HELPFUL_MISFIT_RATIO else None
-    if helpful == "modes" and unexplained < MOSTLY_UNEXPLAINED:
-        yield RunWarning(
-            "too_few_modes",
-            f"In a short trial, two more probe modes lowered the misfit by {1 - gains['modes']:.0%}. "
-            f"Set model.probe.modes: {modes + 2}.",
-            1 - gains["modes"],
-        )
-        return
-    is_poor = (chi2 > MAX_CHI2 and unexplained > MAX_UNEXPLAINED) or (
+    return (chi2 > MAX_CHI2 and unexplained > MAX_UNEXPLAINED) or (
         chi2 > MIN_TELLING_CHI2 and unexplained > MOSTLY_UNEXPLAINED
     )
-    is_correctable = helpful not in (None, "modes")
-    if is_poor or is_correctable:
-        cause = "the geometry or the model is wrong"
-        cure = (
-            "Set data.position_axes and model.probe.defocus to auto, and for electrons "
-            "geometry.scan_rotation; check energy, distance and steps; for a thick specimen add slices."
-        )
-        if residuals.blank_chi2 < 2 * chi2 and residuals.neighbour_correlation < MAX_NOISE_CORRELATION:
-            cause += ", or the frames are noisier than counts"
-            cure += (
-                f" If the image is right and the residuals are featureless, set data.gain: {gain * chi2:.2g}."
-            )
-        if helpful and is_correctable:
-            cure = (
-                f"A short trial lowered the misfit by {1 - gains[helpful]:.0%} this way: "
-                f"add {helpful} to train_conf.refine. If that is not enough: {cure}"
-            )
-        if stage.engine == "dm":
-            cure = (
-                f"The difference map alone seldom reaches the noise, so first add an ml stage. Then: {cure}"
-            )
+
+
+def diagnose_unit(residuals: Residuals, settings: Settings) -> Iterator[RunWarning]:
+    gain = residuals.noise.gain
+    if not COUNTS_CHI2[0] < gain < COUNTS_CHI2[1] and not settings.finds_gain:
         yield RunWarning(
-            "poor_fit",
-            f"The residuals are {chi2:.3g} times the shot noise, and {min(unexplained, 1):.0%} of the "
-            f"signal is unexplained, so {cause}. {cure}",
-            chi2,
+            "not_counts",
+            f"The frames' noise has {gain:.3g} times the variance of counts, so they seem to be in another "
+            f"unit. Set data.gain: {settings.gain * gain:.3g}, or auto.",
+            gain,
         )
+
+
+def describe_fit(residuals: Residuals) -> str:
+    return (
+        f"The residuals are {residuals.over_noise:.3g} times the noise, and "
+        f"{min(residuals.unexplained, 1):.1%} of the signal is unexplained."
+    )
+
+
+def poor_fit(residuals: Residuals, settings: Settings, stage: Stage) -> RunWarning:
+    """Where no trial has found the cause. `stage` is the last that ran."""
+    cure = cures(
+        (stage.engine == "dm", "add an ml stage, as the difference map alone seldom reaches the noise"),
+        (not settings.finds_axes, "set data.position_axes: auto"),
+        (not settings.finds_rotation, "set geometry.scan_rotation: auto"),
+        (not settings.finds_defocus, "set model.probe.defocus: auto"),
+        (not settings.is_searched, "let --search try other models"),
+    )
+    return RunWarning(
+        "poor_fit",
+        f"{describe_fit(residuals)} The geometry or the model is wrong.{cure} "
+        "Check the energy, the distance and the scan's steps.",
+        residuals.over_noise,
+    )
 
 
 def diagnose_history(
@@ -131,7 +88,11 @@ def diagnose_history(
         yield RunWarning(
             "overfitting",
             f"The held-out frames' loss is {rise:.1%} above its best, at epoch {best['epoch']}, so the run "
-            "is fitting noise. End with a neural stage, or add train_conf.regularize: {tv: true}.",
+            "is fitting noise."
+            + cures(
+                (stage.engine != "neural", "end with a neural stage"),
+                (not stage.regularize.is_used, "add train_conf.regularize: {tv: true}"),
+            ),
             rise,
         )
         return
@@ -147,9 +108,7 @@ def diagnose_history(
         if len(steady) > 1
         else 1 - final["misfit"] / (steady[0]["misfit"] or 1)
     )
-    is_at_noise = (
-        residuals.unexplained < SETTLED_UNEXPLAINED and not has_other_unit(residuals) and len(history) > 3
-    )
+    is_at_noise = residuals.unexplained < SETTLED_UNEXPLAINED and len(history) > 3
     if fall > MAX_LOSS_FALL and not is_at_noise:
         yield RunWarning(
             "not_converged",
@@ -180,9 +139,8 @@ def diagnose_outliers(residuals: Residuals, unrefined: Sequence[str]) -> Iterato
     frame_count = np.isfinite(residuals.by_frame).sum()
     if frame_count < MIN_FRAMES_FOR_OUTLIERS or not residuals.chi2 > 0:
         return
-    leniency = (
-        POOR_FIT_LENIENCY if residuals.chi2 > MAX_CHI2 and residuals.unexplained > 3 * MAX_UNEXPLAINED else 1
-    )
+    is_very_poor = residuals.over_noise > MAX_CHI2 and residuals.unexplained > 3 * MAX_UNEXPLAINED
+    leniency = POOR_FIT_LENIENCY if is_very_poor else 1
     least = max(OUTLIER_FRAME_RATIO * min(1, residuals.chi2), MIN_OUTLIER_UNEXPLAINED * residuals.blank_chi2)
     by_frame = residuals.by_frame
     by_pixel = np.nan_to_num(residuals.by_pixel)

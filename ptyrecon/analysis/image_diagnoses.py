@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import fft, ndimage
 
-from ptyrecon.analysis.refinement import affine_fit
+from ptyrecon.analysis.refinement import MIN_DOUBTFUL_STRAIN, affine_fit, strain_of
 from ptyrecon.analysis.region import mean_step, scanned_region
+from ptyrecon.analysis.settings import Settings, cures
+from ptyrecon.analysis.twin import sign_evidence
 from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import RunWarning
@@ -25,57 +28,84 @@ MAX_WRAPPED_SHARE = 1e-3
 MAX_STRAIN = 0.08
 MIN_FAR_MOVE_PX = 3.0
 MAX_SIDE_PX = 1024
+CLEAR_TWIN_EVIDENCE = -2.5
 
 
-def diagnose_probe(result: Reconstruction, counts_ratio: float) -> Iterator[RunWarning]:
+def _shares(result: Reconstruction) -> np.ndarray:
+    """(y, x): of the strongest mode's power."""
     intensity = abs(result.probe[0].astype(complex)) ** 2
-    shares = intensity / (intensity.sum() + 1e-300)
-    shape = np.array(intensity.shape)
+    return intensity / (intensity.sum() + 1e-300)
+
+
+def _offsets(shares: np.ndarray) -> np.ndarray:
+    """(2,): the probe's centre, in shares of its window. It is found as an angle, as the window is periodic."""
+    means = [
+        shares.sum(1 - axis) @ np.exp(2j * np.pi * (np.arange(size) - size // 2) / size)
+        for axis, size in enumerate(shares.shape)
+    ]
+    return np.angle(means) / (2 * np.pi) * (np.abs(means) > 0.3)
+
+
+def rim_power(result: Reconstruction) -> float:
+    """The share of the centred probe's power that lies at the rim of its window."""
+    shares = _shares(result)
+    shape = np.array(shares.shape)
+    centred = np.roll(shares, np.rint(-_offsets(shares) * shape).astype(int).tolist(), (0, 1))
+    rim_y, rim_x = np.ceil(shape * RIM_SHARE).astype(int)
+    return 1 - float(centred[rim_y:-rim_y, rim_x:-rim_x].sum())
+
+
+def diagnose_overlap(result: Reconstruction, settings: Settings) -> Iterator[RunWarning]:
+    """Only for a good fit: the probe of a failed one says nothing of the beam's width."""
+    strongest_first = np.sort(_shares(result), axis=None)[::-1]
+    diameter_px = 2 * math.sqrt((1 + np.searchsorted(strongest_first.cumsum(), ENCLOSED_POWER)) / math.pi)
+    if len(result.positions_px) <= 3:
+        return
+    if (overlap := 1 - mean_step(result.positions_px) / diameter_px) < MIN_OVERLAP:
+        yield RunWarning(
+            "low_overlap",
+            f"Neighbouring frames overlap by only {max(overlap, 0):.0%} of the probe's width."
+            + cures(
+                (settings.has_stride, "remove data.stride"),
+                (not settings.has_stride, "scan in smaller steps"),
+                (not settings.holds_probe, "hold a known probe with train_conf.refine: [object]"),
+            ),
+            overlap,
+        )
+
+
+def diagnose_probe(result: Reconstruction, counts_ratio: float, settings: Settings) -> Iterator[RunWarning]:
     if counts_ratio < MIN_COUNTS_RATIO:
         yield RunWarning(
             "probe_faded",
-            f"The model gives only {counts_ratio:.0%} of the measured counts, so the probe has faded. "
-            "At a low dose, set train_conf.noise: poisson. Otherwise lower train_conf.lr.probe.",
+            f"The model gives only {counts_ratio:.0%} of the measured counts, so the probe has faded."
+            + cures(
+                (not settings.is_poisson, "at a low dose set train_conf.noise: poisson"),
+                (not settings.holds_probe, "lower train_conf.lr.probe"),
+            ),
             counts_ratio,
-        )
-    diameter_px = 2 * math.sqrt(
-        (1 + np.searchsorted(np.sort(shares, axis=None)[::-1].cumsum(), ENCLOSED_POWER)) / math.pi
-    )
-    if (
-        len(result.positions_px) > 3
-        and (overlap := 1 - mean_step(result.positions_px) / diameter_px) < MIN_OVERLAP
-    ):
-        yield RunWarning(
-            "low_overlap",
-            f"Neighbouring frames overlap by only {max(overlap, 0):.0%} of the probe's width. "
-            "Remove any data.stride; otherwise scan in smaller steps, "
-            "or hold a known probe with train_conf.refine: [object].",
-            overlap,
         )
     if result.propagation == "near":  # the beam fills the window
         return
-    # As an angle, because the window is periodic.
-    means = [
-        shares.sum(1 - axis) @ np.exp(2j * np.pi * (np.arange(size) - size // 2) / size)
-        for axis, size in enumerate(shape)
-    ]
-    offsets = np.angle(means) / (2 * np.pi) * (np.abs(means) > 0.3)
-    if (drift := float(abs(offsets).max())) > MAX_DRIFT_OF_WINDOW:
+    if (drift := float(abs(_offsets(_shares(result))).max())) > MAX_DRIFT_OF_WINDOW:
         yield RunWarning(
             "probe_drifted",
-            f"The probe lies {drift:.0%} of its window off the centre. Start from a centred one, "
-            "with model.probe.defocus: auto in place of any file, or lower train_conf.lr.probe.",
+            f"The probe lies {drift:.0%} of its window off the centre."
+            + cures(
+                (not settings.finds_defocus, "start from model.probe.defocus: auto, in place of any file"),
+                (not settings.holds_probe, "lower train_conf.lr.probe"),
+            ),
             drift,
         )
-    rim_y, rim_x = np.ceil(shape * RIM_SHARE).astype(int)
-    inner = np.roll(shares, np.rint(-offsets * shape).astype(int).tolist(), (0, 1))[
-        rim_y:-rim_y, rim_x:-rim_x
-    ]
-    if (at_rim := 1 - float(inner.sum())) > MAX_RIM_POWER:
+    if (at_rim := rim_power(result)) > MAX_RIM_POWER:
         yield RunWarning(
             "probe_overflows",
-            f"{at_rim:.0%} of the probe's power is at the rim of its window. Lower data.bin, "
-            "or check model.probe.defocus; otherwise raise model.detector.oversample.",
+            f"{at_rim:.0%} of the probe's power is at the rim of its window."
+            + cures(
+                (settings.is_binned, "lower data.bin"),
+                (not settings.finds_defocus, "check model.probe.defocus"),
+                (True, "raise model.detector.oversample"),
+            ),
             at_rim,
         )
 
@@ -89,7 +119,7 @@ def _middle(result: Reconstruction) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     return wave, scanned_region(positions_px, wave.shape, 0.9, margin_px=1), positions_px, box
 
 
-def _grid(result: Reconstruction) -> Iterator[RunWarning]:
+def _grid(result: Reconstruction, settings: Settings) -> Iterator[RunWarning]:
     wave, inside, positions_px, _ = _middle(result)
     corners = np.rint(positions_px).astype(int)
     visits = np.zeros(wave.shape)
@@ -118,9 +148,12 @@ def _grid(result: Reconstruction) -> Iterator[RunWarning]:
         yield RunWarning(
             "scan_grid",
             f"The object has a grid of period {period}, which is the scan's, {prominence:.0f} times above "
-            "its surroundings. On a regular raster the probe can hide such a grid. "
-            "Start from a better probe (model.probe.defocus: auto), or add train_conf.regularize: "
-            f"{{tv: true}}; best, scan irregularly.",
+            "its surroundings. On a regular raster the probe can hide such a grid."
+            + cures(
+                (not settings.finds_defocus, "start from a better probe with model.probe.defocus: auto"),
+                (not settings.is_regularized, "add train_conf.regularize: {tv: true}"),
+                (True, "scan irregularly"),
+            ),
             prominence,
         )
 
@@ -145,7 +178,11 @@ def _wraps(result: Reconstruction) -> Iterator[RunWarning]:
             _jumping_share(np.angle(level * level[inside].sum().conj())[None], inside)
             for level in (wave, wave * np.exp(-1j * (ramp[0] * y + ramp[1] * x)))
         )
-        cure = "Set model.object.kind: potential, which does not wrap; for a thick specimen add slices."
+        cure = (
+            "Set model.object.kind: potential, which does not wrap; for a thick specimen add slices."
+            if result.radiation == "electron"
+            else "The transmission is right all the same; unwrap its phase before you read numbers off it."
+        )
     if share > MAX_WRAPPED_SHARE:
         yield RunWarning(
             "phase_wraps",
@@ -155,14 +192,15 @@ def _wraps(result: Reconstruction) -> Iterator[RunWarning]:
         )
 
 
-def _moves(result: Reconstruction) -> Iterator[RunWarning]:
+def diagnose_moves(result: Reconstruction, fits_well: bool) -> Iterator[RunWarning]:
+    """Single frames may have moved far and be right, if the fit bears them out."""
     if result.recorded_positions_m is None:
         return
     matrix, rest_m = affine_fit(result.recorded_positions_m[result.used], result.positions_m[result.used])
     strain = float(abs(matrix - np.eye(2)).max())
     step_px = mean_step(result.positions_px)
     far_px = float(np.percentile(np.hypot(*(rest_m / result.pixel_m).T), 98))
-    if strain > MAX_STRAIN or far_px > max(step_px, MIN_FAR_MOVE_PX):
+    if strain > MAX_STRAIN or (not fits_well and far_px > max(step_px, MIN_FAR_MOVE_PX)):
         yield RunWarning(
             "positions_moved_far",
             f"Refinement strained the scan by {strain:.0%}, and moved single frames by a further "
@@ -172,6 +210,64 @@ def _moves(result: Reconstruction) -> Iterator[RunWarning]:
         )
 
 
-def diagnose_object(result: Reconstruction) -> Iterator[RunWarning]:
-    for diagnose in (_grid, _wraps, _moves):
-        yield from diagnose(result)
+def diagnose_scale(result: Reconstruction) -> Iterator[RunWarning]:
+    optics = "camera length" if result.radiation == "electron" else "distance"
+    scale = float(np.ravel(result.corrections.get("pixel_scale", 1.0))[0]) - 1
+    if abs(scale) > MIN_DOUBTFUL_STRAIN:
+        yield RunWarning(
+            "pixel_rescaled",
+            f"The pixel was changed by {scale:+.1%}, which a wrong {optics} would explain. Lengths in the image "
+            "now rest on the scan's steps. If those are the less sure, refine positions in place of pixel_size.",
+            abs(scale),
+        )
+    strain = strain_of(result)
+    if strain is None or not strain.is_doubtful:
+        return
+    if strain.is_even:
+        message = (
+            f"Refinement stretched the scan by {strain.scale:+.1%}, alike along both axes, so lengths are in "
+            f"doubt by as much. A wrong {optics} would explain that, and the motors only if both err alike."
+        )
+        message += cures(
+            (
+                "pixel_scale" not in result.corrections,
+                "to trust the steps, add pixel_size to train_conf.refine",
+            )
+        )
+    else:
+        message = (
+            f"Refinement stretched the scan by {strain.scale + strain.distortion:+.1%} in one direction and by "
+            f"{strain.scale - strain.distortion:+.1%} across it. A wrong {optics} cannot explain that; the "
+            f"motors or a drift can. Lengths in the image rest on the {optics}."
+        )
+    yield RunWarning(
+        "scale_in_doubt" if strain.is_even else "scan_distorted",
+        message,
+        abs(strain.scale) + strain.distortion,
+    )
+
+
+def diagnose_twin(result: Reconstruction) -> Iterator[RunWarning]:
+    """Only for a good fit."""
+    if result.propagation != "far" or len(result.transmission) > 1:
+        return
+    *_, box = _middle(result)
+    top_left_m = np.add(result.origin_m, np.multiply([box[1].start, box[2].start], result.pixel_m))
+    middle = replace(
+        result,
+        transmission=result.transmission[box],
+        phase_rad=result.phase_rad[box],
+        origin_m=tuple(top_left_m),
+    )
+    if (evidence := sign_evidence(middle)) < CLEAR_TWIN_EVIDENCE:
+        yield RunWarning(
+            "like_twin",
+            f"The phase has the sign that matter would not give it (evidence {-evidence:.1f}, of 1 needed). "
+            "The image may be the twin, turned by 180° and inverted: negate the defocus and both of data.position_axes.",
+            -evidence,
+        )
+
+
+def diagnose_object(result: Reconstruction, settings: Settings) -> Iterator[RunWarning]:
+    yield from _grid(result, settings)
+    yield from _wraps(result)

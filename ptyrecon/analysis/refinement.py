@@ -1,12 +1,17 @@
 """What refining the probe and the positions has found, in a few numbers."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ptyrecon.analysis.aberrations import probe_aberrations
 from ptyrecon.io.result import Reconstruction
+
+MIN_DOUBTFUL_STRAIN = 0.01
+STRAIN_SIGNIFICANCE = 3.0  # standard errors
+EVEN_RATIO = 2.5
 
 
 def affine_fit(recorded_m: np.ndarray, refined_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -16,6 +21,34 @@ def affine_fit(recorded_m: np.ndarray, refined_m: np.ndarray) -> tuple[np.ndarra
     moves_m = moves_m - moves_m.mean(0)
     strain = np.linalg.lstsq(offsets_m, moves_m, rcond=1e-6)[0].T
     return np.eye(2) + strain, moves_m - offsets_m @ strain.T
+
+
+@dataclass(frozen=True)
+class Strain:
+    """How refined positions differ from the recorded ones, as shares of the scan's size."""
+
+    scale: float  # alike along both axes, as a wrong distance gives
+    distortion: float  # the most that any direction is stretched beyond that
+    error: float  # of either, from how the positions scatter
+
+    @property
+    def is_even(self) -> bool:
+        """Whether a wrong pixel size would explain it."""
+        return abs(self.scale) > max(EVEN_RATIO * self.distortion, STRAIN_SIGNIFICANCE * self.error)
+
+    @property
+    def is_doubtful(self) -> bool:
+        return abs(self.scale) + self.distortion > max(MIN_DOUBTFUL_STRAIN, STRAIN_SIGNIFICANCE * self.error)
+
+
+def strain_of(result: Reconstruction) -> Strain | None:
+    if result.recorded_positions_m is None:
+        return None
+    recorded_m = result.recorded_positions_m[result.used]
+    matrix, rest_m = affine_fit(recorded_m, result.positions_m[result.used])
+    most, least = np.linalg.svd(matrix, compute_uv=False).tolist()
+    spread_m = math.sqrt(np.square(recorded_m - recorded_m.mean(0)).sum() / 2)
+    return Strain((most + least) / 2 - 1, (most - least) / 2, float(rest_m.std()) / (spread_m or math.inf))
 
 
 def probe_defocus_m(result: Reconstruction) -> float | None:

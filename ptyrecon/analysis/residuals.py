@@ -1,8 +1,12 @@
 """How the model misses the frames, over the detector and over the scan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+
+from ptyrecon.data.noise_level import NoiseLevel
+
+FAINT_CHI2 = 1.5
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,23 @@ class Residuals:
     sample_frame: int
     measured: np.ndarray
     modelled: np.ndarray
+    noise: NoiseLevel = field(default_factory=NoiseLevel)  # of the detector, once that has been measured
+
+    @property
+    def over_noise(self) -> float:
+        return self.chi2 / self.noise.gain
+
+    @property
+    def structure(self) -> float:
+        """By how much adjacent residuals are more alike than noise is."""
+        return self.neighbour_correlation - self.noise.correlation
+
+    @property
+    def is_faint(self) -> bool:
+        """Then even a wrong model leaves residuals of about the noise's size."""
+        return self.blank_chi2 < FAINT_CHI2 * self.noise.gain
 
     @property
     def unexplained(self) -> float:
-        """The share of the frames' variation beyond shot noise that the model misses."""
-        return max(0.0, self.chi2 - 1) / max(self.blank_chi2 - 1, 1e-9)
+        """The share of the frames' variation beyond their noise that the model misses."""
+        return max(0.0, self.over_noise - 1) / max(self.blank_chi2 / self.noise.gain - 1, 1e-9)

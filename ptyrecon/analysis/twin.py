@@ -15,6 +15,8 @@ INNER_SCALE = 0.95
 # Only features between these sizes count: finer ones are mostly noise, and coarser ones converge late.
 FINE_PX = 1.5
 COARSE_PX = 12
+SHARP_PX = 0.5
+CHARGE_PX = 1.0  # the smoothing of the Laplacian, which shows the charge
 # Below these, an image does not tell itself from its conjugate.
 MIN_CORRELATION = 0.2
 MIN_ABSORPTION_PER_RAD = 0.02
@@ -23,8 +25,12 @@ MIN_LIGHT_WAVELENGTH_M = 1e-7
 TINY = 1e-30
 
 
-def _band(image: np.ndarray) -> np.ndarray:
-    return ndimage.gaussian_filter(image, FINE_PX) - ndimage.gaussian_filter(image, COARSE_PX)
+def _band(image: np.ndarray, fine_px: float = FINE_PX) -> np.ndarray:
+    return ndimage.gaussian_filter(image, fine_px) - ndimage.gaussian_filter(image, COARSE_PX)
+
+
+def _skewness(values: np.ndarray) -> float:
+    return float(np.mean((values - values.mean()) ** 3) / (values.std() ** 3 + TINY))
 
 
 def sign_evidence(result: Reconstruction) -> float:
@@ -32,12 +38,19 @@ def sign_evidence(result: Reconstruction) -> float:
     inside = scanned_region(result.positions_px, result.phase_rad.shape[1:], INNER_SCALE, margin_px=1)
     wave = result.transmission.prod(0)
     level = ndimage.gaussian_filter(wave, COARSE_PX)
-    phase = _band(result.phase_rad.sum(0) if result.is_unwrapped else np.angle(wave * level.conj()))
+    phase = result.phase_rad.sum(0) if result.is_unwrapped else np.angle(wave * level.conj())
     if result.radiation == "electron":  # matter is sparse and advances the phase
-        skewness = np.mean((phase[inside] - phase[inside].mean()) ** 3) / (phase[inside].std() ** 3 + TINY)
+        # In a blurred view of a 2D material the holes are as sparse as the atoms, so sharper views count too.
+        views = (
+            _band(phase),
+            _band(phase, SHARP_PX),
+            -ndimage.laplace(ndimage.gaussian_filter(phase, CHARGE_PX)),
+        )
+        skewness = max((_skewness(view[inside]) for view in views), key=abs)
         log.debug("The phase has a skewness of %.2f.", skewness)
-        return float(skewness / MIN_SKEWNESS)
+        return skewness / MIN_SKEWNESS
 
+    phase = _band(phase)
     amplitude = _band(abs(wave) / abs(wave)[inside].mean())
     parts = np.column_stack([phase[inside], amplitude[inside]])
     # A slightly wrong defocus turns the phase's curvature into amplitude, which says nothing of its sign.

@@ -73,6 +73,7 @@ def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
     show_default=True,
 )
 @set_option
+@click.option("--search", is_flag=True, help="Choose the model by trials first, as search: true does.")
 @click.option("--resume", is_flag=True, help="Continue the run in the folder, or start it if there is none.")
 @click.option(
     "--frc", is_flag=True, help="Also reconstruct two halves of the frames, to measure the resolution."
@@ -114,6 +115,7 @@ def train(
     verbosity: int,
     device: str,
     assignments: tuple[str, ...],
+    search: bool,
     resume: bool,
     frc: bool,
     overwrite: bool,
@@ -137,7 +139,7 @@ def train(
         )
     placement = find_placement(os.environ)
 
-    overrides = Overrides(facility, assignments, data_name, epochs, num_glob_samp)
+    overrides = Overrides(facility, assignments, data_name, epochs, num_glob_samp, search)
     if dry_run:
         if placement.rank == 0:
             _print_plan(load_design(design, overrides), world_size or placement.world_size, device)

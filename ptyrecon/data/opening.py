@@ -131,7 +131,7 @@ def _read_cleaning(data: Data, stated: Stated, frame_shape: tuple[int, int], is_
         binning=data.bin,
         is_wrapped=is_wrapped,
         dark=_read_dark(data, stated, frame_shape),
-        gain=data.gain,
+        gain=1.0 if data.gain == "auto" else data.gain,
         response=_read_response(data, stated, frame_shape),
         is_amplitude=data.stored_as == "amplitude",
         ceiling=stated.ceiling if can_exceed else None,

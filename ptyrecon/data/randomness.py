@@ -22,6 +22,7 @@ class Stream(IntEnum):
     FLICKER = 12
     FIRST_OBJECT = 13
     DEPTH_GAIN = 14
+    SPARED_PIXELS = 15
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

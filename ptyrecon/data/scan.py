@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ptyrecon.data.counts import Resident, Streamed
+from ptyrecon.data.spared import SparedPixels
 from ptyrecon.messages import RunWarning
 
 BLOCK_PIXELS = 2**20
@@ -34,6 +35,7 @@ class Scan:
     # (all frames, 2) shifts of the beam that the model is to start from: its steady drift, and the rest.
     descan_px: np.ndarray | None = None
     wander_px: np.ndarray | None = None
+    spared: SparedPixels | None = None  # only in trials
 
     @cached_property
     def variance_over_mean(self) -> float:
@@ -81,7 +83,15 @@ class Scan:
         return bool(self.is_marked.any())
 
     def select(self, rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-        """The (frames, y, x) counts of some rows; and if any has lost a pixel, `Batch.is_recorded`."""
+        """The (frames, y, x) counts of some rows; and unless all are to be fitted, `Batch.is_recorded`."""
+        counts, is_recorded = self.recorded(rows, dtype)
+        if self.spared is None:
+            return counts, is_recorded
+        is_fitted = self.spared.is_fitted(rows).to(dtype)
+        return counts, is_fitted if is_recorded is None else is_fitted.mul_(is_recorded)
+
+    def recorded(self, rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+        """Like `select`, but with the spared pixels."""
         counts = self.counts.select(rows)
         # Asking a GPU for its rows would make the host wait.
         if not self._has_marks or (rows.is_cpu and not self.is_marked[rows.numpy()].any()):

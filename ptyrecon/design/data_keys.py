@@ -3,7 +3,7 @@
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from ptyrecon.design.fields import (
     AnyCase,
@@ -21,6 +21,7 @@ from ptyrecon.design.fields import (
     Text,
     Whole,
     as_list,
+    is_auto,
 )
 
 _ARRAY_FILE_SUFFIXES = (
@@ -40,6 +41,7 @@ _ARRAY_FILE_SUFFIXES = (
     ".dm4",
 )
 _FILE_SUFFIXES = (*_ARRAY_FILE_SUFFIXES, ".csv", ".tsv", ".txt", ".dat", ".pos")
+_GAIN: TypeAdapter[float] = TypeAdapter(Annotated[Number, Field(ge=1e-30, le=1e30)])
 
 
 class ArrayReference(Section):
@@ -72,6 +74,15 @@ def number_or_array(value: Any) -> Any:
     )
 
 
+def _gain(value: Any) -> Any:
+    if is_auto(value):
+        return "auto"
+    try:
+        return _GAIN.validate_python(value)
+    except ValidationError:
+        raise ValueError(f"expected auto, or a number from 1e-30 to 1e30, not {value!r:.60}.") from None
+
+
 class RawLayout(Section):
     shape: Annotated[tuple[Count, ...], Field(min_length=3, max_length=8)]
     dtype: DataType
@@ -96,7 +107,7 @@ class Data(Section):
     flat: (
         Annotated[Annotated[Number, Field(gt=0)] | ArrayReference, BeforeValidator(number_or_array)] | None
     ) = None
-    gain: Annotated[Number, Field(ge=1e-30, le=1e30)] = 1
+    gain: Annotated[float | Literal["auto"], BeforeValidator(_gain)] = 1.0
     saturation: LevelOrAuto | None = None
     center: Center | None = None
     descan: SwitchOrAuto = "auto"

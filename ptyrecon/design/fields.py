@@ -64,7 +64,7 @@ def _position_unit(value: Any) -> str:
 
 
 def _axes(value: Any) -> tuple[str, str] | str:
-    if _is_auto(value):
+    if is_auto(value):
         return "auto"
     axes = [str(axis).lower().removeprefix("+") for axis in value] if isinstance(value, list | tuple) else []
     if sorted(axis.removeprefix("-") for axis in axes) != ["x", "y"]:
@@ -74,24 +74,24 @@ def _axes(value: Any) -> tuple[str, str] | str:
     return axes[0], axes[1]
 
 
-def _is_auto(value: Any) -> bool:
+def is_auto(value: Any) -> bool:
     return _lower(value.text if isinstance(value, Quantity) else value) == "auto"
 
 
 def _or_auto(parse: Callable[[Any], Quantity]) -> PlainValidator:
     """`auto` stands as zero until its value is found."""
-    return PlainValidator(lambda value: Quantity(0.0, "auto") if _is_auto(value) else parse(value))
+    return PlainValidator(lambda value: Quantity(0.0, "auto") if is_auto(value) else parse(value))
 
 
 def _defocus(value: Any) -> Quantity | tuple[Quantity, Quantity]:
     if isinstance(value, list | tuple):
         along_y, along_x = _pair(value)
         return LENGTH.parse(along_y), LENGTH.parse(along_x)
-    return Quantity(0.0, "auto") if _is_auto(value) else LENGTH.parse(value)
+    return Quantity(0.0, "auto") if is_auto(value) else LENGTH.parse(value)
 
 
 def _angles_or_auto(value: Any) -> tuple[Quantity, Quantity]:
-    if _is_auto(value):
+    if is_auto(value):
         return Quantity(0.0, "auto"), Quantity(0.0, "auto")
     along_y, along_x = _pair(value)
     return _positive(ANGLE.parse(along_y)), _positive(ANGLE.parse(along_x))
@@ -100,11 +100,11 @@ def _angles_or_auto(value: Any) -> tuple[Quantity, Quantity]:
 def _texts(value: Quantity | tuple[Quantity, Quantity]) -> str | list[str]:
     if isinstance(value, Quantity):
         return value.text
-    return "auto" if _is_auto(value[0]) else [each.text for each in value]
+    return "auto" if is_auto(value[0]) else [each.text for each in value]
 
 
 def _level_or_auto(value: Any) -> float | str:
-    if _is_auto(value):
+    if is_auto(value):
         return "auto"
     if isinstance(value, bool) or not (isinstance(value, int | float) and 0 < value < math.inf):
         raise ValueError(f"expected auto, or a stored value above zero such as 65535, not {value!r:.60}.")
@@ -112,7 +112,7 @@ def _level_or_auto(value: Any) -> float | str:
 
 
 def _center(value: Any) -> tuple[int, int] | str:
-    if _is_auto(value):
+    if is_auto(value):
         return "auto"
     is_pair = isinstance(value, list | tuple) and len(value) == 2
     if not (is_pair and all(type(each) in (int, float) and 0 <= each < 10**5 for each in value)):
@@ -121,7 +121,7 @@ def _center(value: Any) -> tuple[int, int] | str:
 
 
 def _switch_or_auto(value: Any) -> bool | str:
-    if _is_auto(value):
+    if is_auto(value):
         return "auto"
     try:
         return TypeAdapter(bool).validate_python(value)  # spelt as for any other switch

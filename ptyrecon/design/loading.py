@@ -29,6 +29,7 @@ class Overrides:
     data_name: str | None = None
     epochs: int | None = None
     frames_per_epoch: int | None = None
+    search: bool = False
 
 
 @dataclass
@@ -87,11 +88,18 @@ class LoadedDesign:
     def with_found(self, values: Mapping[str, Any]) -> "LoadedDesign":
         """With values, named as in a summary, in the place of `auto`."""
         tree = self.design.as_written()
-        units = {"scan_rotation_deg": "deg", "defocus_m": "m", "angular_pixel_rad": "rad"}
-        for name, key in self.design.autos().items():
-            if name in values:
-                assign(tree, key, f"{values[name]} {units[name]}" if name in units else values[name])
+        for key, value in found_keys(self.design, values).items():
+            assign(tree, key, value)
         return replace(self, design=validate(tree))
+
+
+def found_keys(design: DesignValues, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The design's `auto` keys with those values that a summary names, as a design writes them."""
+    units = {"scan_rotation_deg": "deg", "defocus_m": "m", "angular_pixel_rad": "rad"}
+    written = {name: f"{value} {units[name]}" if name in units else value for name, value in values.items()}
+    if "defocus_yx_m" in values:
+        written["defocus_m"] = [f"{each} m" for each in values["defocus_yx_m"]]
+    return {key: written[name] for name, key in design.autos().items() if name in written}
 
 
 def shipped_facilities() -> dict[str, Any]:
@@ -146,6 +154,7 @@ def _layered(document: Document, overrides: Overrides, origins: Origins) -> dict
     for key, flag, value in (
         ("data.file", "--data-name", overrides.data_name),
         ("frames_per_epoch", "-n", overrides.frames_per_epoch),
+        ("search", "--search", overrides.search or None),
     ):
         if value is not None:
             assign(tree, key, value)
@@ -194,6 +203,8 @@ def load_design(name: str, overrides: Overrides) -> LoadedDesign:
         validate(tree)  # while the keys still stand where they were written
         warnings = _complete_stages(tree, overrides.epochs)
         design = _with_absolute_paths(validate(tree), origins)
+    if design.search and overrides.epochs is not None:
+        design = design.model_copy(update={"pin": (*(design.pin or ()), "epochs")})
     return LoadedDesign(design, overrides.facility.lower(), origins, (*warnings, *idle_keys(design)))
 
 

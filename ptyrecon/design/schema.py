@@ -21,6 +21,7 @@ from ptyrecon.design.fields import (
     Whole,
 )
 from ptyrecon.design.model_keys import ModelSection
+from ptyrecon.design.pins import Pins
 from ptyrecon.design.simulate_keys import Simulate
 from ptyrecon.design.stages import Stage, TrainConf
 from ptyrecon.messages import InputError
@@ -28,6 +29,7 @@ from ptyrecon.messages import InputError
 AUTO_KEYS = {
     "center": "data.center",
     "saturation": "data.saturation",
+    "gain": "data.gain",
     "angular_pixel_rad": "geometry.angular_pixel",
     "position_axes": "data.position_axes",
     "scan_rotation_deg": "geometry.scan_rotation",
@@ -82,6 +84,8 @@ class TruthSource(Section):
 
 
 class DesignValues(Section):
+    search: bool = False
+    pin: Pins | None = None
     seed: Whole = 0
     precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
     batch_size: Annotated[Count | None, AutoIsNone] = None
@@ -189,6 +193,7 @@ class DesignValues(Section):
         are_auto = {
             "center": data and data.center == "auto",
             "saturation": data and data.saturation == "auto",
+            "gain": data and data.gain == "auto",
             "angular_pixel_rad": self.geometry.finds_angular_pixel,
             "position_axes": data and is_free and data.position_axes == "auto",
             "scan_rotation_deg": is_free and self.geometry.scan_rotation_rad.text == "auto",

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 MAX_BYTES = 2**28
 
 Status = Literal["running", "completed", "interrupted", "diverged", "failed"]
+Grade = Literal["sound", "doubtful", "wrong"]
 
 
 @dataclass
@@ -33,11 +34,14 @@ class Summary:
     epochs_done: int = 0
     status: Status = "running"
     error: str | None = None
+    verdict: Grade | None = None
+    cause: str | None = None  # the likeliest, of a verdict other than sound
     final: dict[str, Any] = field(default_factory=dict)
     timing: dict[str, float] = field(default_factory=dict)
     calibration: dict[str, Any] = field(default_factory=dict)
     cleaning: dict[str, Any] = field(default_factory=dict)
     refinement: dict[str, Any] = field(default_factory=dict)
+    search: list[dict[str, Any]] | None = None
     warnings: list[RunWarning] = field(default_factory=list)
     frc: dict[str, list[float]] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -54,8 +58,9 @@ class SummaryFile:
         head: dict[str, Any] = {"format_version": FORMAT_VERSION, "status": summary.status}
         head |= {key.name: getattr(summary, key.name) for key in fields(summary) if key.name != "history"}
         head["warnings"] = [warning.as_written() for warning in summary.warnings]
-        if summary.error is None:
-            del head["error"]
+        for key in ("error", "verdict", "cause", "search"):
+            if head[key] is None:
+                del head[key]
         if not summary.frc:
             del head["frc"]
         for entry in summary.history[len(self._entries) :]:

@@ -1,7 +1,7 @@
 """Evenly spaced slices are a lattice of their own, and scatter into a Laue ring that the specimen lacks.
 
 A fit would put that ring out by wiping the finest detail from the object. So its pixels are not fitted. They
-still count wherever a model is judged, so that models of other spacings can be compared.
+still count in `val_loss`, so that runs with other spacings can be compared.
 """
 
 import math

@@ -6,9 +6,8 @@ from itertools import count, islice
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
-from ptyrecon.data.beam import bright_level
+from ptyrecon.data.beam import bright_level, with_gaps_filled
 from ptyrecon.data.geometry import Optics
 from ptyrecon.design.model_keys import ProbeModel
 from ptyrecon.messages import InputError
@@ -41,17 +40,6 @@ def check_probe(settings: ProbeModel, optics: Optics) -> None:
                 "Check its unit and those of the geometry.",
                 "model.probe.semiangle",
             )
-
-
-def _with_gaps_filled(frame: Tensor, good: Tensor) -> Tensor:
-    """Grow the good pixels' values into the bad ones, a ring at a time."""
-    values = torch.fft.fftshift(frame)
-    known = torch.fft.fftshift(good)
-    while not known.all():
-        sums, weights = avg_pool2d(torch.stack([values, known.double()]), 3, stride=1, padding=1)
-        values = torch.where(known, values, sums / weights.clamp(min=1e-9))
-        known = weights > 0
-    return torch.fft.ifftshift(values)
 
 
 def _pupil(settings: ProbeModel, optics: Optics, mean_frame: Tensor) -> Tensor:
@@ -101,11 +89,11 @@ def initial_probe(
     if stored is not None:
         spectrum = torch.fft.fft2(torch.from_numpy(stored), norm="ortho")
     elif (near := optics.near_propagator()) is not None:
-        spectrum = (torch.fft.fft2(_with_gaps_filled(mean_frame, good).sqrt(), norm="ortho") * near.conj())[
+        spectrum = (torch.fft.fft2(with_gaps_filled(mean_frame, good).sqrt(), norm="ortho") * near.conj())[
             None
         ]
     else:
-        spectrum = _pupil(settings, optics, _with_gaps_filled(mean_frame, good))[None]
+        spectrum = _pupil(settings, optics, with_gaps_filled(mean_frame, good))[None]
     spectrum = _with_modes(spectrum, settings.modes or len(spectrum))
     counts = float(mean_frame.sum())
     brightness = float(power(spectrum).sum())

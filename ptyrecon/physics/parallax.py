@@ -25,13 +25,14 @@ CHUNK = 50
 class BrightField:
     """The frames' bright field, Fourier transformed over the scan.
 
-    Lengths are in units of the mean object pixel, and a `spread` is λ·defocus in those.
+    Lengths are in units of the mean object pixel, and a `spread` is λ·defocus in those, along (y, x).
     """
 
     def __init__(
         self,
         frames: Tensor,
         mean_frame: Tensor,
+        good: Tensor,
         level: float,
         positions: np.ndarray,
         pixel: np.ndarray,
@@ -40,13 +41,16 @@ class BrightField:
     ) -> None:
         """`frames` is (frames, y, x), centred; `level` is the brightness of the beam; `pixel` is (y, x).
 
-        Only frequencies up to `reach_share` of the usual highest are used.
+        `mean_frame` has no gaps, as the pupil has none. Only frequencies up to `reach_share` of the usual
+        highest are used.
         """
         is_lit = mean_frame > PUPIL_THRESHOLD * level
         self._step = torch.tensor(1 / (np.array(mean_frame.shape) * pixel), dtype=torch.float32)  # of k
-        self._pixels = is_lit.nonzero()  # (pixels, 2)
         self._pupil = (mean_frame.clamp(max=level) * is_lit).sqrt().float()
-        self.radius = float((self._k(self._pixels).square().sum(1).mean() * 2).sqrt())
+        self._centre = is_lit.nonzero().float().mean(0)
+        self.radius = float((self._k(is_lit.nonzero()).square().sum(1).mean() * 2).sqrt())
+        is_lit &= good
+        self._pixels = is_lit.nonzero()  # (pixels, 2)
         self.window = oversample * float(min(np.array(mean_frame.shape) * pixel))
         values = frames[:, is_lit].float()
         values = values / values.sum(1, keepdim=True).clamp(min=1e-30)
@@ -69,14 +73,14 @@ class BrightField:
         return 0.5 / min(len(self._pixels), MAX_PIXELS)
 
     def _k(self, pixels: Tensor) -> Tensor:
-        return (pixels - self._pixels.float().mean(0)) * self._step
+        return (pixels - self._centre) * self._step
 
     def spreads(self) -> np.ndarray:
         """From focus to a probe that overflows its window."""
         return np.linspace(0, 0.6 * self.window / self.radius, DEFOCUS_STEPS)
 
     def coarse_scores(self, turns: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-        """(turns, spreads): the power of the fringes that each pair predicts. `turns` is (turns, 2, 2)."""
+        """(turns, spreads): the power of the fringes that each pair predicts. They are (turns, 2, 2) and (spreads, 2)."""
         corner = self._pixels.amin(0)
         sides = (self._pixels.amax(0) - corner + 1).tolist()
         shape = torch.tensor([max(side, min(3 * side, MAX_FRINGE_SIDE)) for side in sides])
@@ -88,13 +92,13 @@ class BrightField:
             fringes = torch.view_as_real(torch.fft.ifft2(images)).square().sum(-1).flatten(1)
             per_spread = torch.einsum("tij,qj->qti", torch.from_numpy(turns).float(), q) * self._step * shape
             y, x = (
-                (per_spread[..., axis, None] * torch.from_numpy(spreads).float()).round().long() % shape[axis]
-                for axis in (0, 1)
+                (per_spread[..., axis, None] * along).round().long() % shape[axis]
+                for axis, along in enumerate(torch.from_numpy(spreads.T).float())
             )
             scores += fringes.gather(1, (y * shape[1] + x).flatten(1)).sum(0).view_as(scores)
         return scores.numpy()
 
-    def score(self, turn: np.ndarray, spread: float, frequencies: int = 250) -> float:
+    def score(self, turn: np.ndarray, spread: np.ndarray, frequencies: int = 250) -> float:
         """The share of the strongest frequencies' power that a weak object explains, less that of noise."""
         stride = math.ceil(len(self._pixels) / MAX_PIXELS)
         pixels = self._pixels[::stride]
@@ -107,8 +111,9 @@ class BrightField:
             grid = 2 * (pixels + offsets[:, None] / self._step) / last - 1
             return torch.grid_sampler(self._pupil[None, None], grid.flip(-1)[None], 0, 0, True)[0, 0]
 
-        slope = 2 * math.pi * spread * q @ k.T
-        curve = math.pi * spread * q.square().sum(1)
+        shift = q * torch.from_numpy(spread).float()
+        slope = 2 * math.pi * shift @ k.T
+        curve = math.pi * (shift * q).sum(1)
         aligned = spectra * torch.complex(slope.cos(), slope.sin())
         lower = pupil_at(-q)
         upper = pupil_at(q)

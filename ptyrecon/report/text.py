@@ -59,3 +59,12 @@ def describe_run(summary: Mapping[str, Any]) -> Group:
     for warning in summary["warnings"]:
         table.add_row("warning", Text(printable(f"{warning['message']} [{warning['code']}]"), "yellow"))
     return Group(table, "", _history_table(summary["history"])) if summary["history"] else Group(table)
+
+
+def verdict_text(grade: str, cause: str | None) -> str:
+    meanings = {
+        "sound": "no check found a fault",
+        "doubtful": "the image may be partly wrong",
+        "wrong": "do not use this image",
+    }
+    return f"Verdict: {grade}; {meanings[grade]}." + (f" Likeliest cause: {cause}." if cause else "")

@@ -22,7 +22,7 @@ from pydantic import TypeAdapter
 
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.io.files import FailedWrites, naming, replacing
-from ptyrecon.io.folder import CHECKPOINT_NAME, FRAME_STATE_PREFIX
+from ptyrecon.io.folder import CHECKPOINT_NAME, FRAME_STATE_PREFIX, JOURNAL_NAME
 from ptyrecon.io.own_files import state_folders
 from ptyrecon.messages import InputError, WriteError
 from ptyrecon.train.frame_store import FrameStore
@@ -45,6 +45,7 @@ class Manifest:
     corrections: tuple[str, ...] = ()  # that the model has
     calibration: dict[str, Any] = field(default_factory=dict)  # what was found for `auto`
     cleaning_rules: int = 1  # the first release's, or 2
+    searched: dict[str, Any] = field(default_factory=dict)  # what a search tried and chose
 
 
 @contextmanager
@@ -92,6 +93,7 @@ class Checkpointer:
     identity: dict[str, Any]
     room_px: int
     calibration: dict[str, Any] = field(default_factory=dict)
+    searched: dict[str, Any] = field(default_factory=dict)
     resumed: Manifest | None = None  # of the checkpoint to go on from
     failed: FailedWrites = field(default_factory=FailedWrites)  # the run's
     _saved_at_s: float = field(default_factory=time.monotonic, init=False)
@@ -136,6 +138,8 @@ class Checkpointer:
         states = {path for path in state_folders(self.folder) if path.name.startswith(FRAME_STATE_PREFIX)}
         for dead in states - {new} if is_saved else {new}:
             shutil.rmtree(dead, ignore_errors=True)
+        for journal in self.folder.glob(JOURNAL_NAME) if is_saved else ():
+            journal.unlink(missing_ok=True)
         with suppress(OSError):  # unless they are empty
             new.parent.rmdir()
             self.folder.rmdir()
@@ -156,6 +160,7 @@ class Checkpointer:
             room_px=self.room_px,
             corrections=tuple(problem.model.corrections),
             calibration=self.calibration,
+            searched=self.searched,
             cleaning_rules=1 if problem.experiment.source.by_first_rules else 2,
         )
         arrays: dict[str, Any] = {name: tensor.cpu().numpy() for name, tensor in state.tensors().items()}

@@ -1,6 +1,7 @@
 """Searches the scan's axes, its rotation and the defocus for what best explains the bright field."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from scipy import fft, ndimage, optimize
 
-from ptyrecon.data.beam import bright_level
+from ptyrecon.data.beam import bright_level, with_gaps_filled
 from ptyrecon.data.positions import oriented, rotated
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
@@ -27,6 +28,11 @@ DEFOCUS_TOLERANCE = 1.6
 # A rotation this near a right angle is that, if the score hardly suffers.
 SNAP_RAD = math.radians(1.5)
 SNAP_SHARE = 0.995
+TWO_FOCI_PEAKS = 2
+MIN_FOCI_DIFFERENCE = 0.35  # of the larger defocus; a fit finds a smaller one by itself
+LADDER_ROTATIONS = 12
+# Of the defocus at which the probe overflows its window. A fit finds its way from one rung to the next.
+LADDER_SHARES = (0.9, 0.6, 0.4, 0.27, 0.17, 0.08, 0.01)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,18 @@ class Candidate:
     rotation_rad: float
     defocus_m: float
     score: float = 0.0
+    astigmatism_m: float = 0.0  # by which the defocus is larger along y, and smaller along x
+
+    @property
+    def defocus_yx_m(self) -> np.ndarray:
+        return self.defocus_m + np.array([1, -1]) * self.astigmatism_m
+
+    @property
+    def has_two_foci(self) -> bool:
+        return bool(2 * abs(self.astigmatism_m) > MIN_FOCI_DIFFERENCE * abs(self.defocus_yx_m).max())
+
+    def refocused(self, factor: float) -> "Candidate":
+        return replace(self, defocus_m=factor * self.defocus_m, astigmatism_m=factor * self.astigmatism_m)
 
     @property
     def turn(self) -> np.ndarray:
@@ -52,6 +70,7 @@ class GeometrySearchSpace:
     axes: Axes | None
     rotation_rad: float | None
     defocus_m: float | None
+    has_two_foci: bool = False  # whether each axis may have its own defocus, as behind a pair of mirrors
 
     def orientations(self) -> list[Candidate]:
         if self.rotation_rad is not None:
@@ -69,13 +88,26 @@ class GeometrySearchSpace:
         """The scan turned by 180° with the opposite defocus, if that is allowed."""
         if self.defocus_m:
             return None
-        candidate = replace(candidate, defocus_m=-candidate.defocus_m)
+        candidate = candidate.refocused(-1)
         if self.rotation_rad is None:
             return replace(
                 candidate, rotation_rad=math.remainder(candidate.rotation_rad + math.pi, 2 * math.pi)
             )
         first, second = (axis[1:] if axis[0] == "-" else "-" + axis for axis in candidate.axes)
         return None if self.axes else replace(candidate, axes=(first, second))
+
+
+def _best_steps(score: Callable[[np.ndarray], float], size: int) -> np.ndarray:
+    """The (size,) steps, each of about 1 at most, to the nearest peak of a score."""
+    options = {
+        "initial_simplex": np.vstack([np.zeros(size), -np.eye(size)]),
+        "xatol": 0.04,
+        "fatol": 1,
+        "maxfev": 50,
+    }
+    return optimize.minimize(
+        lambda steps: -score(steps), np.zeros(size), method="Nelder-Mead", options=options
+    ).x
 
 
 def _steady_frames(scan: Scan, frames: np.ndarray) -> np.ndarray:
@@ -110,10 +142,11 @@ class Search:
         # Without a wavelength no defocus is asked for, and any will do.
         self._m_per_spread = unit_m**2 / (optics.known_wavelength_m or unit_m)
         frames = torch.from_numpy(source.as_centred(_steady_frames(scan, kept)))
-        mean_frame = source.as_centred(scan.mean_frame.numpy())
+        mean_frame = source.as_centred(with_gaps_filled(scan.mean_frame, scan.good).numpy())
         self._field = BrightField(
             frames,
             torch.from_numpy(mean_frame),
+            torch.from_numpy(source.as_centred(scan.good.numpy())),
             bright_level(mean_frame),
             recorded_m[kept] / unit_m,
             optics.unpadded_pixel_m / unit_m,
@@ -122,20 +155,22 @@ class Search:
         )
         self._unit_m = unit_m
 
+    def geometric_diameter_m(self, defocus_m: float) -> float:
+        return self._unit_m * 2 * self._field.radius * abs(defocus_m) / self._m_per_spread
+
     def probe_diameter_m(self, defocus_m: float) -> float:
         """Geometric spread and the diffraction limit together."""
-        radius = self._field.radius
-        return self._unit_m * math.hypot(2 * radius * defocus_m / self._m_per_spread, 1.22 / radius)
+        return math.hypot(self.geometric_diameter_m(defocus_m), self._unit_m * 1.22 / self._field.radius)
 
     def significance(self, candidate: Candidate) -> float:
         """Above 1 if the candidate explains clearly more than the scan would if mirrored or turned by 90°."""
-        spread = candidate.defocus_m / self._m_per_spread
+        spread = candidate.defocus_yx_m / self._m_per_spread
         wrong = [self._field.score(np.array(change) @ candidate.turn, spread) for change in WRONG_TURNS]
         return candidate.score / (CLEAR_SCORE_RATIO * max(float(np.mean(wrong)), self._field.score_noise))
 
     def _scored(self, candidate: Candidate) -> Candidate:
         return replace(
-            candidate, score=self._field.score(candidate.turn, candidate.defocus_m / self._m_per_spread)
+            candidate, score=self._field.score(candidate.turn, candidate.defocus_yx_m / self._m_per_spread)
         )
 
     def _defocuses_m(self, some: Candidate) -> np.ndarray:
@@ -155,18 +190,7 @@ class Search:
                 Candidate(start.axes, float(rotation_rad), float(start.defocus_m + steps[0] * step_m))
             )
 
-        size = 1 + is_turning
-        options = {
-            "initial_simplex": np.vstack([np.zeros(size), -np.eye(size)]),
-            "xatol": 0.04,
-            "fatol": 1,
-            "maxfev": 50,
-        }
-        best = moved(
-            optimize.minimize(
-                lambda steps: -moved(steps).score, np.zeros(size), method="Nelder-Mead", options=options
-            ).x
-        )
+        best = moved(_best_steps(lambda steps: moved(steps).score, 1 + is_turning))
         square = replace(best, rotation_rad=round(best.rotation_rad / (math.pi / 2)) * math.pi / 2)
         if is_turning and abs(square.rotation_rad - best.rotation_rad) < SNAP_RAD:
             square = self._scored(square)
@@ -178,7 +202,7 @@ class Search:
         orientations = self._search_space.orientations()
         defocuses_m = self._defocuses_m(orientations[0])
         coarse = self._field.coarse_scores(
-            np.array([each.turn for each in orientations]), defocuses_m / self._m_per_spread
+            np.array([each.turn for each in orientations]), np.outer(defocuses_m, (1, 1)) / self._m_per_spread
         )
         peaks: list[Candidate] = []
         for index in np.argsort(-coarse.max(1), kind="stable"):
@@ -196,6 +220,55 @@ class Search:
             if not self._is_known(refined, found):
                 found.append(refined)
         return sorted(found, key=lambda candidate: -candidate.score)
+
+    def with_two_foci(self, single: Candidate) -> list[Candidate]:
+        """The best candidates in which each axis has a defocus of its own. `single` is the best without."""
+        positive_m = self._field.spreads()[::2] * self._m_per_spread
+        either_m = np.concatenate([-positive_m[:0:-1], positive_m])
+        pairs_m = np.array(list(product(either_m, either_m)))
+        orientations: list[Candidate] = []
+        for each in self._search_space.orientations():
+            if not self._is_known(each, orientations):
+                orientations.append(each)
+        turns = np.array([each.turn for each in orientations])
+        coarse = self._field.coarse_scores(turns, pairs_m / self._m_per_spread)
+
+        def at(orientation: Candidate, pair_m: np.ndarray) -> Candidate:
+            y_m, x_m = pair_m.tolist()
+            return self._scored(
+                replace(orientation, defocus_m=(y_m + x_m) / 2, astigmatism_m=(y_m - x_m) / 2)
+            )
+
+        def refined(start: Candidate) -> Candidate:
+            steps = _best_steps(lambda steps: at(start, start.defocus_yx_m + steps * positive_m[1]).score, 2)
+            return at(start, start.defocus_yx_m + steps * positive_m[1])
+
+        starts = [
+            at(each, pair_m) for each, pair_m in zip(orientations, pairs_m[coarse.argmax(1)], strict=True)
+        ]
+        opposite_m = single.defocus_m * np.array([[1, -1], [-1, 1]])
+        starts += [at(each, pair_m) for each in orientations for pair_m in opposite_m]
+        starts = [start for start in starts if start.has_two_foci]
+        found = map(refined, sorted(starts, key=lambda start: -start.score)[:TWO_FOCI_PEAKS])
+        return [each for each in found if each.has_two_foci]
+
+    def ladder(self) -> list[Candidate]:
+        """For when the estimate has failed: every orientation that is not a twin, over decades of defocus."""
+        space = self._search_space
+        if space.rotation_rad is None:
+            angles = np.linspace(-math.pi, math.pi, LADDER_ROTATIONS, endpoint=False).tolist()
+            turned = [each for angle in angles for each in replace(space, rotation_rad=angle).orientations()]
+            orientations = [each for each in turned if space.axes or each.axes in (("y", "x"), ("x", "y"))]
+        else:
+            orientations = space.orientations()
+        widest_m = self._field.spreads()[-1] * self._m_per_spread
+        rungs_m = [sign * widest_m * share for share in LADDER_SHARES for sign in (1, -1)]
+        if space.defocus_m:
+            rungs_m = [space.defocus_m]
+        elif space.twin(orientations[0]):
+            rungs_m = rungs_m[::2]
+        rungs = [replace(each, defocus_m=float(rung_m)) for each in orientations for rung_m in rungs_m]
+        return sorted(map(self._scored, rungs), key=lambda candidate: -candidate.score)
 
     def _is_known(self, candidate: Candidate, others: list[Candidate]) -> bool:
         return any(

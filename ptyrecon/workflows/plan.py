@@ -10,6 +10,7 @@ from ptyrecon.data.lanes import Partition
 from ptyrecon.data.opening import open_measured
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.loading import LoadedDesign
+from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.kernels.base import Demands
@@ -35,6 +36,16 @@ class Inputs:
     warnings: tuple[RunWarning, ...]
 
 
+def check_model(design: DesignValues, source: ScanSource) -> None:
+    """Refuse a model that does not suit the scan."""
+    check_probe(design.model.probe, source.optics)
+    if design.model.object.slices > 1:
+        source.optics.wavelength_m("model.object.slices")
+    for name in corrections_for(design, start=None):
+        CORRECTIONS[name].check(source, "train_conf.refine")
+    check_descan(design, source)
+
+
 def open_inputs(loaded: LoadedDesign, by_first_rules: bool = False) -> Inputs:
     design = loaded.design
     with loaded.origins.cited():
@@ -43,12 +54,7 @@ def open_inputs(loaded: LoadedDesign, by_first_rules: bool = False) -> Inputs:
             if design.simulate
             else open_measured(design, by_first_rules)
         )
-        check_probe(design.model.probe, source.optics)
-        if design.model.object.slices > 1:
-            source.optics.wavelength_m("model.object.slices")
-        for name in corrections_for(design, start=None):
-            CORRECTIONS[name].check(source, "train_conf.refine")
-        check_descan(design, source)
+        check_model(design, source)
         if not design.model.start_from:
             return Inputs(loaded, source, None, loaded.warnings)
         start = read_start(Path(design.model.start_from), source)

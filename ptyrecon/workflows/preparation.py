@@ -30,6 +30,8 @@ from ptyrecon.workflows.descan import with_drift_handled
 from ptyrecon.workflows.identity import compare_stages, data_identity, design_identity, refuse_differences
 from ptyrecon.workflows.memory import fits_frames, memory_bytes
 from ptyrecon.workflows.plan import Inputs, Plan, make_plan, open_inputs
+from ptyrecon.workflows.search.choice import Searched
+from ptyrecon.workflows.search.running import search, with_searched
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,8 @@ class Prepared:
     checkpointer: Checkpointer
     timing: dict[str, float]
     calibration: dict[str, Any]
+    tried: list[dict[str, Any]] | None  # by a search, if there was one
+    inputs: Inputs  # with all that was found or chosen
 
 
 def _check_folder(folder: Path) -> None:
@@ -96,7 +100,7 @@ def _load_scan(plan: Plan, folder: Path, ranks: Ranks, stop: StopRequest) -> Sca
 def prepare(
     inputs: Inputs, folder: Path, resume: bool, ranks: Ranks, stop: StopRequest, failed: FailedWrites
 ) -> Prepared:
-    """Changes nothing in the folder. Raises Stopped if a stop is requested before the frames are read."""
+    """Only a search writes to the folder. Raises Stopped if a stop is requested before the frames are read."""
     has_checkpoint = ranks.those_where(resume and (folder / CHECKPOINT_NAME).exists())
     with ranks.refusing_together():
         _check_folder(folder)
@@ -118,6 +122,19 @@ def prepare(
         by_first_rules = manifest is not None and manifest.cleaning_rules == 1
         if found or by_first_rules:
             inputs = open_inputs(inputs.loaded.with_found(found), by_first_rules)
+
+    searched = Searched(**manifest.searched) if manifest and manifest.searched else None
+    if inputs.loaded.design.search and not manifest:
+        started_s = time.perf_counter()
+        searched = search(inputs, frozenset(found), folder, ranks, stop)
+        timing["search_s"] = time.perf_counter() - started_s
+        progress.train_s += timing["search_s"]
+
+    with ranks.refusing_together():
+        if inputs.loaded.design.search:
+            inputs = open_inputs(
+                with_searched(inputs.loaded, searched.change if searched else {}), by_first_rules
+            )
         plan = make_plan(inputs, ranks.world_size, manifest)
         if manifest:
             _check_resumable(plan, folder, manifest, inputs.loaded.design.batch_size)
@@ -144,6 +161,7 @@ def prepare(
         identity=design_identity(plan) | data_identity(scan),
         room_px=plan.room_px,
         calibration=found,
+        searched=asdict(searched) if searched else {},
         resumed=manifest,
         failed=failed,
     )
@@ -154,4 +172,6 @@ def prepare(
         checkpointer=checkpointer,
         timing=timing,
         calibration=found | ({"descan_px": descan_px} if plan.corrects_descan else {}),
+        tried=searched.tried if searched else None,
+        inputs=inputs,
     )

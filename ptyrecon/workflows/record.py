@@ -28,7 +28,7 @@ from ptyrecon.model.model import Model
 from ptyrecon.model.problem import Problem
 from ptyrecon.report.board import Board
 from ptyrecon.report.display import Display
-from ptyrecon.report.text import pairs
+from ptyrecon.report.text import pairs, verdict_text
 from ptyrecon.train.outcome import reconstruction_of
 from ptyrecon.train.progress import Progress
 from ptyrecon.workflows.plan import Plan
@@ -218,12 +218,17 @@ class Record:
                 key: value for key, value in asdict(verdict.correlation).items() if isinstance(value, list)
             }
         summary.final = verdict.final | (self._scorer.scores(result) if self._scorer else {})
+        summary.verdict = verdict.grade
+        summary.cause = verdict.cause
         summary.refinement = self._refinement(result)
         self._draw(result, status, verdict)
         if self._failed:
             summary.error = str(self._failed.as_one())
         self._write(status)  # last, so that whoever sees the status finds the files
         log.info("%s after %d epochs  %s", status.capitalize(), progress.epochs_done, pairs(summary.final))
+        if verdict.grade:
+            level = logging.INFO if verdict.grade == "sound" else logging.WARNING
+            log.log(level, "%s", verdict_text(verdict.grade, verdict.cause))
         if not self._failed:
             log.info("The result is in %s; open report.html first.", self._folder.path)
 

@@ -14,7 +14,7 @@ from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.files import FailedWrites
-from ptyrecon.io.folder import LOG_NAME, RESULT_NAME, FolderChoice
+from ptyrecon.io.folder import JOURNAL_NAME, LOG_NAME, RESULT_NAME, FolderChoice
 from ptyrecon.io.run_folder import RunFolder
 from ptyrecon.io.summary import Status, Summary
 from ptyrecon.messages import ExitStatus
@@ -24,7 +24,8 @@ from ptyrecon.workflows.halves import has_finished_halves
 from ptyrecon.workflows.plan import open_inputs
 from ptyrecon.workflows.preparation import Prepared, prepare
 from ptyrecon.workflows.record import Record
-from ptyrecon.workflows.verdict import Verdict
+from ptyrecon.workflows.search.bench import Bench
+from ptyrecon.workflows.verdict import TRIAL_FRAMES, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +113,7 @@ class Run:
             try:
                 prepared = prepare(inputs, self.path, choice.resume, ranks, self._stop, self._failed)
             except Stopped:
-                log.warning("Stopped while reading the frames. Nothing was changed.")
+                self._report_early_stop(self.path)
                 return ExitStatus.INTERRUPTED
             if self._folder:
                 summary = self._first_summary(self._folder, loaded, prepared, ranks)
@@ -127,7 +128,15 @@ class Run:
                 observer=self._record,
             )
         self.has_begun = True
-        return self._conclude(fitted, self.path)
+        return self._conclude(fitted, prepared, self.path)
+
+    def _report_early_stop(self, path: Path) -> None:
+        if not any(path.glob(JOURNAL_NAME)):
+            log.warning("Stopped while reading the frames. Nothing was changed.")
+            return
+        # With --resume, the run that was to be replaced would go on instead.
+        flag = "--overwrite" if self._request.folder.overwrite else "--resume"
+        log.warning("Stopped in the search. To go on, give: %s --base-path %s", flag, shlex.quote(str(path)))
 
     def _first_summary(
         self, folder: RunFolder, loaded: LoadedDesign, prepared: Prepared, ranks: Ranks
@@ -152,6 +161,7 @@ class Run:
             data_id=f"{zlib.crc32(judged, scan.checksum % 2**32):08x}",
             timing=prepared.timing,
             calibration=prepared.calibration,
+            search=prepared.tried,
             cleaning=plan.describe_cleaning() | scan.numbers,
             warnings=[*self._placement.warnings, *plan.warnings, *scan.warnings, *prepared.progress.warnings],
         )
@@ -173,7 +183,7 @@ class Run:
             return "interrupted"
         return "diverged" if cause else "completed"
 
-    def _conclude(self, fitted: Fit, path: Path) -> ExitStatus:
+    def _conclude(self, fitted: Fit, prepared: Prepared, path: Path) -> ExitStatus:
         self._display.hide_progress()
         verdict = Verdict()
         status = self._judge(fitted, verdict, path)
@@ -184,7 +194,9 @@ class Run:
             return exit_status
         fitted.trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up
         if status == "completed" and self._record.has_result:
-            verdict.diagnose(fitted, self._stop)
+            found = frozenset(prepared.calibration)
+            bench = Bench(prepared.inputs, found, TRIAL_FRAMES, fitted.problem.device, self._stop)
+            verdict.diagnose(fitted, bench, self._record.summary.warnings, prepared.tried is not None)
         self._record.finish(fitted.trainer.progress, status, verdict)
         if not self._record.has_result:
             again = " --resume will write the result." if is_resumable else ""

@@ -1,48 +1,82 @@
 """What a run does after its last epoch to find out whether its image can be trusted."""
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ptyrecon.analysis import fit_diagnoses, image_diagnoses
+from ptyrecon.analysis.grading import grade_of
 from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.analysis.resolution import RingCorrelation, ring_correlation
+from ptyrecon.analysis.settings import Settings
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.io.summary import Grade
 from ptyrecon.messages import InputError, RunWarning
-from ptyrecon.model.corrections import CORRECTIONS
-from ptyrecon.model.unknown import Scope
 from ptyrecon.train.evaluation import final_figures
 from ptyrecon.train.fit import Fit
 from ptyrecon.train.guard import Diverged
-from ptyrecon.train.spec import FitSpec
+from ptyrecon.workflows.causes import cause_warning, find_cause
 from ptyrecon.workflows.halves import reconstruct_halves
 from ptyrecon.workflows.residuals import gather_residuals
-from ptyrecon.workflows.trials import unused_corrections, what_if
+from ptyrecon.workflows.search.bench import Bench
+from ptyrecon.workflows.search.clues import gather_clues
+from ptyrecon.workflows.search.contest import Entry
+from ptyrecon.workflows.search.evidence import evidence_of
 
 log = logging.getLogger(__name__)
 
 MIN_FRAMES_TO_HALVE = 8
-# Richer models are not tried after so short a run: they would take longer than it did.
-MIN_EPOCHS_TO_TRY_MORE = 6
+TRIAL_FRAMES = 200
+OTHER_IMAGE_SHARE = 0.3  # of what the better geometry explains
+# No trials follow so short a run: they would take far longer than it did.
+MIN_EPOCHS_FOR_TRIALS = 6
 BEAM_HIDDEN = RunWarning(
     "beam_hidden",
     "The mask hides the whole bright field, so the probe was held as given. Such frames show edges, but not "
     "the coarse phase, nor how it divides from absorption. Do not read numbers off this image.",
 )
+UNCHECKED = RunWarning(
+    "unchecked",
+    f"The run was shorter than {MIN_EPOCHS_FOR_TRIALS} epochs or was stopped, so no trials have checked its model.",
+)
+NO_RESOLUTION = RunWarning(
+    "no_resolution", "--frc gives no resolution for an image judged wrong, as both halves share its faults."
+)
 
 
-def _gains(spec: FitSpec, result: Reconstruction, stop: StopRequest) -> dict[str, float]:
-    log.info("The fit is above the noise, so richer models get a short trial.")
-    try:
-        gains = what_if(spec, result, stop)
-    except (Stopped, InputError) as cause:  # the result is whole without them
-        log.debug("The trials ended early: %r", cause)
-        return {}
-    log.debug("Misfits of richer models over that of this one: %s", gains)
-    return gains
+def _settings(fitted: Fit, found: frozenset[str], is_searched: bool) -> Settings:
+    design = fitted.spec.design
+    optics = fitted.spec.source.optics
+    stage = fitted.problem.stage
+    is_given = bool(design.model.start_from)
+    is_near = optics.near_distance_m is not None
+    noise = fitted.problem.scan.auto_noise if stage.noise == "auto" else stage.noise
+    return Settings(
+        finds_defocus="defocus_m" in found or is_given or is_near,
+        finds_axes="position_axes" in found or is_given or not design.data,
+        finds_rotation="scan_rotation_deg" in found
+        or is_given
+        or not design.data
+        or optics.radiation != "electron",
+        finds_gain="gain" in found or not design.data,
+        is_searched=is_searched,
+        has_stride=bool(design.data and design.data.stride > 1),
+        is_binned=fitted.spec.source.cleaning.binning > 1,
+        is_poisson=noise == "poisson",
+        is_regularized=stage.regularize.is_used,
+        holds_probe=not design.refines("probe"),
+        gain=fitted.spec.source.cleaning.gain,
+    )
+
+
+def _is_other_image(geometry: Entry) -> bool:
+    """Whether the better geometry gains so much that the run cannot have found the specimen."""
+    return geometry.gain.value > OTHER_IMAGE_SHARE * geometry.outcome.explained
 
 
 @dataclass
@@ -51,44 +85,85 @@ class Verdict:
 
     final: dict[str, Any] = field(default_factory=dict)
     residuals: Residuals | None = None
+    clues: dict[str, float] = field(default_factory=dict)
     correlation: RingCorrelation | None = None
     warnings: list[RunWarning] = field(default_factory=list)
+    grade: Grade | None = None
+    cause: str | None = None
 
     def measure(self, fitted: Fit) -> None:
         self.final = final_figures(fitted.problem)
         self.residuals = gather_residuals(fitted.problem)
         self.final["chi2"] = self.residuals.chi2
+        self.clues = gather_clues(fitted.problem)
 
-    def diagnose(self, fitted: Fit, stop: StopRequest) -> None:
-        """On rank 0 alone."""
-        residuals = self.residuals
-        history = fitted.trainer.progress.history
-        if residuals is None or not history:
+    def _try_causes(
+        self, fitted: Fit, result: Reconstruction, residuals: Residuals, bench: Bench
+    ) -> Entry | None:
+        evidence = evidence_of(fitted.problem, result, residuals, self.clues)
+        log.debug("%s", evidence)
+        if len(fitted.trainer.progress.history) >= MIN_EPOCHS_FOR_TRIALS:
+            try:
+                return find_cause(bench, evidence)
+            except (Stopped, InputError) as cause:  # the result is whole without them
+                log.debug("The trials ended early: %r", cause)
+        if evidence.is_loose or evidence.is_faint:
+            self.warnings.append(UNCHECKED)
+        return None
+
+    def diagnose(self, fitted: Fit, bench: Bench, earlier: Sequence[RunWarning], is_searched: bool) -> None:
+        """On rank 0 alone. `earlier` are the run's warnings so far."""
+        if self.residuals is None:
             return
-        spec = fitted.spec
+        with suppress(InputError):  # a patch may have no counts
+            self.residuals = replace(self.residuals, noise=bench.noise)
+        residuals = self.residuals
+        cause = (
+            self._diagnose(fitted, residuals, bench, is_searched) if fitted.trainer.progress.history else None
+        )
+        fault = cause.remedy.name if cause else None
+        is_electron = fitted.spec.source.optics.radiation == "electron"
+        self.grade, self.cause = grade_of(residuals, [*self.warnings, *earlier], fault, is_electron)
+        if cause and fault == "geometry" and _is_other_image(cause):
+            self.grade = "wrong"
+        if self.grade == "wrong" and self.correlation:
+            self.correlation = None
+            del self.final["resolution_m"], self.final["resolution_limit"]
+            self.warnings.append(NO_RESOLUTION)
+
+    def _diagnose(self, fitted: Fit, residuals: Residuals, bench: Bench, is_searched: bool) -> Entry | None:
+        """Adds the warnings, the likeliest cause first."""
+        design = fitted.spec.design
         result = fitted.result()
-        last_stage = [stage for stage in spec.design.train_conf.stages if stage.epochs][-1]
+        settings = _settings(fitted, bench.found, is_searched)
+        last_stage = [stage for stage in design.train_conf.stages if stage.epochs][-1]
+        history = fitted.trainer.progress.history
         of_history = list(fit_diagnoses.diagnose_history(history, self.final, last_stage, residuals))
         is_early = any(
             each.code == "not_converged" and (each.evidence or 0) > fit_diagnoses.EARLY_LOSS_FALL
             for each in of_history
         )
-        if not is_early:
-            tries_more = (
-                fit_diagnoses.is_worth_trying_more(residuals) and len(history) >= MIN_EPOCHS_TO_TRY_MORE
-            )
-            gains = _gains(spec, result, stop) if tries_more else {}
-            self.warnings += fit_diagnoses.diagnose_fit(
-                residuals, gains, modes=spec.modes, gain=spec.source.cleaning.gain, stage=last_stage
-            )
+        is_poor = fit_diagnoses.is_poor(residuals)
+        cause = None if is_early else self._try_causes(fitted, result, residuals, bench)
+        if cause:
+            self.warnings.append(cause_warning(cause, residuals, is_searched))
+        elif is_poor and not is_early:
+            self.warnings.insert(0, fit_diagnoses.poor_fit(residuals, settings, last_stage))
         self.warnings += of_history
+        self.warnings += fit_diagnoses.diagnose_unit(residuals, settings)
         if fitted.problem.model.probe_is_hidden:
             self.warnings.append(BEAM_HIDDEN)
-        self.warnings += image_diagnoses.diagnose_probe(result, residuals.counts_ratio)
-        self.warnings += image_diagnoses.diagnose_object(result)
+        self.warnings += image_diagnoses.diagnose_probe(result, residuals.counts_ratio, settings)
+        self.warnings += image_diagnoses.diagnose_moves(result, fits_well=not is_poor)
+        if not (cause or is_poor):  # or these would only be its symptoms
+            self.warnings += image_diagnoses.diagnose_overlap(result, settings)
+            self.warnings += image_diagnoses.diagnose_scale(result)
+            self.warnings += image_diagnoses.diagnose_twin(result)
+        self.warnings += image_diagnoses.diagnose_object(result, settings)
         if not is_early:
-            unrefined = [name for name in unused_corrections(spec) if CORRECTIONS[name].scope is Scope.FRAME]
+            unrefined = [name for name in ("positions", "flux") if not design.refines(name)]
             self.warnings += fit_diagnoses.diagnose_outliers(residuals, unrefined)
+        return cause
 
     def find_resolution(self, fitted: Fit, run: Path, stop: StopRequest, failed: FailedWrites) -> None:
         spec = fitted.spec

@@ -82,8 +82,8 @@ def _significant_step(normals: Tensor, pulls: Tensor, terms: Tensor) -> Tensor:
     return total
 
 
-def straighten_slices_(problem: Problem, step_scale: float) -> Tensor:
-    """Alike on all ranks. Returns the (all frames, 2) further walk a gap that then fits the frames."""
+def _find_lean(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
+    """By how much the slices lean a gap: at each (y, x, 2) pixel, and at (all frames, 2). Then the pixel grid."""
     model = problem.model
     centres_px = model.centres_px()
     scan_px = centres_px[problem.experiment.training_frames]
@@ -104,10 +104,23 @@ def straighten_slices_(problem: Problem, step_scale: float) -> Tensor:
         step = _significant_step(*_block_equations(straightened, weights, block_px), in_blocks).to(detail)
         outer_move_px = (on_pixels @ step).abs().max() * model.slices / 2
         lean_px += step / (outer_move_px / MAX_MOVE_PX).clamp(min=1)
-    lean_px *= step_scale
-    field_px = on_pixels @ lean_px
+    return on_pixels @ lean_px, _polynomials(centres_px, scan_px) @ lean_px, grid_px
+
+
+def total_lean_px(problem: Problem) -> float:
+    """By how much the last slice lies beside the first: the RMS over the scan."""
+    _, at_frames_px, _ = _find_lean(problem)
+    return (problem.model.slices - 1) * float(at_frames_px.square().sum(1).mean().sqrt())
+
+
+def straighten_slices_(problem: Problem, step_scale: float) -> Tensor:
+    """Alike on all ranks. Returns the (all frames, 2) further walk a gap that then fits the frames."""
+    model = problem.model
+    field_px, at_frames_px, grid_px = _find_lean(problem)
+    field_px = step_scale * field_px
     if not field_px.abs().max() * model.slices > MIN_MOVE_PX:
-        return torch.zeros_like(centres_px)
-    walks_px = -_polynomials(centres_px, scan_px) @ lean_px
+        return torch.zeros_like(at_frames_px)
+    walks_px = -step_scale * at_frames_px
+    depths = torch.arange(model.slices).to(field_px)[:, None, None, None]
     model.warp_object_(grid_px + (depths + 0.5) * field_px + walks_px.mean(0) / 2)
     return walks_px

@@ -11,11 +11,11 @@ from ptyrecon.design.schema import DesignValues, Geometry
 from ptyrecon.design.units import format_length, format_size
 from ptyrecon.io.formats import Container
 from ptyrecon.io.layouts.base import Stated
-from ptyrecon.workflows.calibration import search_of, search_space_of
+from ptyrecon.workflows.geometry import search_of, search_space_of
 from ptyrecon.workflows.inspection.draft import Draft
 from ptyrecon.workflows.inspection.guesses import numeric_arrays
+from ptyrecon.workflows.patches import middle_of
 from ptyrecon.workflows.plan import Plan
-from ptyrecon.workflows.trials import middle_of
 
 MAX_ARRAYS_LISTED = 12
 SURVEYED_FRAMES = 1024

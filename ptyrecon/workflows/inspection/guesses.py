@@ -201,6 +201,7 @@ def add_autos(draft: Draft, stated: Stated, geometry: Geometry, is_off_centre: b
             "a specimen of more than a few nm needs several, and its thickness",
         ),
         "train_conf.epochs": (True, 20, ""),
+        "search": (True, True, "trials choose the model, starting from this one; false for a quick look"),
     }
     for key, (applies, value, comment) in wanted.items():
         if applies and key not in draft.entries:

@@ -1,0 +1,55 @@
+"""The keys that `pin` can hold against a search."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+from ptyrecon.design.fields import AnyCase, as_list
+from ptyrecon.messages import suggest
+
+# By the name of each thing that a search can change: the keys that hold it, as does that name.
+HOLDING_KEYS = {
+    "geometry": ("data.position_axes", "geometry.scan_rotation", "model.probe.defocus"),
+    "saturation": ("data.saturation",),
+    "pixel_size": (
+        "train_conf.refine",
+        "geometry.distance",
+        "geometry.angular_pixel",
+        "geometry.object_pixel",
+    ),
+    "thickness": ("train_conf.refine", "model.object.thickness"),
+    "tilt": ("train_conf.refine", "model.object.tilt"),
+    "blur": ("train_conf.refine", "model.detector.blur"),
+    "flux": ("train_conf.refine",),
+    "background": ("train_conf.refine",),
+    "beam_shift": ("train_conf.refine",),
+    "positions": ("train_conf.refine", "data.positions"),
+    "modes": ("model.probe.modes",),
+    "slices": ("model.object.slices",),
+    "oversample": ("model.detector.oversample",),
+    "pad": ("model.detector.pad",),
+    "varying": ("model.probe.varying",),
+    "epochs": ("train_conf.epochs",),
+    "regularize": ("train_conf.regularize",),
+    "engine": ("train_conf.engine",),
+}
+_KEYS = sorted({key for keys in HOLDING_KEYS.values() for key in keys})
+
+
+def _holds(pin: str, key: str) -> bool:
+    """A section holds all of its keys."""
+    return f"{key}.".startswith(f"{pin}.")
+
+
+def is_pinned(name: str, pins: Iterable[str] | None) -> bool:
+    return any(_holds(pin, key) for pin in pins or () for key in (name, *HOLDING_KEYS[name]))
+
+
+def _pinnable(pin: str) -> str:
+    if not any(is_pinned(name, [pin]) for name in HOLDING_KEYS):
+        raise ValueError(f"a search does not change '{pin}'. {suggest(pin, [*HOLDING_KEYS, *_KEYS], 50)}")
+    return pin
+
+
+Pins = Annotated[tuple[Annotated[str, AnyCase, AfterValidator(_pinnable)], ...], BeforeValidator(as_list)]

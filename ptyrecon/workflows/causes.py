@@ -1,0 +1,53 @@
+"""Names the likeliest cause of a fit's residuals, by trials of what they point to. One rank does this alone."""
+
+import logging
+from collections.abc import Sequence
+
+from ptyrecon.analysis.fit_diagnoses import describe_fit
+from ptyrecon.analysis.residuals import Residuals
+from ptyrecon.design.changes import Change, advice_for
+from ptyrecon.messages import RunWarning
+from ptyrecon.workflows.search.bench import Bench, Outcome
+from ptyrecon.workflows.search.contest import Entry, enter, pointed_to, winner_of
+from ptyrecon.workflows.search.evidence import Evidence
+from ptyrecon.workflows.search.remedies import FAULTS, remedies_for
+
+log = logging.getLogger(__name__)
+
+
+def find_cause(bench: Bench, evidence: Evidence) -> Entry | None:
+    """`evidence` is from the run itself."""
+    design = bench.inputs.loaded.design
+    remedies = bench.direct_remedies(evidence)
+    remedies += pointed_to(remedies_for(design, bench.inputs.source, evidence))
+    if not remedies:
+        return None
+    log.info(
+        "The residuals point to %s, so these get a short trial.",
+        ", ".join(dict.fromkeys(each.name for each in remedies)),
+    )
+
+    def trials(changes: Sequence[Change]) -> list[Outcome]:
+        return list(map(bench.run, changes))
+
+    entries = enter(remedies, {}, trials)
+    log.debug("Gains: %s", "; ".join(f"{entry.remedy.name} {entry.gain}" for entry in entries))
+    return winner_of(entries)
+
+
+def cause_warning(cause: Entry, residuals: Residuals, is_searched: bool) -> RunWarning:
+    name = cause.remedy.name
+    advice = advice_for(cause.remedy.change)
+    message = (
+        f"Most likely, {FAULTS[name]}: in a short trial, modelling that lowered the loss on unfitted pixels by "
+        f"{cause.gain}. To do so, {advice}."
+    )
+    if name == "pixel_size":
+        scale = cause.outcome.evidence.pixel_scale - 1
+        message += f" The pixel is {scale:+.1%} off, and so are all lengths, unless both motors err alike."
+    if cause.outcome.evidence.is_loose and not is_searched:
+        message += " That may not be all; --search looks further."
+    message += f" {describe_fit(residuals)}"
+    if name == "modes":
+        return RunWarning("too_few_modes", message, cause.gain.value)
+    return RunWarning("poor_fit", message, residuals.over_noise)

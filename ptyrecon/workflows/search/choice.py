@@ -1,0 +1,149 @@
+"""`search: true`: adds what wins, drops what has become needless, and then settles how to train."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ptyrecon.design.changes import ENGINE, EPOCHS, REFINE, REGULARIZE, Change, advice_for, changed, joined
+from ptyrecon.design.pins import is_pinned
+from ptyrecon.workflows.plan import Inputs
+from ptyrecon.workflows.search.bench import Outcome
+from ptyrecon.workflows.search.contest import Entry, Trials, enter, is_as_good, pointed_to, winner_of
+from ptyrecon.workflows.search.remedies import Remedy, remedies_for
+
+log = logging.getLogger(__name__)
+
+MAX_ROUNDS = 8
+# A searched run has at least the first of these, and each next one as long as that wins.
+EPOCHS_LADDER = (40, 80, 160)
+# Where a fit explains less than this, the rest is noise that a prior may keep out of the image.
+NOISY_EXPLAINED = 0.8
+
+
+@dataclass(frozen=True)
+class Searched:
+    change: Change = field(default_factory=dict)  # all that was kept
+    tried: list[dict[str, Any]] = field(default_factory=list)  # as the summary lists them
+
+
+class Chooser:
+    """It runs alike on all ranks."""
+
+    def __init__(self, inputs: Inputs, trials: Trials) -> None:
+        self._design = inputs.loaded.design
+        self._source = inputs.source
+        self._trials = trials
+        self._entries: list[Entry] = []  # in the order tried
+        self._kept: list[Entry] = []
+
+    def _standing(self, without: Entry | None = None) -> Change:
+        return joined(*(entry.remedy.change for entry in self._kept if entry is not without))
+
+    def _outcome(self, change: Change) -> Outcome:
+        return self._trials([change])[0]
+
+    def _is_free(self, name: str) -> bool:
+        return not is_pinned(name, self._design.pin)
+
+    def _allows(self, remedy: Remedy) -> bool:
+        return all(map(self._is_free, (remedy.name, *remedy.change.get(REFINE, ()))))
+
+    def _enter(self, remedies: Sequence[Remedy], standing: Change) -> list[Entry]:
+        entries = enter(list(filter(self._allows, remedies)), standing, self._trials)
+        for entry in entries:
+            log.info("Trial: %s. The loss falls by %s.", advice_for(entry.remedy.change), entry.gain)
+        self._entries += entries
+        return entries
+
+    def _open_remedies(self) -> list[Remedy]:
+        standing = self._standing()
+        kept = {entry.remedy.name for entry in self._kept}
+        direct = [remedy for remedy in self._outcome({}).direct if remedy.name not in kept]
+        evidence = self._outcome(standing).evidence
+        remedies = direct + remedies_for(changed(self._design, standing), self._source, evidence)
+        return list(filter(self._allows, remedies))
+
+    def _add_one(self, swept: set[str]) -> bool:
+        """First what the evidence points to. `swept` names the rest that has been tried without it."""
+        standing = self._standing()
+        remedies = self._open_remedies()
+        pointed = pointed_to(remedies)
+        winner = winner_of(self._enter(pointed, standing))
+        if winner is None:
+            is_loose = self._outcome(standing).evidence.is_loose
+            rest = [each for each in remedies if each not in pointed and each.name not in swept]
+            rest = [each for each in rest if is_loose or each.is_hidden]
+            entries = self._enter(rest, standing)
+            swept.update(entry.remedy.name for entry in entries if not entry.wins)
+            winner = winner_of(entries)
+        if winner:
+            self._kept.append(winner)
+        return winner is not None
+
+    def _drop_needless(self) -> None:
+        """An early remedy may only have made up for a fault that a later one models."""
+        for entry in sorted(self._kept[:-1], key=lambda entry: -entry.remedy.complexity):
+            without = self._standing(without=entry)
+            if is_as_good(self._outcome(without), self._outcome(self._standing())):
+                log.info("No longer needed: %s.", advice_for(entry.remedy.change))
+                self._kept.remove(entry)
+
+    def _settle_scale(self) -> None:
+        """A scan that has stretched evenly fits as well with another pixel, and motors are the better known."""
+        moved = next((entry for entry in self._kept if entry.remedy.name == "positions"), None)
+        with_positions = self._outcome(self._standing())
+        strain = with_positions.evidence.strain
+        if not (moved and strain and strain.is_doubtful and strain.is_even):
+            return
+        if changed(self._design, self._standing()).refines("pixel_size"):
+            return
+        remedies = [
+            Remedy("pixel_size", {REFINE: ["pixel_size"]}),
+            Remedy("positions", {REFINE: ["pixel_size", "positions"]}),
+        ]
+        for entry in self._enter(remedies, self._standing(without=moved)):
+            if entry.wins and is_as_good(entry.outcome, with_positions):
+                self._kept[self._kept.index(moved)] = entry
+                return
+
+    def _keep_if_it_wins(self, name: str, change: Change) -> bool:
+        entries = self._enter([Remedy(name, change)], self._standing())
+        self._kept += [entry for entry in entries if entry.wins]
+        return any(entry.wins for entry in entries)
+
+    def _settle_training(self) -> Change:
+        """Returns the epochs, if they are raised without a trial."""
+        last = self._design.train_conf.stages[-1]
+        if self._outcome(self._standing()).explained < NOISY_EXPLAINED and not last.regularize.is_used:
+            is_plain = not self._kept  # the network hardly corrects an instrument's faults
+            is_noisy = self._keep_if_it_wins("regularize", {REGULARIZE: {"tv": True}})
+            if is_noisy and is_plain and last.engine == "gradient":
+                self._keep_if_it_wins("engine", {ENGINE: "neural"})
+        if not self._is_free("epochs"):
+            return {}
+        has_faults = any(entry.remedy.name not in ("regularize", "engine") for entry in self._kept)
+        for epochs in EPOCHS_LADDER:
+            if epochs > last.epochs and not self._keep_if_it_wins("epochs", {EPOCHS: epochs}):
+                break
+        needs_more = has_faults and EPOCHS not in self._standing() and last.epochs < EPOCHS_LADDER[0]
+        return {EPOCHS: EPOCHS_LADDER[0]} if needs_more else {}
+
+    def choose(self) -> Searched:
+        swept: set[str] = set()
+        for _ in range(MAX_ROUNDS):
+            if not self._add_one(swept):
+                break
+        self._drop_needless()
+        self._settle_scale()
+        untried = self._settle_training()
+        tried = [
+            {
+                "change": entry.remedy.change,
+                "gain": round(entry.gain.value, 6),
+                "gain_error": round(entry.gain.error, 6),
+                "kept": any(entry is kept for kept in self._kept),
+            }
+            for entry in self._entries
+        ]
+        return Searched(joined(self._standing(), untried), tried)

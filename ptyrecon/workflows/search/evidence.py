@@ -1,0 +1,63 @@
+"""What one fit says of the faults that its model may lack."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ptyrecon.analysis.image_diagnoses import rim_power
+from ptyrecon.analysis.refinement import Strain, strain_of
+from ptyrecon.analysis.residuals import Residuals
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.corrections.slice_lean import total_lean_px
+from ptyrecon.model.problem import Problem
+
+# A fit is loose if its residuals are this much larger than noise or this much smoother, and miss some signal.
+LOOSE_CHI2 = 1.12
+LOOSE_STRUCTURE = 0.04
+LOOSE_UNEXPLAINED = 0.003
+MIN_LEANING_SLICES = 2
+EDGE_SHARE = 1 / 16  # of a frame's side
+
+
+@dataclass(frozen=True)
+class Evidence:
+    chi2: float = 1.0  # over the detector's own noise
+    unexplained: float = 0.0
+    is_loose: bool = False
+    is_faint: bool = False
+    # By fault. Those of `gather_clues` are shares of the residuals, and the others have their own units.
+    clues: dict[str, float] = field(default_factory=dict)
+    strain: Strain | None = None  # of refined positions
+    pixel_scale: float = 1.0
+
+
+def _edge_share(problem: Problem) -> float:
+    """Of the counts, at the detector's edge."""
+    frame = problem.experiment.source.as_centred(problem.scan.mean_frame.numpy())
+    y, x = np.ceil(np.multiply(frame.shape, EDGE_SHARE)).astype(int)
+    return 1 - float(frame[y:-y, x:-x].sum() / frame.sum())
+
+
+def evidence_of(
+    problem: Problem, result: Reconstruction, residuals: Residuals, clues: dict[str, float]
+) -> Evidence:
+    """On one rank. `clues` are those that all ranks have gathered from the residuals."""
+    clues = dict(clues)
+    if problem.model.slices >= MIN_LEANING_SLICES:
+        clues["tilt"] = total_lean_px(problem)
+    if result.propagation == "far":
+        clues["oversample"] = rim_power(result)
+        clues["pad"] = _edge_share(problem)
+    is_large = residuals.over_noise > LOOSE_CHI2 and residuals.unexplained > LOOSE_UNEXPLAINED
+    # Structure can hide in a χ² near 1, which a fit lowers by fitting noise.
+    structured = residuals.structure * residuals.chi2 / residuals.blank_chi2
+    is_structured = residuals.structure > LOOSE_STRUCTURE and structured > LOOSE_UNEXPLAINED / 2
+    return Evidence(
+        chi2=residuals.over_noise,
+        unexplained=residuals.unexplained,
+        is_loose=bool(is_large or is_structured),
+        is_faint=residuals.is_faint,
+        clues=clues,
+        strain=strain_of(result),
+        pixel_scale=float(np.ravel(result.corrections.get("pixel_scale", 1.0))[0]),
+    )

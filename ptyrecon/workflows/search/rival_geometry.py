@@ -1,0 +1,65 @@
+"""Holds a stated geometry against the one that the frames suggest."""
+
+import math
+from dataclasses import replace
+
+from ptyrecon.cluster.signals import StopRequest
+from ptyrecon.design.changes import Change, changed
+from ptyrecon.design.loading import found_keys
+from ptyrecon.design.schema import AUTO_KEYS
+from ptyrecon.workflows.calibration import geometry_values
+from ptyrecon.workflows.geometry import GeometryFinder, stated_candidate
+from ptyrecon.workflows.orientation import Candidate
+from ptyrecon.workflows.plan import Inputs, open_inputs
+
+SAME_TURN_RAD = math.radians(3)
+# A fit finds the defocus from a probe of about the right size.
+SAME_DIAMETER_SHARE = 0.35
+
+
+def _stated_keys(inputs: Inputs, found: frozenset[str]) -> tuple[set[str], set[str]]:
+    """The keys of the geometry that could be `auto`, and those among them that the design states."""
+    design = inputs.loaded.design
+    optics = inputs.source.optics
+    if design.model.start_from or optics.near_distance_m is not None:
+        return set(), set()
+    can_be_found = {
+        "position_axes": design.data,
+        "scan_rotation_deg": design.data and optics.radiation == "electron",
+        "defocus_m": optics.known_wavelength_m and not design.model.probe.stored,
+    }
+    names = [name for name, can in can_be_found.items() if can]
+    keys = {AUTO_KEYS[name] for name in names} - set(design.pin or ())
+    return keys, keys - {AUTO_KEYS[name] for name in names if name in found}
+
+
+def _agrees(finder: GeometryFinder, stated: Candidate, candidate: Candidate, with_defocus: bool) -> bool:
+    diameter_m = finder.estimate.search.probe_diameter_m(abs(stated.defocus_yx_m).max())
+    apart_m = abs(candidate.defocus_yx_m - stated.defocus_yx_m).max()
+    widening_m = finder.estimate.search.geometric_diameter_m(apart_m)
+    is_in_focus = not with_defocus or widening_m < SAME_DIAMETER_SHARE * diameter_m
+    return abs(candidate.turn - stated.turn).max() < SAME_TURN_RAD and is_in_focus
+
+
+def rival_geometry(inputs: Inputs, found: frozenset[str], stop: StopRequest) -> Change | None:
+    """None if the frames bear the stated one out, or suggest no other. `found` names what was `auto`."""
+    design = inputs.loaded.design
+    keys, stated_keys = _stated_keys(inputs, found)
+    if not stated_keys:
+        return None
+    freed: Change = dict.fromkeys(sorted(keys), "auto")
+    with_defocus = AUTO_KEYS["defocus_m"] in keys
+    without_focus = (
+        {"model.probe.aberrations.C10": None} if with_defocus and design.model.probe.aberrations else {}
+    )
+    free = changed(design, freed | without_focus)
+    finder = GeometryFinder(open_inputs(replace(inputs.loaded, design=free)), stop)
+    stated = stated_candidate(design, inputs.source)
+    best = finder.estimate.candidates[0]
+    twins = filter(None, (best, finder.search_space.twin(best)))
+    if finder.estimate.significance < 1 or any(_agrees(finder, stated, each, with_defocus) for each in twins):
+        return None
+    chosen, _ = finder.find(widens=False)
+    if _agrees(finder, stated, chosen, with_defocus):
+        return None
+    return found_keys(free, geometry_values(chosen, free.autos())) | without_focus
