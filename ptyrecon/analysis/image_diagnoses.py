@@ -38,7 +38,7 @@ def _shares(result: Reconstruction) -> np.ndarray:
 
 
 def _offsets(shares: np.ndarray) -> np.ndarray:
-    """(2,): the probe's centre, in shares of its window. It is found as an angle, as the window is periodic."""
+    """(2,): the probe's centre, in shares of its window. It is an angle, as the window is periodic."""
     means = [
         shares.sum(1 - axis) @ np.exp(2j * np.pi * (np.arange(size) - size // 2) / size)
         for axis, size in enumerate(shares.shape)
@@ -192,15 +192,15 @@ def _wraps(result: Reconstruction) -> Iterator[RunWarning]:
         )
 
 
-def diagnose_moves(result: Reconstruction, fits_well: bool) -> Iterator[RunWarning]:
-    """Single frames may have moved far and be right, if the fit bears them out."""
+def diagnose_moves(result: Reconstruction) -> Iterator[RunWarning]:
+    """Only for a poor fit: a good one bears the moves out."""
     if result.recorded_positions_m is None:
         return
     matrix, rest_m = affine_fit(result.recorded_positions_m[result.used], result.positions_m[result.used])
     strain = float(abs(matrix - np.eye(2)).max())
     step_px = mean_step(result.positions_px)
     far_px = float(np.percentile(np.hypot(*(rest_m / result.pixel_m).T), 98))
-    if strain > MAX_STRAIN or (not fits_well and far_px > max(step_px, MIN_FAR_MOVE_PX)):
+    if strain > MAX_STRAIN or far_px > max(step_px, MIN_FAR_MOVE_PX):
         yield RunWarning(
             "positions_moved_far",
             f"Refinement strained the scan by {strain:.0%}, and moved single frames by a further "
@@ -216,34 +216,30 @@ def diagnose_scale(result: Reconstruction) -> Iterator[RunWarning]:
     if abs(scale) > MIN_DOUBTFUL_STRAIN:
         yield RunWarning(
             "pixel_rescaled",
-            f"The pixel was changed by {scale:+.1%}, which a wrong {optics} would explain. Lengths in the image "
-            "now rest on the scan's steps. If those are the less sure, refine positions in place of pixel_size.",
+            f"The pixel was changed by {scale:+.1%}, which a wrong {optics} would explain. "
+            "Lengths in the image now rest on the scan's steps. "
+            "If those are the less sure, refine positions in place of pixel_size.",
             abs(scale),
         )
     strain = strain_of(result)
     if strain is None or not strain.is_doubtful:
         return
+    size = abs(strain.scale) + strain.distortion
     if strain.is_even:
-        message = (
+        yield RunWarning(
+            "scale_in_doubt",
             f"Refinement stretched the scan by {strain.scale:+.1%}, alike along both axes, so lengths are in "
             f"doubt by as much. A wrong {optics} would explain that, and the motors only if both err alike."
+            + cures((not scale, "to trust the steps, add pixel_size to train_conf.refine")),
+            size,
         )
-        message += cures(
-            (
-                "pixel_scale" not in result.corrections,
-                "to trust the steps, add pixel_size to train_conf.refine",
-            )
-        )
-    else:
-        message = (
-            f"Refinement stretched the scan by {strain.scale + strain.distortion:+.1%} in one direction and by "
-            f"{strain.scale - strain.distortion:+.1%} across it. A wrong {optics} cannot explain that; the "
-            f"motors or a drift can. Lengths in the image rest on the {optics}."
-        )
+        return
     yield RunWarning(
-        "scale_in_doubt" if strain.is_even else "scan_distorted",
-        message,
-        abs(strain.scale) + strain.distortion,
+        "scan_distorted",
+        f"Refinement stretched the scan by {strain.scale + strain.distortion:+.1%} in one direction and by "
+        f"{strain.scale - strain.distortion:+.1%} across it, so the scan's scale is in doubt. The motors or "
+        f"a drift would explain that, and a wrong {optics} would not. Lengths now rest on the {optics}.",
+        size,
     )
 
 
@@ -263,7 +259,8 @@ def diagnose_twin(result: Reconstruction) -> Iterator[RunWarning]:
         yield RunWarning(
             "like_twin",
             f"The phase has the sign that matter would not give it (evidence {-evidence:.1f}, of 1 needed). "
-            "The image may be the twin, turned by 180° and inverted: negate the defocus and both of data.position_axes.",
+            "The image may be the twin, turned by 180° and inverted. "
+            "If so, negate the defocus and both of data.position_axes.",
             -evidence,
         )
 

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, spatial
+from scipy import fft, ndimage, spatial
 
 from ptyrecon.data.beam import beam_pixels
 
@@ -24,9 +24,16 @@ MAX_SIGNAL_EXCESS = 1.6
 MAX_WHITE_CORRELATION = 0.06
 GAIN_TOLERANCE = 1.15
 CLASSES = 12  # of brightness
+ABOVE_FLOOR = 2.0
+MAX_FLOOR_EVENTS = 0.5
+SMOOTHING_PX = 1.0
 # A class of pixels tells the noise if it holds about so many events.
 MIN_EVENTS = 300
 FITTED_RISE = 2.0  # classes up to this many times the least noisy are fitted
+# There must be so many of them, over such a range of brightness. Otherwise no pixel is dim enough.
+MIN_FITTED = 3
+MIN_FITTED_RANGE = 2.0
+HIGH_PASS = np.array([1.0, -4, 6, -4, 1])
 
 
 @dataclass(frozen=True)
@@ -56,53 +63,62 @@ def neighbour_pairs(positions_m: np.ndarray, most: int) -> tuple[np.ndarray, np.
 
 
 def _likeness(first: np.ndarray, second: np.ndarray) -> float:
-    """The typical peak correlation of (pairs, y, x) images. A defocused probe's shadow moves with the scan."""
+    """The typical correlation of (pairs, y, x) images at its best shift, as shadows move with the scan."""
     peaks = fft.irfft2(fft.rfft2(first) * fft.rfft2(second).conj(), first.shape[1:]).max((1, 2))
     norms = np.sqrt(np.square(first).sum((1, 2)) * np.square(second).sum((1, 2)))
     return float(np.median(peaks / norms.clip(min=1e-30)))
 
 
 class _Differences:
-    """Sums over pairs of neighbouring frames, each (y, x), in which the noise has its variance in one frame."""
+    """Of pairs of neighbouring frames, scaled so that the noise has the variance that it has in one."""
 
     def __init__(self, first: np.ndarray, second: np.ndarray) -> None:
         differences = (first - second) / math.sqrt(2)
-        self.counts = (first + second).sum(0) / 2
-        self.squares = np.square(differences).sum(0)
         adjacent = sum(np.roll(differences, step, axis) for step in (-1, 1) for axis in (1, 2)) / 4
-        self.products = (differences * adjacent).sum(0)
+        self.pairs = len(first)
+        terms = ((first + second) / 2, np.square(differences), differences * adjacent)
+        self._moments = np.stack([term.mean(0).ravel() for term in terms])  # (3, y * x)
 
-    def level_in(self, pixels: np.ndarray) -> NoiseLevel:
-        squares = float(self.squares[pixels].sum())
-        return NoiseLevel(
-            gain=squares / float(self.counts[pixels].sum()),
-            correlation=float(self.products[pixels].sum()) / (squares or 1),
-        )
+    def moments_in(self, pixels: np.ndarray) -> np.ndarray:
+        """The mean, the variance and the covariance with a neighbour, of pixels given by flat index."""
+        return self._moments[:, pixels].mean(1)
 
 
-def _in_the_dark(differences: _Differences, mean_frame: np.ndarray) -> NoiseLevel | None:
-    """Extrapolated to no light, where there is no signal."""
-    is_lit = (mean_frame > 0) & (differences.counts > 0)
-    dim_first = np.argsort(np.where(is_lit, mean_frame, np.inf), axis=None, kind="stable")[: is_lit.sum()]
+def _in_the_dark(differences: _Differences, mean_frame: np.ndarray, good: np.ndarray) -> NoiseLevel | None:
+    """Extrapolated to no light, where there is no signal. None if no pixels are dim enough for that."""
+    # Pixels are sorted by their surroundings, as their own means would sort them by their noise.
+    means = ndimage.maximum_filter(ndimage.gaussian_filter(mean_frame, SMOOTHING_PX), 3).ravel()
+    dim_first = np.flatnonzero(good)[np.argsort(means[good.ravel()], kind="stable")]
+    # What the darkest pixels have, all have: the noise of reading out.
+    floor = differences.moments_in(dim_first[: 1 + len(dim_first) // CLASSES])
+    lit = dim_first[means[dim_first] > ABOVE_FLOOR * floor[0]]
     rows = []
-    for members in np.array_split(dim_first, min(CLASSES, len(dim_first))):
-        pixels = np.zeros(mean_frame.shape, bool)
-        pixels.flat[members] = True
-        level = differences.level_in(pixels)
-        if level.gain and differences.counts[pixels].sum() > MIN_EVENTS * level.gain:
-            rows.append((mean_frame[pixels].mean(), level.gain, level.gain * level.correlation))
+    for members in np.array_split(lit, CLASSES) if len(lit) >= CLASSES else ():
+        light, variance, covariance = differences.moments_in(members) - floor
+        if light > 0 and 0 < MIN_EVENTS * variance < light**2 * len(members) * differences.pairs:
+            rows.append((light + 2 * floor[0], variance / light, covariance / light))
     if not rows:
         return None
-    means, gains, covariances = np.transpose(rows)
-    least = gains.argmin()
-    # Below the least noisy class, the noise of reading out takes over.
-    is_fitted = (gains < FITTED_RISE * gains[least]) & (means >= means[least])
-    gain, covariance = gains[least], covariances[least]
-    if is_fitted.sum() > 2 and np.ptp(means[is_fitted]) > 0:
-        values = np.column_stack([gains, covariances])[is_fitted]
-        gain, covariance = np.polyfit(means[is_fitted], values, 1)[1]
-        gain = np.clip(gain, gains[least] / FITTED_RISE, gains[is_fitted].mean())
+    table = np.array(rows)
+    least = ndimage.median_filter(table[:, 1], 3, mode="mirror").min()  # which one stray class cannot set
+    table = table[(table[:, 1] < FITTED_RISE * least) & (table[:, 1] > least / FITTED_RISE)]
+    lights, gains = table.T[:2]
+    if len(table) < MIN_FITTED or lights.max() < MIN_FITTED_RANGE * lights.min():
+        return None
+    gain, covariance = np.polyfit(lights, table[:, 1:], 1)[1]
+    gain = np.clip(gain, gains.min() / FITTED_RISE, gains.mean())
+    if floor[0] > MAX_FLOOR_EVENTS * gain:
+        return None
     return NoiseLevel(float(gain), float(np.clip(covariance / gain, 0, MAX_NOISE_CORRELATION)))
+
+
+def _in_finest_detail(first: np.ndarray, second: np.ndarray, good: np.ndarray) -> float:
+    """The gain of white noise, from a filter that speckles of several pixels hardly pass. It errs high."""
+    taps = np.outer(HIGH_PASS, HIGH_PASS)
+    squares = np.square(ndimage.convolve(first - second, taps[None], mode="wrap")).sum(0)
+    variances = ndimage.convolve((first + second).sum(0), taps**2, mode="wrap")
+    is_whole = ndimage.minimum_filter(good, len(HIGH_PASS), mode="constant") & (variances > 0)
+    return float(np.median(squares[is_whole] / variances[is_whole])) if is_whole.any() else 1.0
 
 
 def measure_noise(frames: np.ndarray, positions_m: np.ndarray, good: np.ndarray) -> NoiseLevel:
@@ -114,13 +130,20 @@ def measure_noise(frames: np.ndarray, positions_m: np.ndarray, good: np.ndarray)
     first, second = (frames[indices].astype(np.float64) * good for indices in pairs)
     differences = _Differences(first, second)
     beam = beam_pixels(mean_frame)
-    if not differences.squares[beam].sum() > 0:
+    light, variance, covariance = differences.moments_in(np.flatnonzero(beam)).tolist()
+    if not variance > 0:
         return NoiseLevel()
-    bright = differences.level_in(beam)
-    dark = _in_the_dark(differences, mean_frame)
+    bright = NoiseLevel(variance / light, covariance / variance)
+    dark = _in_the_dark(differences, mean_frame, good)
     weights = beam / np.sqrt(np.where(beam, mean_frame, 1))
     likeness = _likeness((first - mean_frame) * weights, (second - mean_frame) * weights)
     is_faint = likeness < MAX_LIKENESS and bright.correlation < MAX_NOISE_CORRELATION
-    if dark is None or (is_faint and bright.gain > MAX_SIGNAL_EXCESS * dark.gain):
+    if is_faint and (dark is None or bright.gain > MAX_SIGNAL_EXCESS * dark.gain):
         return NoiseLevel(bright.gain, max(0.0, bright.correlation))
-    return dark
+    if dark:
+        return dark
+    bound = _in_finest_detail(first, second, good)
+    # Too high a gain would hide faults, so whole numbers with no common factor are taken for counts.
+    is_whole = (first == np.rint(first)).all() and first.max() < 2**53
+    is_counts = is_whole and bound > 1 and np.gcd.reduce(first.astype(np.int64), None) == 1
+    return NoiseLevel(1.0 if is_counts else bound or 1.0)

@@ -80,7 +80,10 @@ class BrightField:
         return np.linspace(0, 0.6 * self.window / self.radius, DEFOCUS_STEPS)
 
     def coarse_scores(self, turns: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-        """(turns, spreads): the power of the fringes that each pair predicts. They are (turns, 2, 2) and (spreads, 2)."""
+        """(turns, spreads): the power of the fringes that each pair predicts.
+
+        `turns` is (turns, 2, 2), and `spreads` is (spreads, 2).
+        """
         corner = self._pixels.amin(0)
         sides = (self._pixels.amax(0) - corner + 1).tolist()
         shape = torch.tensor([max(side, min(3 * side, MAX_FRINGE_SIDE)) for side in sides])

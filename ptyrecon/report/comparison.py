@@ -57,7 +57,7 @@ def row_of(run: Path) -> Row:
         "status": "damaged",
         **dict.fromkeys((*FIGURES, "train_s", "world_size", "epochs_done")),
     }
-    row |= {"warnings": [], "data_id": None, "error": None, "settings": {}}
+    row |= {"warnings": [], "verdict": None, "data_id": None, "error": None, "settings": {}}
     try:
         summary = read_summary(run)
         # A run that has not ended has only its last epoch to show.
@@ -65,7 +65,8 @@ def row_of(run: Path) -> Row:
         found: Row = {key: _number(latest.get(key)) for key in FIGURES}
         found |= {key: int(summary[key]) for key in ("world_size", "epochs_done")}
         found |= {
-            key: None if summary.get(key) is None else str(summary[key]) for key in ("data_id", "error")
+            key: None if summary.get(key) is None else str(summary[key])
+            for key in ("verdict", "data_id", "error")
         }
         found |= {"status": str(summary["status"]), "train_s": _number(summary["timing"].get("train_s"))}
         found["warnings"] = list(dict.fromkeys(str(warning["code"]) for warning in summary["warnings"]))
@@ -147,6 +148,7 @@ def as_table(rows: Sequence[Row]) -> Group:
         name: [row[key] for row in rows]
         for name, key in (("time (s)", "train_s"), ("ranks", "world_size"), ("status", "status"))
     }
+    columns["verdict"] = [row["verdict"] for row in rows]
     columns["warnings"] = [" ".join(row["warnings"]) or None for row in rows]
     columns = {name: values for name, values in columns.items() if any(value is not None for value in values)}
     table = Table(box=None, pad_edge=False)

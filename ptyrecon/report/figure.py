@@ -43,8 +43,9 @@ def write_figure(
     scores = ", ".join(
         f"{key} {printable(value, 3)}" for key, value in summary.final.items() if key in SCORES
     )
+    judged = f"{summary.verdict}; " if summary.verdict else ""
     figure.suptitle(
-        f"{printable(summary.exp_name):.60}: {status} after {summary.epochs_done} epochs; {scores}",
+        f"{printable(summary.exp_name):.60}: {status} after {summary.epochs_done} epochs; {judged}{scores}",
         parse_math=False,
     )
     with replacing(folder / FIGURE_NAME) as partial:

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import fft, ndimage
 
+from ptyrecon.analysis.judge import Gain
 from ptyrecon.analysis.residuals import Residuals
+from ptyrecon.design.changes import advice_for
 from ptyrecon.design.units import format_length
 from ptyrecon.io.files import replace_text
 from ptyrecon.io.folder import REPORT_NAME
@@ -18,7 +20,7 @@ from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
 from ptyrecon.report.instrument import basis_tiles, instrument_tiles
-from ptyrecon.report.text import printable
+from ptyrecon.report.text import printable, verdict_text
 from ptyrecon.report.tiles import colour_tile, image_tile, new_plot, plot_tile
 
 MAX_SLICES = 12
@@ -43,7 +45,8 @@ table{border-collapse:collapse;align-self:start}
 th,td{text-align:left;padding:.1rem .8rem .1rem 0;vertical-align:top}
 th{font-weight:400;color:#566070}caption{text-align:left;font-weight:600}
 """
-_VERDICTS = {
+_KINDS = {"sound": "good", "doubtful": "", "wrong": "bad"}
+_UNJUDGED = {
     "interrupted": ("", "Stopped before its end. Go on with --resume; nothing has been judged yet."),
     "diverged": (
         "bad",
@@ -68,15 +71,10 @@ def _text(value: object) -> str:
 def _verdict(contents: Contents) -> str:
     summary = contents.summary
     final = contents.summary.final
-    count = len(contents.summary.warnings)
-    judged = (
-        "",
-        f"Completed with {count} warning{'s' * (count > 1)}. "
-        f"Read {'them' if count > 1 else 'it'} before you trust the image.",
-    )
-    kind, headline = _VERDICTS.get(
-        contents.status, judged if count else ("good", "Completed, and no check found a fault.")
-    )
+    if summary.verdict:
+        kind, headline = _KINDS[summary.verdict], _text(verdict_text(summary.verdict, summary.cause))
+    else:
+        kind, headline = _UNJUDGED.get(contents.status, ("", "Completed, but not judged."))
     facts = [f"{summary.epochs_done} of {summary.epochs_planned} epochs on {summary.num_frames} frames."]
     if contents.residuals:
         facts.append(f"The residuals are {contents.residuals.chi2:.3g} times the shot noise.")
@@ -207,6 +205,18 @@ def _numbers(summary: Summary) -> Iterator[str]:
         )
 
 
+def _search(summary: Summary) -> str:
+    if not summary.search:
+        return ""
+    rows = "".join(
+        f"<tr><td>{_text(advice_for(entry['change']))}</td>"
+        f"<td>{Gain(entry['gain'], entry['gain_error'])}</td>"
+        f"<td>{'kept' if entry['kept'] else ''}</td></tr>"
+        for entry in summary.search
+    )
+    return f"<h2>Search</h2><table><tr><th>Tried</th><th>Gain</th><th></th></tr>{rows}</table>"
+
+
 def write_report(contents: Contents, folder: Path) -> None:
     result = contents.result
     view = panels.ObjectView(contents.result)
@@ -230,5 +240,6 @@ def write_report(contents: Contents, folder: Path) -> None:
     for title, side_rem, tiles in sections:
         if joined := "\n".join(tiles):
             parts.append(f'<h2>{title}</h2><div class="tiles" style="--side:{side_rem}rem">{joined}</div>')
+    parts.append(_search(contents.summary))
     parts.append(f"<h2>Resolved design</h2><pre>{_text(contents.design_text)}</pre></body></html>\n")
     replace_text(folder / REPORT_NAME, "\n".join(parts))

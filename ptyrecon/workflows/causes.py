@@ -1,4 +1,4 @@
-"""Names the likeliest cause of a fit's residuals, by trials of what they point to. One rank does this alone."""
+"""Names the likeliest cause of a fit's residuals, by trials on one rank of what they point to."""
 
 import logging
 from collections.abc import Sequence
@@ -38,9 +38,10 @@ def find_cause(bench: Bench, evidence: Evidence) -> Entry | None:
 def cause_warning(cause: Entry, residuals: Residuals, is_searched: bool) -> RunWarning:
     name = cause.remedy.name
     advice = advice_for(cause.remedy.change)
+    measure = "the lean of the slices" if name == "tilt" else "the loss on unfitted pixels"
     message = (
-        f"Most likely, {FAULTS[name]}: in a short trial, modelling that lowered the loss on unfitted pixels by "
-        f"{cause.gain}. To do so, {advice}."
+        f"Most likely, {FAULTS[name]}: in a short trial, modelling that lowered {measure} by {cause.gain}. "
+        f"To do so, {advice}."
     )
     if name == "pixel_size":
         scale = cause.outcome.evidence.pixel_scale - 1

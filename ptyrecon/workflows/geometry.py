@@ -19,7 +19,7 @@ from ptyrecon.design.stages import Stage
 from ptyrecon.design.units import Quantity, format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import RunWarning
-from ptyrecon.workflows.orientation import Candidate, GeometrySearchSpace, Search
+from ptyrecon.workflows.orientation import Axes, Candidate, GeometrySearchSpace, Search
 from ptyrecon.workflows.patches import noise_of, telling_frames
 from ptyrecon.workflows.plan import Inputs
 from ptyrecon.workflows.residuals import gather_residuals
@@ -73,9 +73,10 @@ class Estimate:
 def search_space_of(design: DesignValues, source: ScanSource) -> GeometrySearchSpace:
     autos = design.autos()
     defocus_m = None if "defocus_m" in autos else design.model.probe.defocus_m
-    if source.recorded is None:  # a simulation's positions are right as they are
-        axes, rotation_rad = ("y", "x"), 0.0
-    else:
+    # A simulation's positions are right as they are.
+    axes: Axes | None = ("y", "x")
+    rotation_rad: float | None = 0.0
+    if source.recorded:
         axes = None if "position_axes" in autos else source.recorded.axes
         rotation_rad = None if "scan_rotation_deg" in autos else float(source.geometry.scan_rotation_rad)
     has_two_foci = "defocus_m" in autos and rotation_rad is not None and source.optics.radiation != "electron"
@@ -148,7 +149,7 @@ class GeometryFinder:
         found = search.candidates()
         candidates = [each for each in found if each.score >= RIVAL_SHARE * found[0].score] or found
         if self.search_space.has_two_foci:
-            # Foci on both sides of the specimen give the same parallax as a mirrored scan: only a fit can tell.
+            # Foci on both sides of the specimen give the parallax of a mirrored scan. Only a fit can tell.
             candidates += [
                 each
                 for each in search.with_two_foci(found[0])

@@ -100,7 +100,7 @@ def _load_scan(plan: Plan, folder: Path, ranks: Ranks, stop: StopRequest) -> Sca
 def prepare(
     inputs: Inputs, folder: Path, resume: bool, ranks: Ranks, stop: StopRequest, failed: FailedWrites
 ) -> Prepared:
-    """Only a search writes to the folder. Raises Stopped if a stop is requested before the frames are read."""
+    """Only a search writes to the folder. Raises Stopped on a request before the frames are read."""
     has_checkpoint = ranks.those_where(resume and (folder / CHECKPOINT_NAME).exists())
     with ranks.refusing_together():
         _check_folder(folder)

@@ -42,7 +42,7 @@ BEAM_HIDDEN = RunWarning(
 )
 UNCHECKED = RunWarning(
     "unchecked",
-    f"The run was shorter than {MIN_EPOCHS_FOR_TRIALS} epochs or was stopped, so no trials have checked its model.",
+    f"The run was shorter than {MIN_EPOCHS_FOR_TRIALS} epochs or was stopped, so no trials checked it.",
 )
 NO_RESOLUTION = RunWarning(
     "no_resolution", "--frc gives no resolution for an image judged wrong, as both halves share its faults."
@@ -154,8 +154,9 @@ class Verdict:
         if fitted.problem.model.probe_is_hidden:
             self.warnings.append(BEAM_HIDDEN)
         self.warnings += image_diagnoses.diagnose_probe(result, residuals.counts_ratio, settings)
-        self.warnings += image_diagnoses.diagnose_moves(result, fits_well=not is_poor)
-        if not (cause or is_poor):  # or these would only be its symptoms
+        if cause or is_poor:
+            self.warnings += image_diagnoses.diagnose_moves(result)
+        else:  # or these would only be symptoms
             self.warnings += image_diagnoses.diagnose_overlap(result, settings)
             self.warnings += image_diagnoses.diagnose_scale(result)
             self.warnings += image_diagnoses.diagnose_twin(result)

@@ -4,6 +4,8 @@ The prior is that the specimen is made of columns, as a crystal near a zone axis
 polynomial over the scan. A degree is kept only if it stands out from the disagreement of the scan's parts.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
@@ -27,6 +29,15 @@ MIN_MOVE_PX = 0.01
 MAX_MOVE_PX = 1.5  # of the outer slices, in one iteration
 DIAGONAL_DAMPING = 1e-6
 TINY = 1e-30
+
+
+class _Lean(NamedTuple):
+    """By how much the slices lean in a gap."""
+
+    grid_px: Tensor  # (y, x, 2), the object's pixels
+    field_px: Tensor  # (y, x, 2), at those
+    at_frames_px: Tensor  # (all frames, 2)
+    error_px: Tensor  # of its mean
 
 
 def _polynomials(places_px: Tensor, scan_px: Tensor) -> Tensor:
@@ -82,8 +93,7 @@ def _significant_step(normals: Tensor, pulls: Tensor, terms: Tensor) -> Tensor:
     return total
 
 
-def _find_lean(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
-    """By how much the slices lean a gap: at each (y, x, 2) pixel, and at (all frames, 2). Then the pixel grid."""
+def _find_lean(problem: Problem) -> _Lean:
     model = problem.model
     centres_px = model.centres_px()
     scan_px = centres_px[problem.experiment.training_frames]
@@ -101,26 +111,33 @@ def _find_lean(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
     for iteration in range(ITERATIONS):
         sources_px = grid_px + depths * (on_pixels @ lean_px)
         straightened = sampled(detail[..., None], sources_px)[..., 0] if iteration else detail
-        step = _significant_step(*_block_equations(straightened, weights, block_px), in_blocks).to(detail)
+        equations = _block_equations(straightened, weights, block_px)
+        step = _significant_step(*equations, in_blocks).to(detail)
         outer_move_px = (on_pixels @ step).abs().max() * model.slices / 2
         lean_px += step / (outer_move_px / MAX_MOVE_PX).clamp(min=1)
-    return on_pixels @ lean_px, _polynomials(centres_px, scan_px) @ lean_px, grid_px
+    return _Lean(
+        grid_px=grid_px,
+        field_px=on_pixels @ lean_px,
+        at_frames_px=_polynomials(centres_px, scan_px) @ lean_px,
+        error_px=_fit(*equations, in_blocks[:, :1])[1].sum().sqrt(),
+    )
 
 
-def total_lean_px(problem: Problem) -> float:
-    """By how much the last slice lies beside the first: the RMS over the scan."""
-    _, at_frames_px, _ = _find_lean(problem)
-    return (problem.model.slices - 1) * float(at_frames_px.square().sum(1).mean().sqrt())
+def total_lean_px(problem: Problem) -> tuple[float, float]:
+    """By how much the last slice lies beside the first, as an RMS over the scan; and its standard error."""
+    lean = _find_lean(problem)
+    gaps = problem.model.slices - 1
+    return gaps * float(lean.at_frames_px.square().sum(1).mean().sqrt()), gaps * float(lean.error_px)
 
 
 def straighten_slices_(problem: Problem, step_scale: float) -> Tensor:
     """Alike on all ranks. Returns the (all frames, 2) further walk a gap that then fits the frames."""
     model = problem.model
-    field_px, at_frames_px, grid_px = _find_lean(problem)
-    field_px = step_scale * field_px
+    lean = _find_lean(problem)
+    field_px = step_scale * lean.field_px
     if not field_px.abs().max() * model.slices > MIN_MOVE_PX:
-        return torch.zeros_like(at_frames_px)
-    walks_px = -step_scale * at_frames_px
+        return torch.zeros_like(lean.at_frames_px)
+    walks_px = -step_scale * lean.at_frames_px
     depths = torch.arange(model.slices).to(field_px)[:, None, None, None]
-    model.warp_object_(grid_px + (depths + 0.5) * field_px + walks_px.mean(0) / 2)
+    model.warp_object_(lean.grid_px + (depths + 0.5) * field_px + walks_px.mean(0) / 2)
     return walks_px

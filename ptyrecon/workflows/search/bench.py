@@ -29,6 +29,7 @@ from ptyrecon.workflows.trials import run_trial, with_shifts, with_stage
 log = logging.getLogger(__name__)
 
 TRIAL_EPOCHS = 12
+TILTED_TRIAL_EPOCHS = 28  # as a fit takes long to recover from straightening its slices
 # The geometry is checked where so much of the signal is unexplained, or where the scan is too faint to say.
 SUSPECT_UNEXPLAINED = 0.05
 
@@ -49,7 +50,7 @@ def _one_stage(design: DesignValues, change: Change) -> DesignValues:
     stages = [stage for stage in design.train_conf.stages if stage.epochs] or design.train_conf.stages
     stage = Stage(
         engine=change.get(ENGINE, "gradient"),
-        epochs=change.get(EPOCHS, TRIAL_EPOCHS),
+        epochs=change.get(EPOCHS, TILTED_TRIAL_EPOCHS if design.refines("tilt") else TRIAL_EPOCHS),
         noise=stages[-1].noise,
         refine=tuple(sorted({name for stage in stages for name in stage.refined})),
         regularize=stages[-1].regularize,
@@ -106,9 +107,9 @@ class Bench:
         remedies = []
         if data and data.saturation is None and (level := find_saturation(self.inputs.source)):
             remedies.append(Remedy("saturation", {"data.saturation": level}, DIRECT))
-        if evidence.is_faint or evidence.unexplained > SUSPECT_UNEXPLAINED:
-            if change := rival_geometry(self.inputs, self.found, self._stop):
-                remedies.append(Remedy("geometry", change, DIRECT))
+        is_suspect = evidence.is_faint or evidence.unexplained > SUSPECT_UNEXPLAINED
+        if is_suspect and (change := rival_geometry(self.inputs, self.found, self._stop)):
+            remedies.append(Remedy("geometry", change, DIRECT))
         return remedies
 
     def run(self, change: Change) -> Outcome:

@@ -10,11 +10,13 @@ from ptyrecon.design.pins import is_pinned
 from ptyrecon.workflows.plan import Inputs
 from ptyrecon.workflows.search.bench import Outcome
 from ptyrecon.workflows.search.contest import Entry, Trials, enter, is_as_good, pointed_to, winner_of
+from ptyrecon.workflows.search.evidence import Evidence
 from ptyrecon.workflows.search.remedies import Remedy, remedies_for
 
 log = logging.getLogger(__name__)
 
 MAX_ROUNDS = 8
+NEARLY_UNEXPLAINED = 0.05
 # A searched run has at least the first of these, and each next one as long as that wins.
 EPOCHS_LADDER = (40, 80, 160)
 # Where a fit explains less than this, the rest is noise that a prior may keep out of the image.
@@ -52,31 +54,34 @@ class Chooser:
     def _enter(self, remedies: Sequence[Remedy], standing: Change) -> list[Entry]:
         entries = enter(list(filter(self._allows, remedies)), standing, self._trials)
         for entry in entries:
-            log.info("Trial: %s. The loss falls by %s.", advice_for(entry.remedy.change), entry.gain)
+            log.info("Trial: %s. It gains %s.", advice_for(entry.remedy.change), entry.gain)
         self._entries += entries
         return entries
+
+    def _evidence(self) -> Evidence:
+        """A trial that nearly fits may only lack epochs, and would then point to faults that are not there."""
+        evidence = self._outcome(self._standing()).evidence
+        if evidence.is_loose and evidence.unexplained < NEARLY_UNEXPLAINED and not evidence.leans:
+            return self._outcome(joined(self._standing(), {EPOCHS: EPOCHS_LADDER[0]})).evidence
+        return evidence
 
     def _open_remedies(self) -> list[Remedy]:
         standing = self._standing()
         kept = {entry.remedy.name for entry in self._kept}
         direct = [remedy for remedy in self._outcome({}).direct if remedy.name not in kept]
-        evidence = self._outcome(standing).evidence
-        remedies = direct + remedies_for(changed(self._design, standing), self._source, evidence)
+        remedies = direct + remedies_for(changed(self._design, standing), self._source, self._evidence())
         return list(filter(self._allows, remedies))
 
-    def _add_one(self, swept: set[str]) -> bool:
-        """First what the evidence points to. `swept` names the rest that has been tried without it."""
+    def _add_one(self) -> bool:
+        """What the evidence points to is tried first, and the rest only if none of that wins."""
         standing = self._standing()
         remedies = self._open_remedies()
         pointed = pointed_to(remedies)
         winner = winner_of(self._enter(pointed, standing))
         if winner is None:
-            is_loose = self._outcome(standing).evidence.is_loose
-            rest = [each for each in remedies if each not in pointed and each.name not in swept]
-            rest = [each for each in rest if is_loose or each.is_hidden]
-            entries = self._enter(rest, standing)
-            swept.update(entry.remedy.name for entry in entries if not entry.wins)
-            winner = winner_of(entries)
+            is_loose = self._evidence().is_loose
+            rest = [each for each in remedies if each not in pointed and (is_loose or each.is_hidden)]
+            winner = winner_of(self._enter(rest, standing))
         if winner:
             self._kept.append(winner)
         return winner is not None
@@ -84,24 +89,22 @@ class Chooser:
     def _drop_needless(self) -> None:
         """An early remedy may only have made up for a fault that a later one models."""
         for entry in sorted(self._kept[:-1], key=lambda entry: -entry.remedy.complexity):
-            without = self._standing(without=entry)
-            if is_as_good(self._outcome(without), self._outcome(self._standing())):
+            without = self._outcome(self._standing(without=entry))
+            is_as_upright = entry.remedy.name != "tilt" or not without.evidence.leans
+            if is_as_upright and is_as_good(without, self._outcome(self._standing())):
                 log.info("No longer needed: %s.", advice_for(entry.remedy.change))
                 self._kept.remove(entry)
 
     def _settle_scale(self) -> None:
-        """A scan that has stretched evenly fits as well with another pixel, and motors are the better known."""
+        """An evenly stretched scan fits as well with another pixel, and motors are the better known."""
         moved = next((entry for entry in self._kept if entry.remedy.name == "positions"), None)
+        if not moved or changed(self._design, self._standing()).refines("pixel_size"):
+            return
         with_positions = self._outcome(self._standing())
-        strain = with_positions.evidence.strain
-        if not (moved and strain and strain.is_doubtful and strain.is_even):
-            return
-        if changed(self._design, self._standing()).refines("pixel_size"):
-            return
-        remedies = [
-            Remedy("pixel_size", {REFINE: ["pixel_size"]}),
-            Remedy("positions", {REFINE: ["pixel_size", "positions"]}),
-        ]
+        remedies = [Remedy("pixel_size", {REFINE: ["pixel_size"]}, is_hidden=True)]
+        strain = self._evidence().strain
+        if strain and strain.is_doubtful and strain.is_even:
+            remedies.append(Remedy("positions", {REFINE: ["pixel_size", "positions"]}))
         for entry in self._enter(remedies, self._standing(without=moved)):
             if entry.wins and is_as_good(entry.outcome, with_positions):
                 self._kept[self._kept.index(moved)] = entry
@@ -130,9 +133,8 @@ class Chooser:
         return {EPOCHS: EPOCHS_LADDER[0]} if needs_more else {}
 
     def choose(self) -> Searched:
-        swept: set[str] = set()
         for _ in range(MAX_ROUNDS):
-            if not self._add_one(swept):
+            if not self._add_one():
                 break
         self._drop_needless()
         self._settle_scale()

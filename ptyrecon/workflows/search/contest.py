@@ -1,5 +1,6 @@
 """Remedies against a model as it stands: which of them wins, if any."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from ptyrecon.workflows.search.remedies import DIRECT, Remedy
 MOST_POINTED = 3
 # and only those with this share of the strongest evidence.
 RIVAL_SHARE = 0.15
+HIDDEN_SHARE = 0.4  # of the least gain that counts, for a fault that shows little in the loss
 
 # Gives the outcome of each change to the design.
 Trials = Callable[[Sequence[Change]], list[Outcome]]
@@ -32,14 +34,28 @@ def pointed_to(remedies: Sequence[Remedy]) -> list[Remedy]:
     return direct + [remedy for remedy in others if remedy.strength > RIVAL_SHARE * others[0].strength]
 
 
+def _straightening(outcome: Outcome, before: Outcome) -> Gain:
+    """The share of the slices' lean that is gone. Leaning slices fit as well, so no loss can judge a tilt."""
+    first, second = before.evidence, outcome.evidence
+    if not (first.leans and outcome.losses):
+        return Gain(0.0, 0.0)
+    error_px = math.hypot(first.lean_error_px, second.lean_error_px)
+    return Gain(1 - second.lean_px / first.lean_px, error_px / first.lean_px)
+
+
 def enter(remedies: Sequence[Remedy], standing: Change, trials: Trials) -> list[Entry]:
     """Try each on top of the standing change. Those that the scan has no place for drop out."""
     before, *outcomes = trials([standing, *(joined(standing, remedy.change) for remedy in remedies)])
     entries = []
     for remedy, outcome in zip(remedies, outcomes, strict=True):
-        gain = gain_of(outcome.losses, before.losses)
+        gain = (
+            _straightening(outcome, before)
+            if remedy.name == "tilt"
+            else gain_of(outcome.losses, before.losses)
+        )
+        wins = gain.exceeds(least_gain(before.explained) * (HIDDEN_SHARE if remedy.is_hidden else 1))
         if outcome.is_possible:
-            entries.append(Entry(remedy, outcome, gain, wins=gain.exceeds(least_gain(before.explained))))
+            entries.append(Entry(remedy, outcome, gain, wins))
     return entries
 
 
@@ -52,6 +68,8 @@ def winner_of(entries: Sequence[Entry]) -> Entry | None:
     winners = [entry for entry in entries if entry.wins]
     if not winners:
         return None
-    best = max(winners, key=lambda entry: entry.gain.value)
+    best = max(winners, key=lambda entry: (entry.remedy.name == "tilt", entry.gain.value))
+    if best.remedy.name == "tilt":  # which other remedies can only disguise
+        return best
     as_good = [entry for entry in winners if is_as_good(entry.outcome, best.outcome)]
     return min(as_good, key=lambda entry: entry.remedy.complexity)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ptyrecon.analysis.image_diagnoses import rim_power
+from ptyrecon.analysis.judge import SIGNIFICANCE
 from ptyrecon.analysis.refinement import Strain, strain_of
 from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.io.result import Reconstruction
@@ -15,7 +16,7 @@ from ptyrecon.model.problem import Problem
 LOOSE_CHI2 = 1.12
 LOOSE_STRUCTURE = 0.04
 LOOSE_UNEXPLAINED = 0.003
-MIN_LEANING_SLICES = 2
+LEAST_LEAN_PX = 0.3
 EDGE_SHARE = 1 / 16  # of a frame's side
 
 
@@ -29,6 +30,12 @@ class Evidence:
     clues: dict[str, float] = field(default_factory=dict)
     strain: Strain | None = None  # of refined positions
     pixel_scale: float = 1.0
+    lean_px: float = 0.0  # of the last slice against the first
+    lean_error_px: float = 0.0
+
+    @property
+    def leans(self) -> bool:
+        return self.lean_px > max(LEAST_LEAN_PX, SIGNIFICANCE * self.lean_error_px)
 
 
 def _edge_share(problem: Problem) -> float:
@@ -43,8 +50,7 @@ def evidence_of(
 ) -> Evidence:
     """On one rank. `clues` are those that all ranks have gathered from the residuals."""
     clues = dict(clues)
-    if problem.model.slices >= MIN_LEANING_SLICES:
-        clues["tilt"] = total_lean_px(problem)
+    lean_px, lean_error_px = total_lean_px(problem) if problem.model.slices > 1 else (0.0, 0.0)
     if result.propagation == "far":
         clues["oversample"] = rim_power(result)
         clues["pad"] = _edge_share(problem)
@@ -58,6 +64,8 @@ def evidence_of(
         is_loose=bool(is_large or is_structured),
         is_faint=residuals.is_faint,
         clues=clues,
+        lean_px=lean_px,
+        lean_error_px=lean_error_px,
         strain=strain_of(result),
         pixel_scale=float(np.ravel(result.corrections.get("pixel_scale", 1.0))[0]),
     )

@@ -18,9 +18,8 @@ FIRST_SLABS = ((4, 1.0), (8, 2.5))
 # The clues from which on a fault is suspected.
 LEAST_SHARE = 0.004  # of the residuals
 LEAST_SHARED_SHARE = 0.012  # for what fitting the noise also leaves in them
-LEAST_LEAN_PX = 0.3
 LEAST_RIM_POWER = 0.06
-LEAST_EDGE_SHARE = 0.03
+LEAST_EDGE_SHARE = 0.008
 # What shows directly, and not only in the residuals, is tried first.
 DIRECT = math.inf
 
@@ -68,8 +67,9 @@ def _refinements(design: DesignValues, evidence: Evidence, clue: Callable[[str],
         "positions": clue("positions") / LEAST_SHARE,
     }
     if design.model.object.slices > 1:
-        strengths["thickness"] = float(evidence.is_loose)
-        strengths["tilt"] = DIRECT if clue("tilt") > LEAST_LEAN_PX else 0.0
+        strengths["thickness"] = DIRECT if evidence.is_loose else 0.0  # which has no pattern of its own
+    if evidence.leans:
+        strengths["tilt"] = DIRECT
     for name, strength in strengths.items():
         if not design.refines(name):
             yield Remedy(name, {REFINE: [name]}, strength, is_hidden=name in ("pixel_size", "thickness"))
