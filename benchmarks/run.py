@@ -13,6 +13,7 @@ import instrument
 import memory
 import ranks
 import reading
+import scorecard
 from commands import Bench
 from scans import FRAME_PX, SIMULATED, simulated
 
@@ -24,6 +25,8 @@ PARTS = (
     "faults",
     "sizes",
     "geometry",
+    "search",
+    "scorecard",
     "report",
     "frames",
     "streaming",
@@ -47,6 +50,8 @@ def _arguments() -> argparse.Namespace:
             f"--{name}", type=Path, metavar="DESIGN", help="your own scan, which needs a truth"
         )
     parser.add_argument("--gpu-frame-us", default=100, type=float, help="for the projection")
+    parser.add_argument("--seed", default=1000, type=int, help="the first of the scorecard's scans")
+    parser.add_argument("--jobs", default=1, type=int, help="so many of those at once")
     given = parser.parse_args()
     if not set(given.parts) <= set(PARTS) or given.repeats < 1:
         parser.error(f"the parts are {', '.join(PARTS)}, and --repeats is 1 or more")
@@ -76,6 +81,8 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "faults": lambda: instrument.measure_faults(bench, both()),
         "sizes": measure_sizes,
         "geometry": lambda: costs.measure_geometry(bench, both()),
+        "search": lambda: scorecard.measure_cost(bench),
+        "scorecard": lambda: scorecard.measure(bench, given.seed, given.jobs),
         "report": lambda: costs.measure_report(bench, design("xray")),
         "frames": lambda: memory.measure_frames(bench),
         "streaming": lambda: memory.measure_streaming(bench),

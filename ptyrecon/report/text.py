@@ -7,6 +7,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from ptyrecon.design.changes import advice_for
+
 MAX_EPOCHS_SHOWN = 12
 
 
@@ -40,6 +42,10 @@ def describe_run(summary: Mapping[str, Any]) -> Group:
         "run": summary["exp_name"],
         "status": f"{summary['status']}, {summary['epochs_done']} of {summary['epochs_planned']} epochs",
         "error": summary.get("error"),
+        "verdict": ": ".join(summary[key] for key in ("verdict", "cause") if key in summary),
+        "search": "; ".join(
+            advice_for(entry["change"]) for entry in summary.get("search", ()) if entry["kept"]
+        ),
         "design": f"{summary['design']} at {summary['facility']}",
         "ranks": f"{summary['world_size']} on {summary['device']} "
         f"(launcher {summary['launcher']}, backend {summary['backend']})",

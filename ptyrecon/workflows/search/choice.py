@@ -11,14 +11,15 @@ from ptyrecon.workflows.plan import Inputs
 from ptyrecon.workflows.search.bench import Outcome
 from ptyrecon.workflows.search.contest import Entry, Trials, enter, is_as_good, pointed_to, winner_of
 from ptyrecon.workflows.search.evidence import Evidence
-from ptyrecon.workflows.search.remedies import Remedy, remedies_for
+from ptyrecon.workflows.search.remedies import HINT, Remedy, remedies_for
 
 log = logging.getLogger(__name__)
 
 MAX_ROUNDS = 8
 NEARLY_UNEXPLAINED = 0.05
-# A searched run has at least the first of these, and each next one as long as that wins.
+# A run that models a fault has at least the first of these. The next is tried after a gain of so much.
 EPOCHS_LADDER = (40, 80, 160)
+UNSETTLED_GAIN = 0.1
 # Where a fit explains less than this, the rest is noise that a prior may keep out of the image.
 NOISY_EXPLAINED = 0.8
 
@@ -59,7 +60,7 @@ class Chooser:
         return entries
 
     def _evidence(self) -> Evidence:
-        """A trial that nearly fits may only lack epochs, and would then point to faults that are not there."""
+        """A trial that nearly fits may only lack epochs, and then points to faults that are not there."""
         evidence = self._outcome(self._standing()).evidence
         if evidence.is_loose and evidence.unexplained < NEARLY_UNEXPLAINED and not evidence.leans:
             return self._outcome(joined(self._standing(), {EPOCHS: EPOCHS_LADDER[0]})).evidence
@@ -80,7 +81,8 @@ class Chooser:
         winner = winner_of(self._enter(pointed, standing))
         if winner is None:
             is_loose = self._evidence().is_loose
-            rest = [each for each in remedies if each not in pointed and (is_loose or each.is_hidden)]
+            hinted = [each for each in remedies if each.is_hidden or (is_loose and each.strength >= HINT)]
+            rest = [each for each in hinted if each not in pointed]
             winner = winner_of(self._enter(rest, standing))
         if winner:
             self._kept.append(winner)
@@ -110,10 +112,11 @@ class Chooser:
                 self._kept[self._kept.index(moved)] = entry
                 return
 
-    def _keep_if_it_wins(self, name: str, change: Change) -> bool:
-        entries = self._enter([Remedy(name, change)], self._standing())
-        self._kept += [entry for entry in entries if entry.wins]
-        return any(entry.wins for entry in entries)
+    def _keep_if_it_wins(self, name: str, change: Change) -> float:
+        """Returns its gain, or 0."""
+        winners = [entry for entry in self._enter([Remedy(name, change)], self._standing()) if entry.wins]
+        self._kept += winners
+        return sum(entry.gain.value for entry in winners)
 
     def _settle_training(self) -> Change:
         """Returns the epochs, if they are raised without a trial."""
@@ -127,7 +130,7 @@ class Chooser:
             return {}
         has_faults = any(entry.remedy.name not in ("regularize", "engine") for entry in self._kept)
         for epochs in EPOCHS_LADDER:
-            if epochs > last.epochs and not self._keep_if_it_wins("epochs", {EPOCHS: epochs}):
+            if epochs > last.epochs and self._keep_if_it_wins("epochs", {EPOCHS: epochs}) < UNSETTLED_GAIN:
                 break
         needs_more = has_faults and EPOCHS not in self._standing() and last.epochs < EPOCHS_LADDER[0]
         return {EPOCHS: EPOCHS_LADDER[0]} if needs_more else {}

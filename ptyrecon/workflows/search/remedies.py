@@ -22,6 +22,7 @@ LEAST_RIM_POWER = 0.06
 LEAST_EDGE_SHARE = 0.008
 # What shows directly, and not only in the residuals, is tried first.
 DIRECT = math.inf
+HINT = 0.4  # weaker evidence, which is followed only where nothing else helps a loose fit
 
 # The simplest come first, and win a tie.
 FAULTS = {
@@ -80,7 +81,7 @@ def _more_slices(design: DesignValues, source: ScanSource, evidence: Evidence) -
     wavelength_m = source.optics.known_wavelength_m
     if slices > 1:
         if 2 * slices <= MOST_SLICES:
-            yield Remedy("slices", {"model.object.slices": 2 * slices})
+            yield Remedy("slices", {"model.object.slices": 2 * slices}, HINT)
         return
     if wavelength_m is None or source.optics.near_distance_m is not None:
         return
@@ -95,7 +96,7 @@ def _more_slices(design: DesignValues, source: ScanSource, evidence: Evidence) -
             REFINE: ["thickness"],
         }
         # A single slice is seldom enough for a crystal, and what it lacks looks like every other fault.
-        yield Remedy("slices", change, DIRECT if is_electron and evidence.is_loose else 0.0)
+        yield Remedy("slices", change, DIRECT if is_electron and evidence.is_loose else HINT)
 
 
 def remedies_for(design: DesignValues, source: ScanSource, evidence: Evidence) -> list[Remedy]:
