@@ -29,6 +29,8 @@ MAX_STRAIN = 0.08
 MIN_FAR_MOVE_PX = 3.0
 MAX_SIDE_PX = 1024
 CLEAR_TWIN_EVIDENCE = -2.5
+# These can make up for a strain, so with them a good fit does not bear one out.
+LOOSEN_THE_SCALE = ("probe_basis", "blur_px")
 
 
 def _shares(result: Reconstruction) -> np.ndarray:
@@ -234,8 +236,9 @@ def diagnose_scale(result: Reconstruction) -> Iterator[RunWarning]:
             size,
         )
         return
+    is_loosely_held = any(name in result.corrections for name in LOOSEN_THE_SCALE)
     yield RunWarning(
-        "scan_distorted",
+        "scale_in_doubt" if is_loosely_held else "scan_distorted",
         f"Refinement stretched the scan by {strain.scale + strain.distortion:+.1%} in one direction and by "
         f"{strain.scale - strain.distortion:+.1%} across it, so the scan's scale is in doubt. The motors or "
         f"a drift would explain that, and a wrong {optics} would not. Lengths now rest on the {optics}.",

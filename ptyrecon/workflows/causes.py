@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 
 from ptyrecon.analysis.fit_diagnoses import describe_fit
 from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.design.changes import Change, advice_for
 from ptyrecon.messages import RunWarning
 from ptyrecon.workflows.search.bench import Bench, Outcome
-from ptyrecon.workflows.search.contest import Entry, enter, pointed_to, winner_of
+from ptyrecon.workflows.search.contest import Entry, contest, enter
 from ptyrecon.workflows.search.evidence import Evidence
-from ptyrecon.workflows.search.remedies import FAULTS, remedies_for
+from ptyrecon.workflows.search.remedies import FAULTS, Remedy, remedies_for
 
 log = logging.getLogger(__name__)
 
@@ -18,21 +19,23 @@ log = logging.getLogger(__name__)
 def find_cause(bench: Bench, evidence: Evidence) -> Entry | None:
     """`evidence` is from the run itself."""
     design = bench.inputs.loaded.design
-    remedies = bench.direct_remedies(evidence)
-    remedies += pointed_to(remedies_for(design, bench.inputs.source, evidence))
-    if not remedies:
-        return None
-    log.info(
-        "The residuals point to %s, so these get a short trial.",
-        ", ".join(dict.fromkeys(each.name for each in remedies)),
-    )
+    remedies = bench.direct_remedies(evidence) + remedies_for(design, bench.inputs.source, evidence)
+    if not evidence.is_loose:  # so that a sound run costs no trial
+        remedies = [remedy for remedy in remedies if remedy.strength >= 1]
+
+    unchanged = cache(lambda: bench.run({}))
 
     def trials(changes: Sequence[Change]) -> list[Outcome]:
-        return list(map(bench.run, changes))
+        return [bench.run(change) if change else unchanged() for change in changes]
 
-    entries = enter(remedies, {}, trials)
-    log.debug("Gains: %s", "; ".join(f"{entry.remedy.name} {entry.gain}" for entry in entries))
-    return winner_of(entries)
+    def entered(some: Sequence[Remedy]) -> list[Entry]:
+        if some:
+            log.info("Trying whether %s.", "; or ".join(dict.fromkeys(FAULTS[each.name] for each in some)))
+        entries = enter(some, {}, trials)
+        log.debug("Gains: %s", "; ".join(f"{entry.remedy.name} {entry.gain}" for entry in entries))
+        return entries
+
+    return contest(remedies, evidence.is_loose, entered)
 
 
 def cause_warning(cause: Entry, residuals: Residuals, is_searched: bool) -> RunWarning:

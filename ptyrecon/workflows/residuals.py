@@ -2,10 +2,12 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.model.problem import Problem
+from ptyrecon.physics.batch import Batch
 
 # Added to the model in a χ²'s denominator, so that one stray count in the dark cannot dominate.
 FLOOR_COUNTS = 1.0
@@ -18,7 +20,16 @@ def _middle_frame(problem: Problem) -> int:
     return int(training[np.hypot(*(positions_m - positions_m.mean(0)).T).argmin()])
 
 
-def _summed_over_frames(problem: Problem, sample: int, floor: float) -> FlatBuffer:
+def residual_weights(problem: Problem, batch: Batch, modelled: Tensor) -> Tensor:
+    """(frames, y, x): one over the noise. A pixel that saturates as modelled has no noise, and no weight."""
+    weights = (modelled + FLOOR_COUNTS * problem.scan.count_size).rsqrt_()
+    level = problem.experiment.setup.saturation
+    if level is None:
+        return weights
+    return weights.masked_fill_((batch.counts.to(modelled.dtype) >= level) & (modelled >= level), 0)
+
+
+def _summed_over_frames(problem: Problem, sample: int) -> FlatBuffer:
     shapes: dict[str, tuple[int, ...]] = {}
     shapes |= dict.fromkeys(
         ("squares by pixel", "sample measured", "sample modelled"), problem.experiment.setup.frame_shape
@@ -31,7 +42,7 @@ def _summed_over_frames(problem: Problem, sample: int, floor: float) -> FlatBuff
         for part, modelled in problem.fitting_kernel.expected_counts(shared, batch):
             measured = problem.fitting_kernel.forward_model.detector.measured(part, modelled)
             frames = problem.experiment.own_frames[part.rows]
-            weights = (modelled + floor).rsqrt_()
+            weights = residual_weights(problem, part, modelled)
             residual = (measured - modelled).mul_(weights)
             squares = residual * residual
             along_y = (residual[:, 1:] * residual[:, :-1]).sum()
@@ -55,7 +66,7 @@ def gather_residuals(problem: Problem) -> Residuals:
     training = problem.partition.training
     floor = FLOOR_COUNTS * scan.count_size
     sample = _middle_frame(problem)
-    sums = _summed_over_frames(problem, sample, floor)
+    sums = _summed_over_frames(problem, sample)
 
     def image(name: str) -> np.ndarray:
         return source.as_centred(np.where(scan.good, sums[name].cpu().numpy(), np.nan))

@@ -58,15 +58,27 @@ def _aberrated(main: Tensor, number: int) -> Tensor:
     return torch.stack([1j * main * term for term in islice(terms, number)])
 
 
+def _unseen(problem: Problem) -> Tensor:
+    """(changes, y · x · 2), orthonormal: changes of the main mode that the basis is to leave alone.
+
+    A frame's overall phase shows nowhere. A move of the probe is the business of refined positions, and a
+    basis that shared it would distort the image at no cost to the fit.
+    """
+    main = problem.model.probe.as_complex[0]
+    slopes = frequencies_per_m((main.shape[0], main.shape[1]), (1, 1))
+    phases = [1, *(k.to(main.real) for k in slopes if problem.experiment.design.refines("positions"))]
+    changes = torch.stack([torch.view_as_real(1j * main * phase).flatten() for phase in phases]).double()
+    return torch.linalg.qr(changes.T)[0].T
+
+
 def _normalise_(problem: Problem) -> None:
-    """Make the basis orthogonal, and each as bright as the main mode. Every frame keeps its intensity."""
+    """Make the basis orthogonal, and each as bright as the main mode."""
     model = problem.model
     weights = model.corrections[ProbeWeights.name].value
     rows = model.corrections[ProbeBasis.name].value.flatten(1)  # (basis probes, y · x · 2)
-    turned = torch.view_as_real(1j * model.probe.as_complex[0]).flatten().double()
-    brightness = turned.square().sum()
-    # A frame's overall phase shows nowhere.
-    free = rows.double() - (rows.double() @ turned).outer(turned) / brightness
+    brightness = model.probe.value[0].double().square().sum()
+    unseen = _unseen(problem)
+    free = rows.double() - rows.double() @ unseen.T @ unseen
     mixing, failed = torch.linalg.cholesky_ex(free @ free.T / brightness)
     if not failed:
         rows.copy_(torch.linalg.solve_triangular(mixing, free, upper=False))

@@ -3,15 +3,25 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from ptyrecon.analysis.judge import gain_of
 from ptyrecon.design.changes import ENGINE, EPOCHS, REFINE, REGULARIZE, Change, advice_for, changed, joined
 from ptyrecon.design.pins import is_pinned
 from ptyrecon.workflows.plan import Inputs
 from ptyrecon.workflows.search.bench import Outcome
-from ptyrecon.workflows.search.contest import Entry, Trials, enter, is_as_good, pointed_to, winner_of
+from ptyrecon.workflows.search.contest import (
+    DECISIVE_GAIN,
+    Entry,
+    Trials,
+    contest,
+    enter,
+    is_as_good,
+    least_gain_of,
+)
 from ptyrecon.workflows.search.evidence import Evidence
-from ptyrecon.workflows.search.remedies import HINT, Remedy, remedies_for
+from ptyrecon.workflows.search.remedies import Remedy, remedies_for
 
 log = logging.getLogger(__name__)
 
@@ -74,28 +84,27 @@ class Chooser:
         return list(filter(self._allows, remedies))
 
     def _add_one(self) -> bool:
-        """What the evidence points to is tried first, and the rest only if none of that wins."""
-        standing = self._standing()
         remedies = self._open_remedies()
-        pointed = pointed_to(remedies)
-        winner = winner_of(self._enter(pointed, standing))
-        if winner is None:
-            is_loose = self._evidence().is_loose
-            hinted = [each for each in remedies if each.is_hidden or (is_loose and each.strength >= HINT)]
-            rest = [each for each in hinted if each not in pointed]
-            winner = winner_of(self._enter(rest, standing))
+        winner = contest(remedies, self._evidence().is_loose, partial(self._enter, standing=self._standing()))
         if winner:
             self._kept.append(winner)
         return winner is not None
 
+    def _is_needed(self, entry: Entry) -> bool:
+        # A small gain may only come from converging sooner, which a long trial shows.
+        epochs = {EPOCHS: EPOCHS_LADDER[0]} if entry.gain.value < DECISIVE_GAIN else {}
+        standings = (self._standing(), self._standing(without=entry))
+        with_it, without = self._trials([joined(standing, epochs) for standing in standings])
+        if entry.remedy.name == "tilt":
+            return without.evidence.leans
+        return gain_of(with_it.losses, without.losses).exceeds(least_gain_of(entry.remedy, without))
+
     def _drop_needless(self) -> None:
         """An early remedy may only have made up for a fault that a later one models."""
-        for entry in sorted(self._kept[:-1], key=lambda entry: -entry.remedy.complexity):
-            without = self._outcome(self._standing(without=entry))
-            is_as_upright = entry.remedy.name != "tilt" or not without.evidence.leans
-            if is_as_upright and is_as_good(without, self._outcome(self._standing())):
+        for entry in sorted(self._kept, key=lambda entry: -entry.remedy.complexity):
+            if not self._is_needed(entry):
                 log.info("No longer needed: %s.", advice_for(entry.remedy.change))
-                self._kept.remove(entry)
+                self._kept = [kept for kept in self._kept if kept is not entry]
 
     def _settle_scale(self) -> None:
         """An evenly stretched scan fits as well with another pixel, and motors are the better known."""

@@ -14,10 +14,10 @@ from torch import Tensor
 from ptyrecon.model.problem import Problem
 from ptyrecon.physics.batch import Batch, SharedValues
 from ptyrecon.physics.optics import power
+from ptyrecon.workflows.residuals import residual_weights
 
 SAMPLED_FRAMES = 96
 MAX_SAMPLED_PIXELS = 2**20
-FLOOR_COUNTS = 1.0
 MOVE_PX = 0.3
 NUDGE_RAD = 0.05
 DAMPING = 1e-6
@@ -79,7 +79,7 @@ def _explained(normal: Tensor, pull: Tensor) -> Tensor:
 def _add_batch_(sums: Mapping[str, Tensor], problem: Problem, batch: Batch) -> None:
     modelled = _modelled(problem, problem.model.shared_values(), batch)
     measured = problem.fitting_kernel.forward_model.detector.measured(batch, modelled)
-    weights = (modelled > 0) * (modelled + FLOOR_COUNTS * problem.scan.count_size).rsqrt()
+    weights = (modelled > 0) * residual_weights(problem, batch, modelled)
     residuals = ((measured - modelled) * weights).double()
     squares = residuals.square()
     sums["squares"].add_(squares.sum())

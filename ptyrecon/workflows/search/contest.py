@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from ptyrecon.analysis.judge import Gain, gain_of, least_gain
 from ptyrecon.design.changes import Change, joined
 from ptyrecon.workflows.search.bench import Outcome
-from ptyrecon.workflows.search.remedies import DIRECT, Remedy
+from ptyrecon.workflows.search.remedies import DIRECT, HINT, Remedy
 
 # Besides what shows directly, so many of the remedies that the residuals point to are tried at once,
 MOST_POINTED = 3
 # and only those with this share of the strongest evidence.
 RIVAL_SHARE = 0.15
+DECISIVE_GAIN = 0.1  # a remedy that gains less may be standing in for one that has not been tried
 HIDDEN_SHARE = 0.4  # of the least gain that counts, for a fault that shows little in the loss
 
 # Gives the outcome of each change to the design.
@@ -27,7 +28,7 @@ class Entry:
     wins: bool
 
 
-def pointed_to(remedies: Sequence[Remedy]) -> list[Remedy]:
+def _pointed_to(remedies: Sequence[Remedy]) -> list[Remedy]:
     """`remedies` have the likeliest first."""
     direct = [remedy for remedy in remedies if remedy.strength == DIRECT]
     others = [remedy for remedy in remedies if 1 <= remedy.strength < DIRECT][:MOST_POINTED]
@@ -43,8 +44,14 @@ def _straightening(outcome: Outcome, before: Outcome) -> Gain:
     return Gain(1 - second.lean_px / first.lean_px, error_px / first.lean_px)
 
 
+def least_gain_of(remedy: Remedy, before: Outcome) -> float:
+    return least_gain(before.explained) * (HIDDEN_SHARE if remedy.is_hidden else 1)
+
+
 def enter(remedies: Sequence[Remedy], standing: Change, trials: Trials) -> list[Entry]:
     """Try each on top of the standing change. Those that the scan has no place for drop out."""
+    if not remedies:
+        return []
     before, *outcomes = trials([standing, *(joined(standing, remedy.change) for remedy in remedies)])
     entries = []
     for remedy, outcome in zip(remedies, outcomes, strict=True):
@@ -53,7 +60,7 @@ def enter(remedies: Sequence[Remedy], standing: Change, trials: Trials) -> list[
             if remedy.name == "tilt"
             else gain_of(outcome.losses, before.losses)
         )
-        wins = gain.exceeds(least_gain(before.explained) * (HIDDEN_SHARE if remedy.is_hidden else 1))
+        wins = gain.exceeds(least_gain_of(remedy, before))
         if outcome.is_possible:
             entries.append(Entry(remedy, outcome, gain, wins))
     return entries
@@ -63,7 +70,7 @@ def is_as_good(outcome: Outcome, best: Outcome) -> bool:
     return not gain_of(best.losses, outcome.losses).exceeds(least_gain(outcome.explained))
 
 
-def winner_of(entries: Sequence[Entry]) -> Entry | None:
+def _winner_of(entries: Sequence[Entry]) -> Entry | None:
     """The simplest of those that no other clearly beats."""
     winners = [entry for entry in entries if entry.wins]
     if not winners:
@@ -73,3 +80,15 @@ def winner_of(entries: Sequence[Entry]) -> Entry | None:
         return best
     as_good = [entry for entry in winners if is_as_good(entry.outcome, best.outcome)]
     return min(as_good, key=lambda entry: entry.remedy.complexity)
+
+
+def contest(
+    remedies: Sequence[Remedy], is_loose: bool, entered: Callable[[Sequence[Remedy]], list[Entry]]
+) -> Entry | None:
+    """Try what the evidence points to. Unless that is decisive, also what it hints at or would miss."""
+    pointed = _pointed_to(remedies)
+    entries = entered(pointed)
+    if not any(entry.wins and entry.gain.value > DECISIVE_GAIN for entry in entries):
+        hinted = [each for each in remedies if each.is_hidden or (is_loose and each.strength >= HINT)]
+        entries += entered([each for each in hinted if each not in pointed])
+    return _winner_of(entries)

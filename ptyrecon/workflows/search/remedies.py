@@ -24,6 +24,9 @@ LEAST_EDGE_SHARE = 0.008
 DIRECT = math.inf
 HINT = 0.4  # weaker evidence, which is followed only where nothing else helps a loose fit
 
+# Object, probe and positions can make up for most of these faults.
+HIDDEN = ("pixel_size", "thickness", "blur")
+
 # The simplest come first, and win a tie.
 FAULTS = {
     "geometry": "the scan's orientation or the defocus is wrong",
@@ -73,7 +76,7 @@ def _refinements(design: DesignValues, evidence: Evidence, clue: Callable[[str],
         strengths["tilt"] = DIRECT
     for name, strength in strengths.items():
         if not design.refines(name):
-            yield Remedy(name, {REFINE: [name]}, strength, is_hidden=name in ("pixel_size", "thickness"))
+            yield Remedy(name, {REFINE: [name]}, strength, is_hidden=name in HIDDEN)
 
 
 def _more_slices(design: DesignValues, source: ScanSource, evidence: Evidence) -> Iterator[Remedy]:
