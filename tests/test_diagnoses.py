@@ -10,10 +10,15 @@ from scans import PIXEL_M, expected_counts, make_scan
 SCORED = "--set=truth.file=scan.truth.h5"
 
 
-def found(*flags, epochs=10, design="scan"):
+def found(*flags, epochs=10, design="scan", trials=False):
     """The warnings by code, and the final figures."""
     summary = train(
-        "--overwrite", f"--epochs={epochs}", *[SCORED] * (design == "scan"), *flags, design=design
+        "--overwrite",
+        f"--epochs={epochs}",
+        *[SCORED] * (design == "scan"),
+        *flags,
+        design=design,
+        trials=trials,
     ).summary
     for warning in summary["warnings"]:
         assert np.isfinite(warning["evidence"]) and re.search(r"\d", warning["message"])
@@ -48,7 +53,10 @@ def reshoot(scan, transmission=None, probe=None, counts=1):
 )
 def test_a_sound_run_has_no_warning(changes):
     assert (
-        found(f"--set=simulate={changes}", "--set=simulate.scan_shape=16", design="demo", epochs=15)[0] == {}
+        found(
+            f"--set=simulate={changes}", "--set=simulate.scan_shape=16", design="demo", epochs=15, trials=True
+        )[0]
+        == {}
     )
 
 
@@ -62,7 +70,7 @@ def test_a_mirrored_scan():
 def test_wrong_positions_are_named_as_the_cure():
     (scan := plain_scan()).positions_m += np.random.default_rng(0).normal(0, 0.8 * PIXEL_M, (121, 2))
     scan.write()
-    faulty = found()
+    faulty = found(trials=True)
     assert "add positions to train_conf.refine" in faulty[0]["poor_fit"]["message"]
     assert_cured("poor_fit", faulty, found("--set=train_conf.refine=[object, probe, positions]", epochs=14))
 
@@ -114,7 +122,7 @@ def test_a_probe_that_has_faded():
 
 def test_too_few_modes():
     flags = ("--set=simulate={scan_shape: 14, probe: {modes: 3}}",)
-    faulty = found(*flags, "--set=model.probe.modes=1", design="demo")
+    faulty = found(*flags, "--set=model.probe.modes=1", design="demo", trials=True)
     assert "model.probe.modes: 3" in faulty[0]["too_few_modes"]["message"]
     assert_cured("too_few_modes", faulty, found(*flags, "--set=model.probe.modes=3", design="demo"))
 
@@ -131,7 +139,7 @@ def test_phase_wraps(peak_rad, is_cured):
     y, x = np.indices(scan.phase.shape)
     scan.phase = scan.phase + peak_rad * np.exp(-((y - 48) ** 2 + (x - 48) ** 2) / 50)
     reshoot(scan)
-    assert "phase_wraps" in found()[0]
+    assert "potential" not in found()[0]["phase_wraps"]["message"]  # which would drop an X-ray's absorption
     warnings, final = found("--set=model.object.kind=potential", epochs=14)
     assert ("phase_wraps" not in warnings) == (final["nrmse"] < 0.1) == is_cured
 

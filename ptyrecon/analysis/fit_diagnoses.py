@@ -44,7 +44,8 @@ def is_poor(residuals: Residuals) -> bool:
 
 def diagnose_unit(residuals: Residuals, settings: Settings) -> Iterator[RunWarning]:
     gain = residuals.noise.gain
-    if not COUNTS_CHI2[0] < gain < COUNTS_CHI2[1] and not settings.finds_gain:
+    is_like_counts = any(COUNTS_CHI2[0] < each < COUNTS_CHI2[1] for each in (gain, residuals.chi2))
+    if not (is_like_counts or settings.finds_gain):
         yield RunWarning(
             "not_counts",
             f"The frames' noise has {gain:.3g} times the variance of counts, so they seem to be in another "

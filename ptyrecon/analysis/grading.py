@@ -30,7 +30,6 @@ DOUBTS = (
     "outlying_frames",
     "outlying_pixels",
     "overfitting",
-    "unchecked",
 )
 
 

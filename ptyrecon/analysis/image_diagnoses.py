@@ -58,7 +58,7 @@ def rim_power(result: Reconstruction) -> float:
 
 
 def diagnose_overlap(result: Reconstruction, settings: Settings) -> Iterator[RunWarning]:
-    """Only for a good fit: the probe of a failed one says nothing of the beam's width."""
+    """The probe of a failed fit says little of the beam's width."""
     strongest_first = np.sort(_shares(result), axis=None)[::-1]
     diameter_px = 2 * math.sqrt((1 + np.searchsorted(strongest_first.cumsum(), ENCLOSED_POWER)) / math.pi)
     if len(result.positions_px) <= 3:
@@ -194,15 +194,17 @@ def _wraps(result: Reconstruction) -> Iterator[RunWarning]:
         )
 
 
-def diagnose_moves(result: Reconstruction) -> Iterator[RunWarning]:
-    """Only for a poor fit: a good one bears the moves out."""
+def diagnose_moves(result: Reconstruction, fits_well: bool) -> Iterator[RunWarning]:
+    """A good fit bears out any moves but a change of scale."""
     if result.recorded_positions_m is None:
         return
     matrix, rest_m = affine_fit(result.recorded_positions_m[result.used], result.positions_m[result.used])
     strain = float(abs(matrix - np.eye(2)).max())
     step_px = mean_step(result.positions_px)
     far_px = float(np.percentile(np.hypot(*(rest_m / result.pixel_m).T), 98))
-    if strain > MAX_STRAIN or far_px > max(step_px, MIN_FAR_MOVE_PX):
+    is_rescaled = abs(math.sqrt(abs(np.linalg.det(matrix))) - 1) > MAX_STRAIN
+    has_moved = strain > MAX_STRAIN or far_px > max(step_px, MIN_FAR_MOVE_PX)
+    if is_rescaled or (has_moved and not fits_well):
         yield RunWarning(
             "positions_moved_far",
             f"Refinement strained the scan by {strain:.0%}, and moved single frames by a further "

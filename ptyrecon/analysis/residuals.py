@@ -1,12 +1,13 @@
 """How the model misses the frames, over the detector and over the scan."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ptyrecon.data.noise_level import NoiseLevel
+from ptyrecon.data.noise_level import MAX_WHITE_CORRELATION, NoiseLevel
 
 FAINT_CHI2 = 1.5
+COUNTED_CHI2 = (0.7, 1.2)
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,17 @@ class Residuals:
     measured: np.ndarray
     modelled: np.ndarray
     noise: NoiseLevel = field(default_factory=NoiseLevel)  # of the detector, once that has been measured
+
+    def with_noise(self, noise: NoiseLevel) -> "Residuals":
+        """Residuals that are just what counts would leave outweigh an estimate from the frames."""
+        is_white = self.neighbour_correlation < MAX_WHITE_CORRELATION
+        is_counts = is_white and COUNTED_CHI2[0] < self.chi2 < COUNTED_CHI2[1]
+        return replace(self, noise=NoiseLevel() if is_counts else noise)
+
+    @property
+    def unmodelled(self) -> float:
+        """The share of the frames' variation, noise and all, that is left."""
+        return self.chi2 / max(self.blank_chi2, 1e-30)
 
     @property
     def over_noise(self) -> float:

@@ -22,10 +22,12 @@ MAX_NOISE_CORRELATION = 0.65
 # If it is less than this much noisier than the dim pixels, the difference is taken for signal.
 MAX_SIGNAL_EXCESS = 1.6
 MAX_WHITE_CORRELATION = 0.06
+MAX_COUNTED_CORRELATION = 0.15  # among counts, less is likelier to be signal
 GAIN_TOLERANCE = 1.15
 CLASSES = 12  # of brightness
 ABOVE_FLOOR = 2.0
-MAX_FLOOR_EVENTS = 0.5
+MAX_FLOOR_EVENTS = 0.25
+MIN_NOISE_SHARE = 0.7  # of the variance in the dimmest class
 SMOOTHING_PX = 1.0
 # A class of pixels tells the noise if it holds about so many events.
 MIN_EVENTS = 300
@@ -48,9 +50,10 @@ class NoiseLevel:
     def rounded(self) -> "NoiseLevel":
         """What cannot be told from counts, or from white noise, is taken to be that."""
         is_counts = 1 / GAIN_TOLERANCE < self.gain < GAIN_TOLERANCE
+        is_white = self.is_white or (is_counts and self.correlation < MAX_COUNTED_CORRELATION)
         return NoiseLevel(
             gain=1.0 if is_counts else float(f"{self.gain:.3g}"),
-            correlation=0.0 if self.is_white else round(self.correlation, 2),
+            correlation=0.0 if is_white else round(self.correlation, 2),
         )
 
 
@@ -106,8 +109,8 @@ def _in_the_dark(differences: _Differences, mean_frame: np.ndarray, good: np.nda
     if len(table) < MIN_FITTED or lights.max() < MIN_FITTED_RANGE * lights.min():
         return None
     gain, covariance = np.polyfit(lights, table[:, 1:], 1)[1]
-    gain = np.clip(gain, gains.min() / FITTED_RISE, gains.mean())
-    if floor[0] > MAX_FLOOR_EVENTS * gain:
+    gain = min(gain, gains.mean())
+    if gain < MIN_NOISE_SHARE * gains.min() or floor[0] > MAX_FLOOR_EVENTS * gain:
         return None
     return NoiseLevel(float(gain), float(np.clip(covariance / gain, 0, MAX_NOISE_CORRELATION)))
 

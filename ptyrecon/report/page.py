@@ -130,7 +130,8 @@ def _convergence(contents: Contents, view: panels.ObjectView) -> Iterator[str]:
         share = 2 * max(contents.result.pixel_m) * np.array(curve["frequency_per_m"])
         axes.plot(share, curve["correlation"], label="two halves")
         axes.plot(share, curve["threshold"], "--", label="half bit")
-        axes.axvline(max(contents.result.pixel_m) / contents.summary.final["resolution_m"], color="grey")
+        if resolution_m := contents.summary.final.get("resolution_m"):
+            axes.axvline(max(contents.result.pixel_m) / resolution_m, color="grey")
         axes.set(xlabel="frequency over that of the pixels", ylim=(-0.1, 1.05), xlim=(0, 1.02))
         axes.legend()
         yield plot_tile(axes, "Fourier ring correlation")

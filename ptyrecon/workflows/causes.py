@@ -11,9 +11,14 @@ from ptyrecon.messages import RunWarning
 from ptyrecon.workflows.search.bench import Bench, Outcome
 from ptyrecon.workflows.search.contest import Entry, contest, enter
 from ptyrecon.workflows.search.evidence import Evidence
-from ptyrecon.workflows.search.remedies import FAULTS, Remedy, remedies_for
+from ptyrecon.workflows.search.remedies import DIRECT, FAULTS, Remedy, remedies_for
 
 log = logging.getLogger(__name__)
+
+
+def _explains_the_run(entry: Entry, evidence: Evidence) -> bool:
+    """A short trial that still fits worse than the run did may only have gained by converging sooner."""
+    return entry.remedy.strength == DIRECT or entry.outcome.evidence.chi2 < evidence.chi2
 
 
 def find_cause(bench: Bench, evidence: Evidence) -> Entry | None:
@@ -33,7 +38,7 @@ def find_cause(bench: Bench, evidence: Evidence) -> Entry | None:
             log.info("Trying whether %s.", "; or ".join(dict.fromkeys(FAULTS[each.name] for each in some)))
         entries = enter(some, {}, trials)
         log.debug("Gains: %s", "; ".join(f"{entry.remedy.name} {entry.gain}" for entry in entries))
-        return entries
+        return [entry for entry in entries if _explains_the_run(entry, evidence)]
 
     return contest(remedies, evidence.is_loose, entered)
 

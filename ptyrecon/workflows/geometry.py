@@ -195,14 +195,14 @@ class GeometryFinder:
         inputs = replace(self._inputs, loaded=replace(self._inputs.loaded, design=design), source=patch)
         trial = run_trial(inputs, scan, self._noise, self._stop)
         explained = gain_of(trial.losses, trial.blank_losses)
-        residuals = replace(gather_residuals(trial.fitted.problem), noise=self._noise)
+        residuals = gather_residuals(trial.fitted.problem).with_noise(self._noise)
         log.debug("Trial of %s: explains %s, at a χ² of %.3g", describe(candidate), explained, residuals.chi2)
         return Tried(
             candidate=candidate,
             losses=trial.losses,
             explained=explained.value,
             unexplained=residuals.unexplained,
-            merit=explained.value + 1 - residuals.chi2 / residuals.blank_chi2 if trial.losses else -math.inf,
+            merit=explained.value + 1 - residuals.unmodelled if trial.losses else -math.inf,
             result=trial.fitted.result(),
         )
 

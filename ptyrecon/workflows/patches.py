@@ -59,7 +59,7 @@ def telling_frames(source: ScanSource, frames: int) -> np.ndarray:
     size = _size(source, frames)
     centre_m = np.median(positions_m, axis=0)
     if len(positions_m) > MIN_PATCHES * size:
-        firsts, seconds = neighbour_pairs(positions_m, min(SAMPLED_PAIRS, size // 2))
+        firsts, seconds = neighbour_pairs(positions_m, _size(source, 2 * SAMPLED_PAIRS) // 2)
         contrasts = _contrasts(source, firsts, seconds)
         centres_m = np.vstack([centre_m, positions_m[firsts]])
         pairs = min(len(firsts), max(MIN_PAIRS_A_PATCH, len(firsts) * size // len(positions_m)))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +39,6 @@ BEAM_HIDDEN = RunWarning(
     "beam_hidden",
     "The mask hides the whole bright field, so the probe was held as given. Such frames show edges, but not "
     "the coarse phase, nor how it divides from absorption. Do not read numbers off this image.",
-)
-UNCHECKED = RunWarning(
-    "unchecked",
-    f"The run was shorter than {MIN_EPOCHS_FOR_TRIALS} epochs or was stopped, so no trials checked it.",
 )
 NO_RESOLUTION = RunWarning(
     "no_resolution", "--frc gives no resolution for an image judged wrong, as both halves share its faults."
@@ -90,6 +86,7 @@ class Verdict:
     warnings: list[RunWarning] = field(default_factory=list)
     grade: Grade | None = None
     cause: str | None = None
+    is_checked: bool = True  # false if the fit needed trials, and had none
 
     def measure(self, fitted: Fit) -> None:
         self.final = final_figures(fitted.problem)
@@ -108,7 +105,7 @@ class Verdict:
             except (Stopped, InputError) as cause:  # the result is whole without them
                 log.debug("The trials ended early: %r", cause)
         if evidence.is_loose or evidence.is_faint:
-            self.warnings.append(UNCHECKED)
+            self.is_checked = False
         return None
 
     def diagnose(self, fitted: Fit, bench: Bench, earlier: Sequence[RunWarning], is_searched: bool) -> None:
@@ -116,7 +113,7 @@ class Verdict:
         if self.residuals is None:
             return
         with suppress(InputError):  # a patch may have no counts
-            self.residuals = replace(self.residuals, noise=bench.noise)
+            self.residuals = self.residuals.with_noise(bench.noise)
         residuals = self.residuals
         cause = (
             self._diagnose(fitted, residuals, bench, is_searched) if fitted.trainer.progress.history else None
@@ -124,10 +121,11 @@ class Verdict:
         fault = cause.remedy.name if cause else None
         is_electron = fitted.spec.source.optics.radiation == "electron"
         self.grade, self.cause = grade_of(residuals, [*self.warnings, *earlier], fault, is_electron)
+        if self.grade == "sound" and not (self.is_checked and fitted.trainer.progress.history):
+            self.grade, self.cause = "doubtful", "unchecked"
         if cause and fault == "geometry" and _is_other_image(cause):
             self.grade = "wrong"
         if self.grade == "wrong" and self.correlation:
-            self.correlation = None
             del self.final["resolution_m"], self.final["resolution_limit"]
             self.warnings.append(NO_RESOLUTION)
 
@@ -154,10 +152,11 @@ class Verdict:
         if fitted.problem.model.probe_is_hidden:
             self.warnings.append(BEAM_HIDDEN)
         self.warnings += image_diagnoses.diagnose_probe(result, residuals.counts_ratio, settings)
-        if cause or is_poor:
-            self.warnings += image_diagnoses.diagnose_moves(result)
-        else:  # or these would only be symptoms
+        fits_well = not (cause or is_poor)
+        self.warnings += image_diagnoses.diagnose_moves(result, fits_well)
+        if fits_well or settings.has_stride:
             self.warnings += image_diagnoses.diagnose_overlap(result, settings)
+        if fits_well:  # or these would only be symptoms
             self.warnings += image_diagnoses.diagnose_scale(result)
             self.warnings += image_diagnoses.diagnose_twin(result)
         self.warnings += image_diagnoses.diagnose_object(result, settings)

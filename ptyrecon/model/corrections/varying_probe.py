@@ -66,8 +66,8 @@ def _unseen(problem: Problem) -> Tensor:
     """
     main = problem.model.probe.as_complex[0]
     slopes = frequencies_per_m((main.shape[0], main.shape[1]), (1, 1))
-    phases = [1, *(k.to(main.real) for k in slopes if problem.experiment.design.refines("positions"))]
-    changes = torch.stack([torch.view_as_real(1j * main * phase).flatten() for phase in phases]).double()
+    moved = [main * k.to(main.real) for k in slopes if problem.experiment.design.refines("positions")]
+    changes = torch.view_as_real(1j * torch.stack([main, *moved])).flatten(1).double()
     return torch.linalg.qr(changes.T)[0].T
 
 

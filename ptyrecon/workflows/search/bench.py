@@ -122,6 +122,6 @@ class Bench:
         if not trial.losses:
             return Outcome()
         problem = trial.fitted.problem
-        residuals = replace(gather_residuals(problem), noise=self.noise)
+        residuals = gather_residuals(problem).with_noise(self.noise)
         evidence = evidence_of(problem, trial.fitted.result(), residuals, gather_clues(problem))
         return Outcome(trial.losses, gain_of(trial.losses, trial.blank_losses).value, evidence)

@@ -49,14 +49,14 @@ def evidence_of(
     problem: Problem, result: Reconstruction, residuals: Residuals, clues: dict[str, float]
 ) -> Evidence:
     """On one rank. `clues` are those that all ranks have gathered from the residuals."""
-    clues = dict(clues)
+    clues = dict(clues) if residuals.unmodelled > LOOSE_UNEXPLAINED else {}  # so little does no harm
     lean_px, lean_error_px = total_lean_px(problem) if problem.model.slices > 1 else (0.0, 0.0)
     if result.propagation == "far":
         clues["oversample"] = rim_power(result)
         clues["pad"] = _edge_share(problem)
     is_large = residuals.over_noise > LOOSE_CHI2 and residuals.unexplained > LOOSE_UNEXPLAINED
     # Structure can hide in a χ² near 1, which a fit lowers by fitting noise.
-    structured = residuals.structure * residuals.chi2 / residuals.blank_chi2
+    structured = residuals.structure * residuals.unmodelled
     is_structured = residuals.structure > LOOSE_STRUCTURE and structured > LOOSE_UNEXPLAINED / 2
     return Evidence(
         chi2=residuals.over_noise,

@@ -18,6 +18,7 @@ FIRST_SLABS = ((4, 1.0), (8, 2.5))
 # The clues from which on a fault is suspected.
 LEAST_SHARE = 0.004  # of the residuals
 LEAST_SHARED_SHARE = 0.012  # for what fitting the noise also leaves in them
+LEAST_BACKGROUND_SHARE = 0.025
 LEAST_RIM_POWER = 0.06
 LEAST_EDGE_SHARE = 0.008
 # What shows directly, and not only in the residuals, is tried first.
@@ -66,7 +67,7 @@ def _refinements(design: DesignValues, evidence: Evidence, clue: Callable[[str],
         # Blur and a lack of coherence both lower the speckles' contrast.
         "blur": max(clue("blur") / LEAST_SHARE, clue("modes") / LEAST_SHARED_SHARE),
         "flux": clue("flux") / LEAST_SHARE,
-        "background": clue("background") / LEAST_SHARED_SHARE,
+        "background": clue("background") / LEAST_BACKGROUND_SHARE,
         "beam_shift": clue("beam_shift") / LEAST_SHARE,
         "positions": clue("positions") / LEAST_SHARE,
     }

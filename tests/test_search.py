@@ -1,0 +1,188 @@
+"""The judge, the detector's noise, the search for a model, and the verdict."""
+
+import json
+from itertools import product
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from running import Outcome, assert_same_run, invoke, ranks, refusal, slow, statuses, train
+from scans import make_scan
+from scipy import ndimage
+
+from ptyrecon.analysis.judge import gain_of
+from ptyrecon.cluster.signals import Stopped, StopRequest
+from ptyrecon.data.noise_level import NoiseLevel, measure_noise
+from ptyrecon.data.screening import load_alone
+from ptyrecon.data.spared import SparedPixels
+from ptyrecon.design.loading import Overrides, load_design
+from ptyrecon.workflows.patches import telling_frames
+from ptyrecon.workflows.plan import open_inputs
+from ptyrecon.workflows.search.bench import Bench
+from ptyrecon.workflows.trials import run_trial
+
+SCORED = "--set=truth.file=scan.truth.h5"
+QUICK = ("--epochs=8", "--set=pin=[regularize]")
+
+
+def soft_scan(**changes):
+    return make_scan((32, 32), (9, 9), **{"counts": 1e5, "is_edge_soft": True} | changes)
+
+
+def flickering():
+    soft_scan(flux=np.random.default_rng(5).uniform(0.85, 1.15, 81)).write()
+
+
+def inputs_of(*assignments):
+    return open_inputs(load_design("scan", Overrides(assignments=assignments)))
+
+
+def kept(run):
+    return [entry["change"] for entry in run.summary["search"] if entry["kept"]]
+
+
+def test_the_standard_error_is_the_scatter_of_the_gain():
+    random = np.random.default_rng(0)
+    gains = []
+    for _ in range(400):
+        shared = random.gamma(4, size=(2, 50))
+        gains.append(gain_of((0.9 * shared + random.gamma(1, size=(2, 50))).tolist(), (shared + 1).tolist()))
+    assert np.mean([gain.value for gain in gains]) == pytest.approx(0.08, abs=0.005)
+    assert np.mean([gain.error for gain in gains]) == pytest.approx(
+        np.std([gain.value for gain in gains]), rel=0.1
+    )
+
+
+def test_no_unknown_sees_a_spared_pixel():
+    soft_scan().write()
+    inputs = inputs_of("train_conf.refine=[object, probe, positions, flux]", "train_conf.stages.0.epochs=4")
+    scan = load_alone(inputs.source)
+    is_fitted = SparedPixels(81, (32, 32), 1, 0, torch.device("cpu")).is_fitted(torch.arange(81)) > 0
+    first = run_trial(inputs, scan, NoiseLevel(), StopRequest())
+    scan.counts.frames = torch.where(is_fitted, scan.counts.frames.long(), 777).to(scan.counts.frames.dtype)
+    second = run_trial(inputs, scan, NoiseLevel(), StopRequest())
+    np.testing.assert_array_equal(first.fitted.result().transmission, second.fitted.result().transmission)
+    np.testing.assert_array_equal(first.fitted.result().positions_m, second.fitted.result().positions_m)
+    assert gain_of(first.losses, second.losses).value > 0.9
+
+
+@pytest.mark.parametrize(
+    ("counts", "gain", "spill"),
+    # At the highest dose no pixel is dim, and only white noise can be measured.
+    [*product([300, 1e4, 1e6], [1, 0.02, 37.5], [0]), *product([300, 1e4], [10], [0.15])],
+)
+def test_the_noise_is_found_from_the_frames(counts, gain, spill):
+    scan = make_scan((48, 48), (12, 12), counts=counts, is_edge_soft=True)
+    spread = np.array([spill, 1 - 2 * spill, spill])
+    frames = gain * ndimage.convolve(scan.frames.astype(float), np.outer(spread, spread)[None], mode="wrap")
+    noise = measure_noise(frames, scan.positions_m, np.ones((48, 48), bool))
+    assert noise.gain == pytest.approx(gain * (spread @ spread) ** 2, rel=0.2)
+    assert noise.correlation == pytest.approx(spread[1:] @ spread[:-1] / (spread @ spread), abs=0.1)
+
+
+def test_gain_auto_brings_chi2_to_one_and_is_resolved():
+    scan = soft_scan()
+    scan.frames = (12.5 * scan.frames).astype("f4")
+    scan.write()
+    summary = train("--epochs=10", "--set=data.gain=auto").summary
+    assert summary["calibration"]["gain"] == pytest.approx(12.5, rel=0.15)
+    assert summary["final"]["chi2"] == pytest.approx(1, abs=0.25)
+    resolved = yaml.safe_load(Path("run/resolved.hpar.yaml").read_text())
+    assert resolved["data"]["gain"] == summary["calibration"]["gain"]
+
+
+def test_trials_go_where_the_specimen_is():
+    scan = make_scan((24, 24), (20, 20), counts=1e4)
+    is_in_corner = (scan.positions_m < np.quantile(scan.positions_m, 0.35, axis=0)).all(1)
+    empty = np.random.default_rng(0).poisson(scan.frames.mean(0), scan.frames.shape)
+    scan.frames = np.where(is_in_corner[:, None, None], scan.frames, empty).astype("u4")
+    scan.write()
+    assert is_in_corner[telling_frames(inputs_of().source, 40)].mean() > 0.6
+
+
+def test_a_search_finds_the_fault_and_its_design_repeats_the_result():
+    flickering()
+    plain = train("--epochs=8", SCORED, folder="plain", trials=True).summary
+    assert (plain["verdict"] != "sound", plain["cause"]) == (True, "flux")
+    run = train("--search", SCORED, *QUICK, draw=True)
+    assert kept(run) == [{"train_conf.refine": ["flux"]}]
+    assert all(entry["gain"] > 3 * entry["gain_error"] for entry in run.summary["search"] if entry["kept"])
+    assert run.summary["final"]["nrmse"] < 0.8 * plain["final"]["nrmse"]
+    assert "add flux to train_conf.refine" in Path("run/report.html").read_text()
+    again = train(design="run/resolved.hpar.yaml", folder="again")
+    assert "search" not in again.summary
+    assert_same_run(again, run, tolerance=0)
+
+
+@pytest.mark.slow
+def test_a_stopped_search_goes_on_and_two_ranks_choose_as_one_does():
+    flickering()
+    flags = ("--search", *QUICK, "--set=precision=float64", "--set=batch_size=4")
+    tried = []
+    run_for_real = Bench.run
+
+    def run_until_stopped(bench, change):
+        tried.append(change)
+        if len(tried) == 3:
+            raise Stopped
+        return run_for_real(bench, change)
+
+    with mock.patch.object(Bench, "run", run_until_stopped):
+        stopped = invoke("train", "--design=scan", "--base-path=one", "--device=cpu", *flags)
+        assert stopped.exit_code == 75 and "--resume" in stopped.output
+        one = train(*flags, "--resume", folder="one")
+    assert [json.dumps(change) for change in tried].count(json.dumps(tried[1])) == 1
+    assert not list(Path("one").glob(".search*"))
+
+    with ranks(2, "--device=cpu", *flags) as processes:
+        assert statuses(processes) == [0, 0]
+    two = Outcome.of("run")
+    assert two.summary["search"] == one.summary["search"]
+    assert_same_run(two, one)
+
+    # The checkpoint holds the choice, so more epochs need no new search.
+    with mock.patch.object(Bench, "run", side_effect=AssertionError):
+        longer = train(*flags, "--resume", "--epochs=9", folder="one")
+    assert (longer.summary["epochs_done"], longer.summary["search"]) == (9, one.summary["search"])
+
+
+def test_what_is_pinned_is_not_tried():
+    flickering()
+    run = train("--search", "--epochs=2", "--set=pin=[train_conf.refine, model, regularize]")
+    assert run.summary["search"] == [] and run.summary["epochs_done"] == 2
+    message = refusal("train", "--design=scan", "--set=pin=[model.probe.mode]")
+    assert "pin" in message and "Did you mean 'model.probe.modes'" in message
+
+
+@pytest.mark.parametrize("counts", [slow(3e3), slow(1e5), slow(1e7)])
+def test_a_search_adds_no_fault_to_a_sound_scan(counts):
+    make_scan((32, 32), (14, 14), counts=counts, is_edge_soft=True).write()
+    plain = train("--epochs=20", SCORED, folder="plain", trials=True).summary
+    run = train("--search", "--set=train_conf.stages.0.epochs=20", SCORED, trials=True)
+    assert plain["verdict"] == run.summary["verdict"] == "sound"
+    assert {key for change in kept(run) for key in change} <= {
+        f"train_conf.{key}" for key in ("epochs", "regularize", "engine")
+    }
+    assert run.summary["final"]["nrmse"] < 1.1 * plain["final"]["nrmse"]
+
+
+def test_a_mirrored_scan_is_wrong_and_gets_no_resolution():
+    (scan := soft_scan()).positions_m[:, 1] *= -1
+    scan.write()
+    summary = train("--epochs=8", "--frc", "--set=data.position_axes=[y, x]", trials=True).summary
+    assert (summary["verdict"], summary["cause"]) == ("wrong", "geometry")
+    assert "set data.position_axes: [" in summary["warnings"][0]["message"]
+    assert "resolution_m" not in summary["final"]
+
+
+@pytest.mark.parametrize(
+    ("stretch", "blamed"), [((1.03, 1.03), "A wrong distance would"), ((1.03, 0.98), "The motors")]
+)
+def test_a_scale_in_doubt_is_blamed_on_what_could_explain_it(stretch, blamed):
+    (scan := soft_scan()).positions_m *= stretch
+    scan.write()
+    summary = train("--epochs=25", "--set=train_conf.refine=[object, probe, positions]").summary
+    assert any(blamed in warning["message"] for warning in summary["warnings"])
