@@ -1,16 +1,21 @@
 """How right the verdict is, and what the search gains, on seeded scans with none to three faults."""
 
 import copy
-from concurrent.futures import ThreadPoolExecutor
+import logging
+import multiprocessing
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
-from commands import Bench, Run, python
+from commands import Bench
 
 import ptyrecon
+from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.design.overrides import assign
+from ptyrecon.simulation.output import write_simulation
 
 Keys = dict[str, Any]
 CRYSTAL = str(next(Path(ptyrecon.__file__).parent.rglob("PTO3.xtl")))
@@ -71,6 +76,24 @@ TRAINING_KEYS = {"train_conf.epochs", "train_conf.regularize", "train_conf.engin
 
 
 @dataclass(frozen=True)
+class Run:
+    summary: dict[str, Any]
+    wall_s: float
+
+
+def _train(bench: Bench, design: Path, keys: Keys) -> Run:
+    """In this process and on one thread, as there are so many runs."""
+    torch.set_num_threads(1)
+    logging.disable(logging.WARNING)
+    start_s = time.perf_counter()
+    loaded = ptyrecon.load_design(design, overrides=keys)
+    result = ptyrecon.reconstruct(
+        loaded, folder=bench.run_folder, overwrite=True, device=bench.device, verbosity=0
+    )
+    return Run(result.summary, time.perf_counter() - start_s)
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
     causes: set[str]
@@ -112,9 +135,7 @@ def _written(folder: Path, scan: str, dose: str, faults: list[str], seed: int, m
         assign(tree, key, value)
     folder.mkdir()
     (folder / "recipe.hpar.yaml").write_text(yaml.safe_dump(tree))
-    python(
-        "-m", "ptyrecon", "simulate", f"--design={folder / 'recipe.hpar.yaml'}", f"--out={folder / 'scan'}"
-    )
+    write_simulation(load_design(str(folder / "recipe.hpar.yaml"), Overrides()), str(folder / "scan"), False)
     design = folder / "scan.hpar.yaml"
     written = yaml.safe_load(design.read_bytes())
     written["data"].pop("saturation", None)
@@ -122,12 +143,12 @@ def _written(folder: Path, scan: str, dose: str, faults: list[str], seed: int, m
     return design
 
 
-def _cures(faults: list[str]) -> list[str]:
+def _cures(faults: list[str]) -> Keys:
     cures = [FAULTS[fault].cure for fault in faults]
     refined = ["object", "probe", *(cure["refine"] for cure in cures if "refine" in cure)]
     keys = {key: value for cure in cures for key, value in cure.items()} | {"refine": refined}
     keys["train_conf.stages.0.refine"] = keys.pop("refine")
-    return ["--epochs=40", *(f"--set={key}={value}" for key, value in keys.items())]
+    return keys | {"train_conf.stages.0.epochs": 40}
 
 
 def _row(bench: Bench, scan: str, dose: str, case: str, seed: int) -> Row:
@@ -135,13 +156,18 @@ def _row(bench: Bench, scan: str, dose: str, case: str, seed: int) -> Row:
     name = " ".join([scan, dose, str(seed), *faults])
     bench = replace(bench, folder=bench.folder / name.replace(" ", "-"))
     design = _written(bench.folder, scan, dose, faults, seed, {})
-    plain = bench.train(design)
+    plain = _train(bench, design, {})
     clean = cured = _error(plain)
     if faults:
-        clean = _error(bench.train(_written(bench.folder / "clean", scan, dose, [], seed, {})))
-        cured = _error(bench.train(design, *_cures(faults)))
+        clean = _error(_train(bench, _written(bench.folder / "clean", scan, dose, [], seed, {}), {}))
+        cured = _error(_train(bench, design, _cures(faults)))
     row = Row(
-        name, {FAULTS[each].cause for each in faults}, clean, cured, plain, bench.train(design, "--search")
+        name,
+        {FAULTS[each].cause for each in faults},
+        clean,
+        cured,
+        plain,
+        _train(bench, design, {"search": True}),
     )
     before, after = row.plain.summary, row.searched.summary
     print(
@@ -160,12 +186,9 @@ def _count(what: str, holds: list[bool]) -> None:
 
 def measure(bench: Bench, first_seed: int, jobs: int) -> None:
     cases = [(scan, dose, case) for scan in SCANS for dose in COUNTS[scan] for case in CASES[scan]]
-    with ThreadPoolExecutor(jobs) as pool:
-        rows = list(
-            pool.map(
-                lambda case, seed: _row(bench, *case, seed), cases, range(first_seed, 10**9)[: len(cases)]
-            )
-        )
+    with multiprocessing.get_context("spawn").Pool(jobs) as pool:
+        seeded = [(bench, *case, seed) for seed, case in enumerate(cases, first_seed)]
+        rows = pool.starmap(_row, seeded, chunksize=1)
     sound = [row for row in rows if not row.faults]
     harmed = [row for row in rows if _error(row.plain) > 2 * row.clean]
     named = [row for row in rows if row.faults and row.plain.summary["verdict"] != "sound"]
@@ -190,7 +213,7 @@ def measure_cost(bench: Bench) -> None:
         for faults in ([], ["blur"], ["blur", "saturation", "coherence"]):
             folder = bench.folder / "-".join(["cost", str(side), *faults])
             design = _written(folder, "xray", "high", faults, 0, {"simulate.scan_shape": side})
-            ratio = search_ratio(bench.train(design, "--search"))
+            ratio = search_ratio(_train(bench, design, {"search": True}))
             print(
                 f"  {side**2} frames, {', '.join(faults) or 'sound'}: {ratio:.2f} x the final run", flush=True
             )

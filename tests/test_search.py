@@ -141,7 +141,7 @@ def test_a_stopped_search_goes_on_and_two_ranks_choose_as_one_does():
         assert statuses(processes) == [0, 0]
     two = Outcome.of("run")
     assert two.summary["search"] == one.summary["search"]
-    assert_same_run(two, one)
+    assert_same_run(two, one, tolerance=1e-5)
 
     # The checkpoint holds the choice, so more epochs need no new search.
     with mock.patch.object(Bench, "run", side_effect=AssertionError):

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ptyrecon.analysis.fit_diagnoses import is_poor
+from ptyrecon.analysis.fit_diagnoses import MOSTLY_UNEXPLAINED, is_poor
 from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.io.summary import Grade
 from ptyrecon.messages import RunWarning
 
-WRONG_UNEXPLAINED = 0.2
+WRONG_UNEXPLAINED = 0.2  # a run that was merely cut short may leave more
 # Warnings that cast doubt on the image, the most telling first. The others tell of what was dealt with.
 DOUBTS = (
     "beam_hidden",
@@ -42,6 +42,7 @@ def grade_of(
         codes.discard("phase_wraps")
     doubts = [code for code in DOUBTS if code in codes]
     cause = fault or next(iter(doubts), None)
-    if is_poor(residuals) and residuals.unexplained > WRONG_UNEXPLAINED:
+    limit = WRONG_UNEXPLAINED if fault or "not_converged" not in codes else MOSTLY_UNEXPLAINED
+    if is_poor(residuals) and residuals.unexplained > limit:
         return "wrong", cause or "poor_fit"
     return ("doubtful" if cause else "sound"), cause

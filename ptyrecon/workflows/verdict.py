@@ -148,7 +148,8 @@ class Verdict:
         elif is_poor and not is_early:
             self.warnings.insert(0, fit_diagnoses.poor_fit(residuals, settings, last_stage))
         self.warnings += of_history
-        self.warnings += fit_diagnoses.diagnose_unit(residuals, settings)
+        if not is_early:
+            self.warnings += fit_diagnoses.diagnose_unit(residuals, settings)
         if fitted.problem.model.probe_is_hidden:
             self.warnings.append(BEAM_HIDDEN)
         self.warnings += image_diagnoses.diagnose_probe(result, residuals.counts_ratio, settings)
