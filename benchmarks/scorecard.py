@@ -18,14 +18,20 @@ from ptyrecon.design.overrides import assign
 from ptyrecon.simulation.output import write_simulation
 
 Keys = dict[str, Any]
-CRYSTAL = str(next(Path(ptyrecon.__file__).parent.rglob("PTO3.xtl")))
+CRYSTAL = str(Path(__file__).resolve().parents[1] / "designs" / "PTO3.xtl")
 SCANS: dict[str, Keys] = {
     "xray": {
         "simulate": {
             "object": {"pattern": "grains", "phase": "1 rad", "absorption": 0.15},
             "probe": {"semiangle": "0.65 mrad", "defocus": "0.55 mm"},
         },
-        "geometry": {"energy": "8 keV", "distance": "2 m", "detector_pixel": "150 um", "scan_step": "160 nm"},
+        "geometry": {
+            "radiation": "photon",
+            "energy": "8 keV",
+            "distance": "2 m",
+            "detector_pixel": "150 um",
+            "scan_step": "160 nm",
+        },
         "model": {"probe": {"modes": 1, "defocus": "0.5 mm"}},
     },
     "electron": {
@@ -36,7 +42,7 @@ SCANS: dict[str, Keys] = {
             "object": {"thickness": "33.216 A"},
             "probe": {"semiangle": "21.4 mrad", "defocus": "-70 A"},
         },
-        "geometry": {"energy": "300 keV", "angular_pixel": "1.9 mrad", "scan_step": "0.5 A"},
+        "geometry": {"energy": "300 kV", "angular_pixel": "1.9 mrad", "scan_step": "0.5 A"},
         "model": {
             "object": {"slices": 4, "thickness": "33.216 A"},
             "probe": {"modes": 1, "semiangle": "21.4 mrad", "defocus": "-70 A"},
@@ -64,7 +70,7 @@ FAULTS = {
     "tilt": Fault("tilt", {"simulate.object.tilt": ["6 mrad", "8 mrad"]}, {"refine": "tilt"}),
     "flyback": Fault("positions", {"simulate.position_errors.lines": "0.15 A"}, {"refine": "positions"}),
 }
-SATURATED_SHARE = 0.0022  # of a frame's counts: the level, which is about the bright field's mean
+SATURATED_SHARE = 0.0045  # of a frame's counts: the level, which is about the bright field's mean
 CASES = {
     "xray": (
         *("", "", "", "blur", "variation", "jitter", "drift", "distance", "coherence", "saturation"),

@@ -13,6 +13,7 @@ from ptyrecon.workflows.search.remedies import DIRECT, HINT, Remedy
 MOST_POINTED = 3
 # and only those with this share of the strongest evidence.
 RIVAL_SHARE = 0.15
+PLAIN_TO_SEE = ("saturation", "tilt")  # other remedies can only disguise these
 DECISIVE_GAIN = 0.1  # a remedy that gains less may be standing in for one that has not been tried
 HIDDEN_SHARE = 0.4  # of the least gain that counts, for a fault that shows little in the loss
 
@@ -75,8 +76,8 @@ def _winner_of(entries: Sequence[Entry]) -> Entry | None:
     winners = [entry for entry in entries if entry.wins]
     if not winners:
         return None
-    best = max(winners, key=lambda entry: (entry.remedy.name == "tilt", entry.gain.value))
-    if best.remedy.name == "tilt":  # which other remedies can only disguise
+    best = max(winners, key=lambda entry: (entry.remedy.name in PLAIN_TO_SEE, entry.gain.value))
+    if best.remedy.name in PLAIN_TO_SEE:
         return best
     as_good = [entry for entry in winners if is_as_good(entry.outcome, best.outcome)]
     return min(as_good, key=lambda entry: entry.remedy.complexity)
