@@ -24,7 +24,7 @@ def _explains_the_run(entry: Entry, evidence: Evidence) -> bool:
 def find_cause(bench: Bench, evidence: Evidence) -> Entry | None:
     """`evidence` is from the run itself."""
     design = bench.inputs.loaded.design
-    remedies = bench.direct_remedies(evidence) + remedies_for(design, bench.inputs.source, evidence)
+    remedies = remedies_for(design, bench.inputs.source, evidence, bench.direct_remedies(evidence))
     if not evidence.is_loose:  # so that a sound run costs no trial
         remedies = [remedy for remedy in remedies if remedy.strength >= 1]
 

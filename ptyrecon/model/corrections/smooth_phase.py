@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ptyrecon.model.auto_scaled import SAMPLED_FRAMES, amplitudes
+from ptyrecon.model.light import probe_radius_px
 from ptyrecon.model.problem import Problem
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
@@ -72,14 +73,13 @@ class CosineWaves:
         return (along_y[:, None] ** 2 + along_x**2).square().flatten() / 4
 
 
-def _probe_moments(problem: Problem) -> tuple[Tensor, Tensor, float]:
-    """The probe's centre in its window, each pixel's (2, y, x) offset from it, and the RMS radius."""
+def _probe_offsets(problem: Problem) -> tuple[Tensor, Tensor]:
+    """The probe's centre in its window, and each pixel's (2, y, x) offset from it."""
     weights = problem.model.probe.intensity().double()
     weights /= weights.sum()
     pixels = torch.stack(torch.meshgrid(*map(torch.arange, weights.shape), indexing="ij")).to(weights)
     centre_px = (pixels * weights).sum((1, 2))
-    offsets_px = pixels - centre_px[:, None, None]
-    return centre_px, offsets_px, math.sqrt((offsets_px.square() * weights).sum())
+    return centre_px, pixels - centre_px[:, None, None]
 
 
 def _frame_stiffness(problem: Problem, offsets_px: Tensor, radius_px: float) -> Tensor:
@@ -120,7 +120,8 @@ def trade_smooth_phase(
     """
     model = problem.model
     training = problem.experiment.training_frames
-    centre_px, offsets_px, radius_px = _probe_moments(problem)
+    centre_px, offsets_px = _probe_offsets(problem)
+    radius_px = probe_radius_px(problem.model)
     if not (math.isfinite(radius_px) and radius_px > 0):
         return  # a blown-up state, which is the guard's business
     corners, fractions_px = model.located(torch.arange(len(wander_px), device=problem.device))

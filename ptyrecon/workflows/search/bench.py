@@ -1,6 +1,7 @@
 """Where one rank runs trials of changes to a design, all on the same patch and the same spared pixels."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -22,8 +23,8 @@ from ptyrecon.workflows.plan import Inputs, check_model, open_inputs
 from ptyrecon.workflows.residuals import gather_residuals
 from ptyrecon.workflows.search.clues import gather_clues
 from ptyrecon.workflows.search.evidence import Evidence, evidence_of
-from ptyrecon.workflows.search.remedies import DIRECT, Remedy
-from ptyrecon.workflows.search.rival_geometry import rival_geometry
+from ptyrecon.workflows.search.remedies import DIRECT, WIDER_WINDOW, Remedy, needs_wider_window
+from ptyrecon.workflows.search.rival_geometry import defocus_with, rival_geometry
 from ptyrecon.workflows.trials import run_trial, with_shifts, with_stage
 
 log = logging.getLogger(__name__)
@@ -110,6 +111,10 @@ class Bench:
         is_suspect = evidence.is_faint or evidence.unexplained > SUSPECT_UNEXPLAINED
         if is_suspect and (change := rival_geometry(self.inputs, self.found, self._stop)):
             remedies.append(Remedy("geometry", change, DIRECT))
+        if evidence.is_loose and needs_wider_window(self.inputs.loaded.design, evidence):
+            with suppress(InputError):  # the scan may have no place for it
+                defocus = defocus_with(WIDER_WINDOW, self.inputs, self.found, self._stop)
+                remedies.append(Remedy("oversample", WIDER_WINDOW | defocus, DIRECT))
         return remedies
 
     def run(self, change: Change) -> Outcome:

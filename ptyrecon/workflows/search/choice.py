@@ -80,7 +80,7 @@ class Chooser:
         standing = self._standing()
         kept = {entry.remedy.name for entry in self._kept}
         direct = [remedy for remedy in self._outcome({}).direct if remedy.name not in kept]
-        remedies = direct + remedies_for(changed(self._design, standing), self._source, self._evidence())
+        remedies = remedies_for(changed(self._design, standing), self._source, self._evidence(), direct)
         return list(filter(self._allows, remedies))
 
     def _add_one(self) -> bool:

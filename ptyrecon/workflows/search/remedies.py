@@ -1,7 +1,7 @@
 """The faults that a design can be changed to model, what points to each, and the change."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ptyrecon.data.source import ScanSource
@@ -13,6 +13,7 @@ MORE_MODES = 2
 MOST_MODES = 8  # more would only soak up another fault
 MOST_SLICES = 32
 BASIS_PROBES = 4
+WIDER_WINDOW: Change = {"model.detector.oversample": 2}
 # For a specimen that was taken to be thin: so many slices, over so many depths of field.
 FIRST_SLABS = ((4, 1.0), (8, 2.5))
 # The clues from which on a fault is suspected.
@@ -103,8 +104,17 @@ def _more_slices(design: DesignValues, source: ScanSource, evidence: Evidence) -
         yield Remedy("slices", change, DIRECT if is_electron and evidence.is_loose else HINT)
 
 
-def remedies_for(design: DesignValues, source: ScanSource, evidence: Evidence) -> list[Remedy]:
-    """All that the design lacks, the likeliest first. The scan may yet prove to have no place for some."""
+def needs_wider_window(design: DesignValues, evidence: Evidence) -> bool:
+    return design.model.detector.oversample == 1 and evidence.clues.get("oversample", 0.0) > LEAST_RIM_POWER
+
+
+def remedies_for(
+    design: DesignValues, source: ScanSource, evidence: Evidence, direct: Sequence[Remedy]
+) -> list[Remedy]:
+    """All that the design lacks, the likeliest first. The scan may yet prove to have no place for some.
+
+    `direct` are those that were worked out from the frames.
+    """
 
     def clue(name: str) -> float:
         return evidence.clues.get(name, 0.0)
@@ -120,10 +130,10 @@ def remedies_for(design: DesignValues, source: ScanSource, evidence: Evidence) -
             change = {"model.probe.varying": BASIS_PROBES}
             remedies.append(Remedy("varying", change, clue("varying") / LEAST_SHARE))
     # These two cost four times as much, so only their own signs call for them.
-    if model.detector.oversample == 1 and clue("oversample") > LEAST_RIM_POWER:
-        remedies.append(
-            Remedy("oversample", {"model.detector.oversample": 2}, DIRECT if evidence.is_loose else 0.0)
-        )
+    if needs_wider_window(design, evidence):
+        remedies.append(Remedy("oversample", WIDER_WINDOW, DIRECT if evidence.is_loose else 0.0))
     if model.detector.pad == 1 and clue("pad") > LEAST_EDGE_SHARE:
         remedies.append(Remedy("pad", {"model.detector.pad": 2}, DIRECT if evidence.is_loose else 0.0))
+    taken = {remedy.name for remedy in direct}
+    remedies = [*direct, *(remedy for remedy in remedies if remedy.name not in taken)]
     return sorted(remedies, key=lambda remedy: -remedy.strength)

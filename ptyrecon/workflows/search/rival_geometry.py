@@ -63,3 +63,15 @@ def rival_geometry(inputs: Inputs, found: frozenset[str], stop: StopRequest) -> 
     if _agrees(finder, stated, chosen, with_defocus):
         return None
     return found_keys(free, geometry_values(chosen, free.autos())) | without_focus
+
+
+def defocus_with(change: Change, inputs: Inputs, found: frozenset[str], stop: StopRequest) -> Change:
+    """A defocus that was `auto`, found anew for the changed design. Too narrow a window gives too little."""
+    key = AUTO_KEYS["defocus_m"]
+    keys, stated_keys = _stated_keys(inputs, found)
+    if key not in keys - stated_keys:
+        return {}
+    free = changed(inputs.loaded.design, change | {key: "auto"})
+    finder = GeometryFinder(open_inputs(replace(inputs.loaded, design=free)), stop)
+    chosen, _ = finder.find(widens=False)
+    return found_keys(free, geometry_values(chosen, free.autos()))
