@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
@@ -215,3 +216,11 @@ def wait_until(condition, timeout_s=120, pause_s=0.05):
 
 def wait_for_epoch(epoch=1, folder="run"):
     wait_until(lambda: Path(folder, "sum_train.yaml").exists() and summary_of(folder)["epochs_done"] >= epoch)
+
+
+def outside_scores(shared, truth):
+    """Of the run in `run`, by a scorer that shares no code with the product."""
+    words = subprocess.check_output(
+        [sys.executable, shared / "tools/score.py", "run/recon.h5", truth]
+    ).split()
+    return {name.decode(): float(value) for name, value in zip(words[::2], words[1::2], strict=True)}

@@ -1,11 +1,8 @@
 """Scans that other programs measured or simulated, judged by an independent scorer."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
-from running import codes, plan_of, train
+from running import codes, outside_scores, plan_of, train
 
 from ptyrecon.data.screening import load_alone
 
@@ -13,10 +10,7 @@ pytestmark = pytest.mark.slow
 
 
 def scores(shared, truth):
-    words = subprocess.check_output(
-        [sys.executable, shared / "tools/score.py", "run/recon.h5", shared / "data" / truth]
-    ).split()
-    return {name.decode(): float(value) for name, value in zip(words[::2], words[1::2], strict=True)}
+    return outside_scores(shared, shared / "data" / truth)
 
 
 @pytest.mark.parametrize(
