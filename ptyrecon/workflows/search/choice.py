@@ -32,6 +32,7 @@ EPOCHS_LADDER = (40, 80, 160)
 UNSETTLED_GAIN = 0.1
 # Where a fit explains less than this, the rest is noise that a prior may keep out of the image.
 NOISY_EXPLAINED = 0.8
+OTHER_PIXEL = Remedy("pixel_size", {REFINE: ["pixel_size"]}, is_hidden=True)
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class Chooser:
         if not moved or changed(self._design, self._standing()).refines("pixel_size"):
             return
         with_positions = self._outcome(self._standing())
-        remedies = [Remedy("pixel_size", {REFINE: ["pixel_size"]}, is_hidden=True)]
+        remedies = [OTHER_PIXEL]
         strain = self._evidence().strain
         if strain and strain.is_doubtful and strain.is_even:
             remedies.append(Remedy("positions", {REFINE: ["pixel_size", "positions"]}))
@@ -120,6 +121,17 @@ class Chooser:
             if entry.wins and is_as_good(entry.outcome, with_positions):
                 self._kept[self._kept.index(moved)] = entry
                 return
+
+    def _look_behind_blur(self) -> None:
+        """A blurred frame hardly feels the pixel's size, which then takes a long trial to settle."""
+        standing = self._standing()
+        design = changed(self._design, standing)
+        is_blurred = (
+            design.refines("blur") or design.model.detector.blur_px or design.model.detector.point_spread
+        )
+        if is_blurred and not (design.refines("pixel_size") or design.refines("positions")):
+            entries = self._enter([OTHER_PIXEL], joined(standing, {EPOCHS: EPOCHS_LADDER[0]}))
+            self._kept += [entry for entry in entries if entry.wins]
 
     def _keep_if_it_wins(self, name: str, change: Change) -> float:
         """Returns its gain, or 0."""
@@ -150,6 +162,7 @@ class Chooser:
                 break
         self._drop_needless()
         self._settle_scale()
+        self._look_behind_blur()
         untried = self._settle_training()
         tried = [
             {
