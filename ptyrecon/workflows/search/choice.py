@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ptyrecon.analysis.judge import gain_of
+from ptyrecon.analysis.judge import gain_of, least_gain
 from ptyrecon.design.changes import ENGINE, EPOCHS, REFINE, REGULARIZE, Change, advice_for, changed, joined
 from ptyrecon.design.pins import is_pinned
 from ptyrecon.workflows.plan import Inputs
@@ -30,6 +30,7 @@ NEARLY_UNEXPLAINED = 0.05
 # A run that models a fault has at least the first of these. The next is tried after a gain of so much.
 EPOCHS_LADDER = (40, 80, 160)
 UNSETTLED_GAIN = 0.1
+LONG_TRIAL: Change = {EPOCHS: EPOCHS_LADDER[0]}
 # Where a fit explains less than this, the rest is noise that a prior may keep out of the image.
 NOISY_EXPLAINED = 0.8
 OTHER_PIXEL = Remedy("pixel_size", {REFINE: ["pixel_size"]}, is_hidden=True)
@@ -74,7 +75,7 @@ class Chooser:
         """A trial that nearly fits may only lack epochs, and then points to faults that are not there."""
         evidence = self._outcome(self._standing()).evidence
         if evidence.is_loose and evidence.unexplained < NEARLY_UNEXPLAINED and not evidence.leans:
-            return self._outcome(joined(self._standing(), {EPOCHS: EPOCHS_LADDER[0]})).evidence
+            return self._outcome(joined(self._standing(), LONG_TRIAL)).evidence
         return evidence
 
     def _open_remedies(self) -> list[Remedy]:
@@ -84,21 +85,42 @@ class Chooser:
         remedies = remedies_for(changed(self._design, standing), self._source, self._evidence(), direct)
         return list(filter(self._allows, remedies))
 
+    def _late_winner(self, losers: Sequence[Entry]) -> Entry | None:
+        """The best of those that gained much, but not surely, in a long trial. Some models settle slowly."""
+        before = self._outcome(self._standing())
+        hopeful = [
+            entry
+            for entry in losers
+            if entry.gain.value > max(entry.gain.error, least_gain(before.explained))
+        ]
+        if not hopeful:
+            return None
+        best = max(hopeful, key=lambda entry: entry.gain.value)
+        entries = self._enter([best.remedy], joined(self._standing(), LONG_TRIAL))
+        return next((entry for entry in entries if entry.wins), None)
+
     def _add_one(self) -> bool:
         remedies = self._open_remedies()
-        winner = contest(remedies, self._evidence().is_loose, partial(self._enter, standing=self._standing()))
+        is_loose = self._evidence().is_loose
+        earlier = len(self._entries)
+        winner = contest(remedies, is_loose, partial(self._enter, standing=self._standing()))
+        if is_loose and not winner:
+            winner = self._late_winner(self._entries[earlier:])
         if winner:
             self._kept.append(winner)
         return winner is not None
 
-    def _is_needed(self, entry: Entry) -> bool:
-        # A small gain may only come from converging sooner, which a long trial shows.
-        epochs = {EPOCHS: EPOCHS_LADDER[0]} if entry.gain.value < DECISIVE_GAIN else {}
+    def _is_missed(self, entry: Entry, length: Change) -> bool:
         standings = (self._standing(), self._standing(without=entry))
-        with_it, without = self._trials([joined(standing, epochs) for standing in standings])
+        with_it, without = self._trials([joined(standing, length) for standing in standings])
         if entry.remedy.name == "tilt":
             return without.evidence.leans
         return gain_of(with_it.losses, without.losses).exceeds(least_gain_of(entry.remedy, without))
+
+    def _is_needed(self, entry: Entry) -> bool:
+        # A small gain may only come from converging sooner, which a long trial shows.
+        is_decisive = entry.gain.value >= DECISIVE_GAIN
+        return (is_decisive and self._is_missed(entry, {})) or self._is_missed(entry, LONG_TRIAL)
 
     def _drop_needless(self) -> None:
         """An early remedy may only have made up for a fault that a later one models."""
@@ -130,7 +152,7 @@ class Chooser:
             design.refines("blur") or design.model.detector.blur_px or design.model.detector.point_spread
         )
         if is_blurred and not (design.refines("pixel_size") or design.refines("positions")):
-            entries = self._enter([OTHER_PIXEL], joined(standing, {EPOCHS: EPOCHS_LADDER[0]}))
+            entries = self._enter([OTHER_PIXEL], joined(standing, LONG_TRIAL))
             self._kept += [entry for entry in entries if entry.wins]
 
     def _keep_if_it_wins(self, name: str, change: Change) -> float:
