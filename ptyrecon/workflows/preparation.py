@@ -126,7 +126,7 @@ def prepare(
     searched = Searched(**manifest.searched) if manifest and manifest.searched else None
     if inputs.loaded.design.search and not manifest:
         started_s = time.perf_counter()
-        searched = search(inputs, frozenset(found), folder, resume, ranks, stop)
+        searched = search(inputs, frozenset(found), folder, ranks, stop)
         timing["search_s"] = time.perf_counter() - started_s
         progress.train_s += timing["search_s"]
 

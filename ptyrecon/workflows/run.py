@@ -25,7 +25,7 @@ from ptyrecon.workflows.plan import open_inputs
 from ptyrecon.workflows.preparation import Prepared, prepare
 from ptyrecon.workflows.record import Record
 from ptyrecon.workflows.search.bench import Bench
-from ptyrecon.workflows.verdict import TRIAL_FRAMES, Verdict
+from ptyrecon.workflows.verdict import Verdict, trial_frames
 
 log = logging.getLogger(__name__)
 
@@ -195,7 +195,8 @@ class Run:
         fitted.trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up
         if status == "completed" and self._record.has_result:
             found = frozenset(prepared.calibration)
-            bench = Bench(prepared.inputs, found, TRIAL_FRAMES, fitted.problem.device, self._stop)
+            frames = trial_frames(fitted.spec.source.optics.frame_shape)
+            bench = Bench(prepared.inputs, found, frames, fitted.problem.device, self._stop)
             verdict.diagnose(fitted, bench, self._record.summary.warnings, prepared.tried is not None)
         self._record.finish(fitted.trainer.progress, status, verdict)
         if not self._record.has_result:

@@ -1,11 +1,14 @@
 """What a run does after its last epoch to find out whether its image can be trusted."""
 
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ptyrecon.analysis import fit_diagnoses, image_diagnoses
 from ptyrecon.analysis.grading import grade_of
@@ -31,7 +34,9 @@ from ptyrecon.workflows.search.evidence import evidence_of
 log = logging.getLogger(__name__)
 
 MIN_FRAMES_TO_HALVE = 8
-TRIAL_FRAMES = 200
+# Trials take so many pixels, within these numbers of frames.
+TRIAL_PIXELS = 200 * 64**2
+TRIAL_FRAMES = (100, 200)
 OTHER_IMAGE_SHARE = 0.3  # of what the better geometry explains
 # No trials follow so short a run: they would take far longer than it did.
 MIN_EPOCHS_FOR_TRIALS = 6
@@ -43,6 +48,10 @@ BEAM_HIDDEN = RunWarning(
 NO_RESOLUTION = RunWarning(
     "no_resolution", "--frc gives no resolution for an image judged wrong, as both halves share its faults."
 )
+
+
+def trial_frames(frame_shape: tuple[int, int]) -> int:
+    return int(np.clip(TRIAL_PIXELS // math.prod(frame_shape), *TRIAL_FRAMES))
 
 
 def _settings(fitted: Fit, found: frozenset[str], is_searched: bool) -> Settings:

@@ -39,13 +39,11 @@ class Pool:
         self._stop = stop
         self._journal = journal
         self._outcomes: dict[str, Outcome] = {}
-
-    def resume(self) -> None:
         text = ""
-        if self._ranks.is_first:
+        if ranks.is_first:
             with suppress(OSError, UnicodeError):  # the trials are then run again
-                text = self._journal.read_text()
-        text = self._ranks.text_from(0, text)
+                text = journal.read_text()
+        text = ranks.text_from(0, text)
         with suppress(ValidationError):
             self._outcomes = _OUTCOMES.validate_json(text)
             log.info("Going on with the search, after %d trials.", len(self._outcomes))

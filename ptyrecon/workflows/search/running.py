@@ -38,17 +38,13 @@ def _fingerprint(inputs: Inputs) -> str:
     return f"{zlib.crc32(json.dumps(facts, sort_keys=True, default=str).encode()):08x}"
 
 
-def search(
-    inputs: Inputs, found: frozenset[str], folder: Path, resume: bool, ranks: Ranks, stop: StopRequest
-) -> Searched:
+def search(inputs: Inputs, found: frozenset[str], folder: Path, ranks: Ranks, stop: StopRequest) -> Searched:
     """`found` names the values of the design that were `auto`. May raise Stopped."""
     frames = int(np.clip(PATCH_SHARE * inputs.source.frames.num_frames, *PATCH_FRAMES))
     with ranks.refusing_together():
         name = JOURNAL_NAME.replace("*", _fingerprint(inputs)) if ranks.is_first else ""
     log.info("Searching for the model, on up to %d frames.", frames)
     pool = Pool(Bench(inputs, found, frames, ranks.device, stop), ranks, stop, folder / name)
-    if resume:
-        pool.resume()
     searched = Chooser(inputs, pool.outcomes).choose()
     log.info("The search chose to %s.", advice_for(searched.change) or "change nothing")
     return searched
