@@ -29,7 +29,6 @@ DOUBTS = (
     "scale_in_doubt",
     "outlying_frames",
     "outlying_pixels",
-    "overfitting",
 )
 
 

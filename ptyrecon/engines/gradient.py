@@ -14,6 +14,7 @@ from ptyrecon.engines.preconditioners.depth_gain import depth_gain
 from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.replay import Replay, recorder_for
 from ptyrecon.engines.stochastic import StochasticEngine
+from ptyrecon.model.gauges import hold_brightness_
 from ptyrecon.model.light import floored
 from ptyrecon.model.padding import restrain_unseen_detail_
 from ptyrecon.model.problem import Problem
@@ -95,8 +96,17 @@ class GradientEngine(StochasticEngine):
             restrain_unseen_detail_(self.problem.model, pace)
             if self.problem.model.is_continuous:
                 smooth_in_depth_(self.problem.model, pace)
+            if self._has_loose_brightness:
+                hold_brightness_(self.problem.model)
         self.move_jointly(epoch)
         return tally
+
+    @property
+    def _has_loose_brightness(self) -> bool:
+        """Only a penalty feels it."""
+        is_gauge = "probe" in self.stage.refine and not self.problem.model.probe_is_hidden
+        drifts = self.problem.model.slices > 1 and not self.problem.experiment.source.by_first_rules
+        return bool(self.penalty) and is_gauge and drifts
 
     def drop_momentum(self) -> None:
         super().drop_momentum()

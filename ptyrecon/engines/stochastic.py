@@ -10,7 +10,7 @@ from ptyrecon.engines.base import TALLY, Engine, Epoch
 from ptyrecon.engines.correction_steps import CorrectionSteps
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes, decay
 from ptyrecon.model.correction import Correction
-from ptyrecon.model.phase_ramp import hold_phase_ramp_
+from ptyrecon.model.gauges import hold_phase_ramp_
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import penalty_of
 from ptyrecon.model.unknown import Scope

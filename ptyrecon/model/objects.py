@@ -41,6 +41,10 @@ class Object(RealSplitUnknown, ABC):
         """Add a (slices, y, x) phase of any size."""
 
     @abstractmethod
+    def brighten_(self, factor: Tensor) -> None:
+        """Multiply the amplitude of every slice."""
+
+    @abstractmethod
     def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
         """Turn a complex gradient by the transmission into one by the unknown."""
 
@@ -89,6 +93,9 @@ class ComplexObject(Object):
 
     def turn_(self, phase_rad: Tensor) -> None:
         self.as_complex.mul_(torch.complex(phase_rad.cos(), phase_rad.sin()))
+
+    def brighten_(self, factor: Tensor) -> None:
+        self.value.mul_(factor)
 
     def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
         """The two are the same."""
@@ -142,6 +149,9 @@ class PotentialObject(Object):
 
     def turn_(self, phase_rad: Tensor) -> None:
         self.phase_rad().add_(phase_rad)
+
+    def brighten_(self, factor: Tensor) -> None:
+        self.value[..., 0] += factor.log()
 
     def pull_back_(self, gradient: Tensor, transmission: Tensor) -> None:
         gradient.mul_(transmission.conj())

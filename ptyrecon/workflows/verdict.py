@@ -132,6 +132,8 @@ class Verdict:
         self.grade, self.cause = grade_of(residuals, [*self.warnings, *earlier], fault, is_electron)
         if self.grade == "sound" and not (self.is_checked and fitted.trainer.progress.history):
             self.grade, self.cause = "doubtful", "unchecked"
+        if self.grade == "wrong" and len(fitted.trainer.progress.history) < MIN_EPOCHS_FOR_TRIALS:
+            self.grade = "doubtful"  # it is too early to say
         if cause and fault == "geometry" and _is_other_image(cause):
             self.grade = "wrong"
         if self.grade == "wrong" and self.correlation:

@@ -1,5 +1,6 @@
 """`search: true`: adds what wins, drops what has become needless, and then settles how to train."""
 
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from ptyrecon.workflows.plan import Inputs
 from ptyrecon.workflows.search.bench import Outcome
 from ptyrecon.workflows.search.contest import (
     DECISIVE_GAIN,
+    PLAIN_TO_SEE,
     Entry,
     Trials,
     contest,
@@ -49,7 +51,7 @@ class Chooser:
         self._design = inputs.loaded.design
         self._source = inputs.source
         self._trials = trials
-        self._entries: list[Entry] = []  # in the order tried
+        self._entries: dict[str, Entry] = {}  # in the order tried
         self._kept: list[Entry] = []
 
     def _standing(self, without: Entry | None = None) -> Change:
@@ -65,10 +67,13 @@ class Chooser:
         return all(map(self._is_free, (remedy.name, *remedy.change.get(REFINE, ()))))
 
     def _enter(self, remedies: Sequence[Remedy], standing: Change) -> list[Entry]:
-        entries = enter(list(filter(self._allows, remedies)), standing, self._trials)
-        for entry in entries:
-            log.info("Trial: %s. It gains %s.", advice_for(entry.remedy.change), entry.gain)
-        self._entries += entries
+        """What is entered twice is listed once."""
+        entries = []
+        for entry in enter(list(filter(self._allows, remedies)), standing, self._trials):
+            key = json.dumps([standing, entry.remedy.change], sort_keys=True)
+            if key not in self._entries:
+                log.info("Trial: %s. It gains %s.", advice_for(entry.remedy.change), entry.gain)
+            entries.append(self._entries.setdefault(key, entry))
         return entries
 
     def _evidence(self) -> Evidence:
@@ -99,33 +104,35 @@ class Chooser:
         entries = self._enter([best.remedy], joined(self._standing(), LONG_TRIAL))
         return next((entry for entry in entries if entry.wins), None)
 
-    def _add_one(self) -> bool:
+    def _pays(self, remedy: Remedy, others: Change, length: Change) -> bool:
+        with_it, without = self._trials([joined(others, remedy.change, length), joined(others, length)])
+        if remedy.name == "tilt":
+            return without.evidence.leans
+        return gain_of(with_it.losses, without.losses).exceeds(least_gain_of(remedy, without))
+
+    def _holds_up(self, entry: Entry, others: Change) -> bool:
+        # A small gain may only come from converging sooner, which a long trial shows.
+        is_decisive = entry.gain.value >= DECISIVE_GAIN
+        return (is_decisive and self._pays(entry.remedy, others, {})) or self._pays(
+            entry.remedy, others, LONG_TRIAL
+        )
+
+    def _next_winner(self) -> Entry | None:
+        standing = self._standing()
         remedies = self._open_remedies()
         is_loose = self._evidence().is_loose
         earlier = len(self._entries)
-        winner = contest(remedies, is_loose, partial(self._enter, standing=self._standing()))
-        if is_loose and not winner:
-            winner = self._late_winner(self._entries[earlier:])
-        if winner:
-            self._kept.append(winner)
-        return winner is not None
-
-    def _is_missed(self, entry: Entry, length: Change) -> bool:
-        standings = (self._standing(), self._standing(without=entry))
-        with_it, without = self._trials([joined(standing, length) for standing in standings])
-        if entry.remedy.name == "tilt":
-            return without.evidence.leans
-        return gain_of(with_it.losses, without.losses).exceeds(least_gain_of(entry.remedy, without))
-
-    def _is_needed(self, entry: Entry) -> bool:
-        # A small gain may only come from converging sooner, which a long trial shows.
-        is_decisive = entry.gain.value >= DECISIVE_GAIN
-        return (is_decisive and self._is_missed(entry, {})) or self._is_missed(entry, LONG_TRIAL)
+        while winner := contest(remedies, is_loose, partial(self._enter, standing=standing)):
+            if winner.remedy.name in PLAIN_TO_SEE or self._holds_up(winner, standing):
+                return winner
+            remedies = [remedy for remedy in remedies if remedy.change != winner.remedy.change]
+        losers = [entry for entry in list(self._entries.values())[earlier:] if not entry.wins]
+        return self._late_winner(losers) if is_loose else None
 
     def _drop_needless(self) -> None:
         """An early remedy may only have made up for a fault that a later one models."""
         for entry in sorted(self._kept, key=lambda entry: -entry.remedy.complexity):
-            if not self._is_needed(entry):
+            if not self._holds_up(entry, self._standing(without=entry)):
                 log.info("No longer needed: %s.", advice_for(entry.remedy.change))
                 self._kept = [kept for kept in self._kept if kept is not entry]
 
@@ -179,9 +186,8 @@ class Chooser:
         return {EPOCHS: EPOCHS_LADDER[0]} if needs_more else {}
 
     def choose(self) -> Searched:
-        for _ in range(MAX_ROUNDS):
-            if not self._add_one():
-                break
+        while len(self._kept) < MAX_ROUNDS and (winner := self._next_winner()):
+            self._kept.append(winner)
         self._drop_needless()
         self._settle_scale()
         self._look_behind_blur()
@@ -193,6 +199,6 @@ class Chooser:
                 "gain_error": round(entry.gain.error, 6),
                 "kept": any(entry is kept for kept in self._kept),
             }
-            for entry in self._entries
+            for entry in self._entries.values()
         ]
         return Searched(joined(self._standing(), untried), tried)

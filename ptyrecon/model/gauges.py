@@ -1,14 +1,19 @@
-"""A ramp in the object's phase equals the opposite ramp in the probe's, so nothing in the frames holds it."""
+"""What object and probe can trade with no change to the frames, and which must not run away."""
 
 import torch
 
-from ptyrecon.model.light import mean_illumination
+from ptyrecon.model.light import mean_illumination, transmitted_share
 from ptyrecon.model.model import Model
 from ptyrecon.model.warping import pixel_grid
 
+LEAST_TRANSMITTED = 0.8
+
 
 def hold_phase_ramp_(model: Model) -> None:
-    """The prior is that the specimen, on average over the scan, does not deflect the beam."""
+    """A ramp in the object's phase equals the opposite ramp in the probe's.
+
+    The prior is that the specimen, on average over the scan, does not deflect the beam.
+    """
     light = mean_illumination(model)
     transmission = model.store.read()
     along_y = transmission[:, 1:] * transmission[:, :-1].conj() * light[1:]
@@ -24,3 +29,11 @@ def hold_phase_ramp_(model: Model) -> None:
     ramp = torch.exp(1j * (centred_px(model.canvas.window) @ slopes_rad.sum(1)))
     for spectra in model.probe_spectra():
         spectra.copy_(torch.fft.fft2(torch.fft.ifft2(spectra) * ramp))
+
+
+def hold_brightness_(model: Model) -> None:
+    """At a low dose, slices grow ever darker and the probe brighter. Penalties would grow with that probe."""
+    excess = (LEAST_TRANSMITTED / transmitted_share(model, mean_illumination(model))).clamp(min=1)
+    model.object.brighten_(excess ** (1 / (2 * model.slices)))
+    for spectra in model.probe_spectra():
+        spectra /= excess.sqrt()
