@@ -19,7 +19,7 @@ from ptyrecon.physics.operator import Chunk, Operator, Place
 from ptyrecon.physics.optics import frequencies_per_m, power
 
 # A basis probe's steps are as if its weights were at least this large, so that an unused one takes no leap.
-LEAST_WEIGHT = 0.1
+LEAST_WEIGHT = 0.03
 # The pupil's phase shows only through the specimen, and so more faintly than its amplitude.
 PHASE_GAIN = 10.0
 
