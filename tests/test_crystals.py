@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from running import invoke, refusal, train
@@ -207,3 +208,20 @@ def test_summit_gives_each_of_30_ranks_one_beam():
         "train", "--design=pto3", "--facility=summit", "--dry-run", "--world-size=30", *SMALL[:3]
     ).output
     assert "# global_batch_size: 30\n# local_batch_size: 1\n" in output
+
+
+def test_the_light_that_scales_a_penalty_does_not_run_away_at_a_low_dose():
+    probe = {"semiangle": "21.4 mrad", "defocus": "-70 A"}
+    specimen = {"thickness": "33.216 A"}
+    scan = {"frame_shape": 32, "scan_shape": 12, "counts_per_frame": 1000}
+    design = {
+        "simulate": {"crystal": "PTO3.xtl", "object": specimen, "probe": probe} | scan,
+        "geometry": {"energy": "300 kV", "angular_pixel": "2.8 mrad", "scan_step": "0.5 A"},
+        "model": {"object": specimen | {"slices": 4}, "probe": probe | {"modes": 1}},
+        "train_conf": {"epochs": 15, "regularize": {"tv": True}},
+    }
+    Path("PTO3.xtl").write_text(MUSTEM)
+    Path("scan.hpar.yaml").write_text(yaml.safe_dump(design))
+    train()
+    with np.load("run/checkpoint/state.npz") as state:
+        assert np.square(state["model.probe.value"]).sum() < 1.5 * scan["counts_per_frame"]

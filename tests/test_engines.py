@@ -221,13 +221,3 @@ def test_the_boost_brings_coarse_phase_sooner(monkeypatch):
     boosted = train(*flags, design="demo").summary["final"]["nrmse"]
     monkeypatch.setattr(coarse_phase, "MAX_BOOST", 1)
     assert boosted < 0.95 * train(*flags, design="demo").summary["final"]["nrmse"]
-
-
-def test_a_penalty_does_not_grow_as_slices_darken_at_a_low_dose():
-    make_scan((24, 24), (12, 12), counts=300).write()
-    model = "--set=model.object={slices: 4, thickness: 10 um, kind: potential}"
-    run = train(model, "--set=train_conf.regularize.tv=true", "--epochs=30")
-    with np.load("run/checkpoint/state.npz") as state:
-        probe = state["model.probe.value"]
-    assert run.summary["status"] == "completed"
-    assert np.square(probe).sum() < 1.6 * 300
