@@ -92,4 +92,7 @@ def contest(
     if not any(entry.wins and entry.gain.value > DECISIVE_GAIN for entry in entries):
         hinted = [each for each in remedies if each.is_hidden or (is_loose and each.strength >= HINT)]
         entries += entered([each for each in hinted if each not in pointed])
+        if any(entry.wins for entry in entries):  # a lack of coherence passes for other faults, when faint
+            tried = [*pointed, *hinted]
+            entries += entered([each for each in remedies if each.name == "modes" and each not in tried])
     return _winner_of(entries)
