@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 
 def _explains_the_run(entry: Entry, evidence: Evidence) -> bool:
     """A short trial that still fits worse than the run did may only have gained by converging sooner."""
-    return entry.remedy.strength == DIRECT or entry.outcome.evidence.chi2 < evidence.chi2
+    shows_directly = entry.remedy.strength == DIRECT and not entry.remedy.is_hidden
+    return shows_directly or entry.outcome.evidence.chi2 < evidence.chi2
 
 
 def find_cause(bench: Bench, evidence: Evidence) -> Entry | None:
