@@ -151,6 +151,10 @@ class Chooser:
                 self._kept[self._kept.index(moved)] = entry
                 return
 
+    def _scale_is_free(self) -> bool:
+        design = changed(self._design, self._standing())
+        return design.refines("pixel_size") or design.refines("positions")
+
     def _look_behind_blur(self) -> None:
         """A blurred frame hardly feels the pixel's size, which then takes a long trial to settle."""
         standing = self._standing()
@@ -158,7 +162,7 @@ class Chooser:
         is_blurred = (
             design.refines("blur") or design.model.detector.blur_px or design.model.detector.point_spread
         )
-        if is_blurred and not (design.refines("pixel_size") or design.refines("positions")):
+        if is_blurred and not self._scale_is_free():
             entries = self._enter([OTHER_PIXEL], joined(standing, LONG_TRIAL))
             self._kept += [entry for entry in entries if entry.wins]
 
@@ -171,7 +175,9 @@ class Chooser:
     def _settle_training(self) -> Change:
         """Returns the epochs, if they are raised without a trial."""
         last = self._design.train_conf.stages[-1]
-        if self._outcome(self._standing()).explained < NOISY_EXPLAINED and not last.regularize.is_used:
+        # A penalty biases a scale that is free to change, at no cost to the fit.
+        may_regularize = not (last.regularize.is_used or self._scale_is_free())
+        if self._outcome(self._standing()).explained < NOISY_EXPLAINED and may_regularize:
             is_plain = not self._kept  # the network hardly corrects an instrument's faults
             is_noisy = self._keep_if_it_wins("regularize", {REGULARIZE: {"tv": True}})
             if is_noisy and is_plain and last.engine == "gradient":
