@@ -71,6 +71,19 @@ def test_an_electron_scan_s_rotation_is_found_and_kept(axes, rotation_deg):
     assert_same_run(train(design="run/resolved", folder="again"), resumed, 0)
 
 
+@pytest.mark.slow
+def test_dead_pixels_in_the_bright_field_do_not_mislead():
+    record((scan := scan_of()).positions_m, ("-x", "y"))
+    with h5py.File("scan.h5", "a") as file:
+        is_dead = np.random.default_rng(1).uniform(size=(32, 32)) < 0.04
+        is_dead[14] = True
+        file["frames"][...] = scan.frames * ~is_dead
+    assert train(*AUTO, "--epochs=0").summary["calibration"] == {
+        "position_axes": ["-x", "y"],
+        "defocus_m": pytest.approx(scan.defocus_m, rel=0.1),
+    }
+
+
 def test_a_pure_phase_object_is_a_tie_that_a_stated_defocus_settles():
     record(scan_of(absorption=0).positions_m, ("-x", "y"))
     assert "geometry_tie" in [

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ptyrecon.analysis.judge import gain_of, least_gain
+from ptyrecon.analysis.judge import SIGNIFICANCE, gain_of, least_gain
 from ptyrecon.design.changes import ENGINE, EPOCHS, REFINE, REGULARIZE, Change, advice_for, changed, joined
 from ptyrecon.design.pins import is_pinned
 from ptyrecon.workflows.plan import Inputs
@@ -112,7 +112,7 @@ class Chooser:
 
     def _holds_up(self, entry: Entry, others: Change) -> bool:
         # A small gain may only come from converging sooner, which a long trial shows.
-        is_decisive = entry.gain.value >= DECISIVE_GAIN
+        is_decisive = entry.gain.value - SIGNIFICANCE * entry.gain.error >= DECISIVE_GAIN
         return (is_decisive and self._pays(entry.remedy, others, {})) or self._pays(
             entry.remedy, others, LONG_TRIAL
         )
