@@ -15,6 +15,7 @@ MOST_POINTED = 3
 RIVAL_SHARE = 0.15
 PLAIN_TO_SEE = ("saturation", "tilt")  # other remedies can only disguise these
 DECISIVE_GAIN = 0.1  # a remedy that gains less may be standing in for one that has not been tried
+LEAST_RESCALING = 0.005
 HIDDEN_SHARE = 0.4  # of the least gain that counts, for a fault that shows little in the loss
 
 # Gives the outcome of each change to the design.
@@ -61,7 +62,9 @@ def enter(remedies: Sequence[Remedy], standing: Change, trials: Trials) -> list[
             if remedy.name == "tilt"
             else gain_of(outcome.losses, before.losses)
         )
-        wins = gain.exceeds(least_gain_of(remedy, before))
+        # The steps that find the pixel also speed up the probe, so they can gain with no fault to find.
+        is_idle = remedy.name == "pixel_size" and abs(outcome.evidence.pixel_scale - 1) < LEAST_RESCALING
+        wins = gain.exceeds(least_gain_of(remedy, before)) and not is_idle
         if outcome.is_possible:
             entries.append(Entry(remedy, outcome, gain, wins))
     return entries
