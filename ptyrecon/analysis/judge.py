@@ -9,6 +9,9 @@ import numpy as np
 SIGNIFICANCE = 3.0
 LEAST_GAIN_PER_SIGNAL = 0.002
 LEAST_GAINS = (0.002, 0.03)
+# At a very high dose even a large gain is so small a share of the signal that no image would show it.
+HARMLESS_SIGNAL_SHARE = 3e-4
+MAX_HARMLESS_GAIN = 0.3
 
 # For each ring-shaped zone of the detector, a loss for every frame. A zone that the model did not wholly fit
 # has none, and does not count against it. A fit that failed has no zones.
@@ -46,4 +49,5 @@ def least_gain(explained: float) -> float:
     `explained` is a fit's gain over the mean frame.
     """
     signal_to_noise = explained / max(1 - explained, 1e-6)
-    return float(np.clip(LEAST_GAIN_PER_SIGNAL * signal_to_noise, *LEAST_GAINS))
+    by_chance = float(np.clip(LEAST_GAIN_PER_SIGNAL * signal_to_noise, *LEAST_GAINS))
+    return max(by_chance, min(HARMLESS_SIGNAL_SHARE * signal_to_noise, MAX_HARMLESS_GAIN))
