@@ -13,6 +13,7 @@ from torch import Tensor
 from ptyrecon.model.auto_scaled import SAMPLED_FRAMES, amplitudes
 from ptyrecon.model.light import probe_radius_px
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.warping import pixel_grid
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
 
@@ -77,7 +78,7 @@ def _probe_offsets(problem: Problem) -> tuple[Tensor, Tensor]:
     """The probe's centre in its window, and each pixel's (2, y, x) offset from it."""
     weights = problem.model.probe.intensity().double()
     weights /= weights.sum()
-    pixels = torch.stack(torch.meshgrid(*map(torch.arange, weights.shape), indexing="ij")).to(weights)
+    pixels = pixel_grid(problem.model.canvas.window, weights).movedim(-1, 0)
     centre_px = (pixels * weights).sum((1, 2))
     return centre_px, pixels - centre_px[:, None, None]
 
@@ -121,7 +122,7 @@ def trade_smooth_phase(
     model = problem.model
     training = problem.experiment.training_frames
     centre_px, offsets_px = _probe_offsets(problem)
-    radius_px = probe_radius_px(problem.model)
+    radius_px = probe_radius_px(model)
     if not (math.isfinite(radius_px) and radius_px > 0):
         return  # a blown-up state, which is the guard's business
     corners, fractions_px = model.located(torch.arange(len(wander_px), device=problem.device))

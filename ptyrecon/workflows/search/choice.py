@@ -91,7 +91,7 @@ class Chooser:
         return list(filter(self._allows, remedies))
 
     def _late_winner(self, losers: Sequence[Entry]) -> Entry | None:
-        """The best of those that gained much, but not surely, in a long trial. Some models settle slowly."""
+        """Gives a long trial to the best of those that gained much, but not surely. Some settle slowly."""
         before = self._outcome(self._standing())
         hopeful = [
             entry
