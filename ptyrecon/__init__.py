@@ -4,8 +4,23 @@ The supported interface is the ``ptyrecon`` command and the names in ``__all__``
 Every other module, class and function is internal and may change in any release.
 """
 
-from ptyrecon.api import Design, Result, load_design, open_result, reconstruct
+from ptyrecon.api.designs import Design, load_design
+from ptyrecon.api.results import Result, Series, open_result, open_series
+from ptyrecon.api.running import Epoch, reconstruct, reconstruct_arrays, reconstruct_series
 from ptyrecon.messages import InputError
 
 __version__ = "0.1.0"
-__all__ = ["Design", "InputError", "Result", "__version__", "load_design", "open_result", "reconstruct"]
+__all__ = [
+    "Design",
+    "Epoch",
+    "InputError",
+    "Result",
+    "Series",
+    "__version__",
+    "load_design",
+    "open_result",
+    "open_series",
+    "reconstruct",
+    "reconstruct_arrays",
+    "reconstruct_series",
+]

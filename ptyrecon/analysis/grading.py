@@ -25,6 +25,7 @@ DOUBTS = (
     "low_overlap",
     "scan_grid",
     "phase_wraps",
+    "unwrapping_unsure",
     "positions_moved_far",
     "scale_in_doubt",
     "outlying_frames",

@@ -183,7 +183,7 @@ def _wraps(result: Reconstruction) -> Iterator[RunWarning]:
         cure = (
             "Set model.object.kind: potential, which does not wrap; for a thick specimen add slices."
             if result.radiation == "electron"
-            else "The transmission is right all the same; unwrap its phase before you read numbers off it."
+            else "The transmission is right all the same, and projected_phase is unwrapped."
         )
     if share > MAX_WRAPPED_SHARE:
         yield RunWarning(

@@ -2,8 +2,10 @@
 
 import logging
 import shlex
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +13,46 @@ from ptyrecon.cli.options import set_option
 from ptyrecon.io.files import refuse_inputs_among, replace_text, writing_into
 from ptyrecon.messages import InputError
 from ptyrecon.report.text import printable
+
+if TYPE_CHECKING:
+    from ptyrecon.workflows.inspection.survey import Survey
+
+
+@contextmanager
+def _reading_quietly() -> Iterator[None]:
+    from ptyrecon.report.display import Display
+
+    try:
+        with closing(Display(verbosity=1)) as display:
+            display.setLevel(logging.WARNING)  # the facts that are printed say the rest
+            yield
+    except InputError as error:
+        raise InputError(
+            f"{error.key}: {error}" if error.key not in (None, "data.file") else str(error)
+        ) from None
+
+
+def _save_looks(found: "Survey", picture: Path | None, arrays: Path | None) -> None:
+    from ptyrecon.workflows.inspection.picture import write_arrays, write_picture
+    from ptyrecon.workflows.inspection.quick_looks import QuickLooks, quick_looks
+    from ptyrecon.workflows.inspection.stand_ins import open_for_a_look
+
+    looks: QuickLooks | str
+    try:
+        with _reading_quietly():
+            looks = quick_looks(open_for_a_look(found.draft))
+    except InputError as error:
+        if arrays:
+            raise
+        looks = f"No quick looks: {printable(error)}"
+    if arrays and isinstance(looks, QuickLooks):
+        with writing_into(arrays.parent):
+            write_arrays(looks, arrays)
+        click.echo(f"Wrote {printable(arrays)}.")
+    if picture:
+        with writing_into(picture.parent):
+            write_picture(found.mean_frame, looks, picture)
+        click.echo(f"Wrote {printable(picture)}.")
 
 
 @click.command()
@@ -20,14 +62,21 @@ from ptyrecon.report.text import printable
     "--picture",
     type=click.Path(path_type=Path),
     metavar="PNG",
-    help="Save the mean pattern and an overview of the scan.",
+    help="Save the mean pattern and the quick looks as a picture.",
+)
+@click.option(
+    "--quick-look",
+    type=click.Path(path_type=Path),
+    metavar="H5",
+    help="Save bright field, dark field, centre of mass, DPC and parallax as arrays.",
 )
 @set_option
-@click.option("--overwrite", is_flag=True, help="Replace the design and the picture if they exist.")
+@click.option("--overwrite", is_flag=True, help="Replace the files that it writes, if they exist.")
 def inspect(
     files: tuple[Path, ...],
     write_design: str | None,
     picture: Path | None,
+    quick_look: Path | None,
     assignments: tuple[str, ...],
     overwrite: bool,
 ) -> None:
@@ -48,19 +97,17 @@ def inspect(
 
         if not is_own_picture(picture, UNSIGNED_OVERVIEW_PX):
             raise InputError(f"{picture} exists. Choose another name, or add --overwrite.")
-    refuse_inputs_among(filter(None, (design, picture)), {"": file}, "Choose another name.")
+    refuse_inputs_among(filter(None, (design, picture, quick_look)), {"": file}, "Choose another name.")
+    if quick_look and quick_look.exists() and not overwrite:
+        from ptyrecon.io.own_files import is_own_quick_look
 
-    from ptyrecon.report.display import Display
+        if not is_own_quick_look(quick_look):
+            raise InputError(f"{quick_look} exists. Choose another name, or add --overwrite.")
+
     from ptyrecon.workflows.inspection.survey import survey
 
-    try:
-        with closing(Display(verbosity=1)) as display:
-            display.setLevel(logging.WARNING)  # the facts below say the rest
-            found = survey(file, assignments)
-    except InputError as error:
-        raise InputError(
-            f"{error.key}: {error}" if error.key not in (None, "data.file") else str(error)
-        ) from None
+    with _reading_quietly():
+        found = survey(file, assignments)
     lines = [("file", str(file)), *found.facts.items()]
     lines += [("note", note) for note in found.notes]
     lines += [("guessed", f"{key}: {what}") for key, what in found.draft.guessed.items()]
@@ -68,12 +115,8 @@ def inspect(
     for label, text in (*lines, *(("problem", problem) for problem in found.problems)):
         if text:
             click.echo(f"{label:16}" + printable(text).replace("\n", "\n" + " " * 16))
-    if picture:
-        from ptyrecon.workflows.inspection.picture import write_picture
-
-        with writing_into(picture.parent):
-            write_picture(found, picture)
-        click.echo(f"Wrote {printable(picture)}.")
+    if picture or quick_look:
+        _save_looks(found, picture, quick_look)
     if design:
         heading = [
             f"{label}: {text}"

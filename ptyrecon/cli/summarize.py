@@ -8,6 +8,24 @@ import click
 from ptyrecon.messages import InputError
 
 
+def _show_series(folder: Path, form: str) -> None:
+    from rich.console import Console
+
+    from ptyrecon.io.series_summary import read_series_summary
+    from ptyrecon.report.comparison import csv_of
+    from ptyrecon.report.series_text import describe_series, rows_of
+
+    summary = read_series_summary(folder)
+    if form == "json":
+        click.echo(json.dumps(rows_of(summary), indent=2))
+    elif form == "csv":
+        click.echo(csv_of(rows_of(summary)), nl=False)
+    else:
+        console = Console()
+        console.width = console.width if console.is_terminal else 200
+        console.print(describe_series(summary))
+
+
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="RUN...", type=click.Path(path_type=Path))
 @click.option(
@@ -18,13 +36,17 @@ from ptyrecon.messages import InputError
     show_default=True,
 )
 def summarize(paths: tuple[Path, ...], form: str) -> None:
-    """Show one run or compare several, finished or not. RUN is a run's folder, or a folder of them."""
+    """Show a run or a series, or compare runs, finished or not. RUN is a folder, or a folder of them."""
     from rich.console import Console
 
+    from ptyrecon.io.series_summary import is_series
     from ptyrecon.io.summary import read_summary
     from ptyrecon.report.comparison import as_csv, as_table, compare, find_runs
     from ptyrecon.report.text import describe_run
 
+    if len(paths) == 1 and is_series(paths[0]):
+        _show_series(paths[0], form)
+        return
     runs = list(dict.fromkeys(run for path in paths for run in find_runs(path) or [path]))
     rows = compare(runs)
     console = Console()

@@ -6,7 +6,7 @@ from functools import partial
 
 import click
 
-from ptyrecon.api import DEVICES, STARTUP_TIMEOUT_S, STEP_TIMEOUT_S, execute
+from ptyrecon.api.running import DEVICES, STARTUP_TIMEOUT_S, STEP_TIMEOUT_S, execute
 from ptyrecon.cli.options import design_option, facility_option, set_option
 from ptyrecon.cluster.launchers import find_placement
 from ptyrecon.cluster.signals import StopRequest
@@ -24,15 +24,27 @@ def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
     from ptyrecon.cluster.devices import usable_gpus
     from ptyrecon.workflows.plan import make_plan, open_inputs
 
-    plan = make_plan(open_inputs(loaded), world_size)
+    if loaded.design.series:
+        from ptyrecon.workflows.series.members import roster_of
+        from ptyrecon.workflows.series.one_scan import open_first
+
+        with loaded.origins.cited():
+            roster = roster_of(loaded.design.series)
+        plan = make_plan(open_first(loaded, roster), world_size=1)
+        resolved = loaded.design.as_written()
+        facts = {"scans": [member.name for member in roster.members], "planned_for": plan.source.frames.label}
+    else:
+        plan = make_plan(open_inputs(loaded), world_size)
+        resolved = plan.resolved()
+        facts = {}
     if device == "auto":
         device = "cuda" if usable_gpus() else "cpu"
     notes = {"notes": list(plan.source.notes)} if plan.source.notes else {}
     derived = yaml.safe_dump(
-        plan.derived(device) | notes, sort_keys=False, allow_unicode=True, default_flow_style=None
+        facts | plan.derived(device) | notes, sort_keys=False, allow_unicode=True, default_flow_style=None
     )
     # As comments, so that the whole output is a design that runs.
-    click.echo(design_text(plan.resolved()) + "\n" + "\n".join(f"# {line}" for line in derived.splitlines()))
+    click.echo(design_text(resolved) + "\n" + "\n".join(f"# {line}" for line in derived.splitlines()))
     for warning in plan.warnings:
         click.echo(f"Warning: {printable(warning.message)}", err=True)
 
@@ -125,7 +137,7 @@ def train(
     startup_timeout: float,
     step_timeout: float,
 ) -> None:
-    """Reconstruct the scan that a design describes.
+    """Reconstruct the scan, or the series of scans, that a design describes.
 
     Exit status: 0 done, 2 bad input, 3 diverged, 75 stopped with a checkpoint, 1 anything else.
     """

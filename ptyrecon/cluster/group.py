@@ -92,6 +92,23 @@ def _work_or_refuse(work: Callable[[Ranks], ExitStatus], ranks: Ranks, members: 
     return status
 
 
+def _cause_of(error: Exception, rank: int) -> str:
+    if not isinstance(error, OSError | MemoryError | torch.OutOfMemoryError):  # a fault of ours
+        log.exception("on rank %d", rank)
+    return str(error) if isinstance(error, WriteError) else f"{type(error).__name__}: {error}"
+
+
+def run_alone(
+    work: Callable[[Ranks], ExitStatus], report_failure: Callable[[str], None], ranks: Ranks
+) -> ExitStatus:
+    """Like `run_together`, for a process that has its device and its cores, and is now on its own."""
+    try:
+        return _work_or_refuse(work, ranks, [])
+    except Exception as error:
+        report_failure(_cause_of(error, ranks.rank))
+        return ExitStatus.FAILED
+
+
 def run_together(
     work: Callable[[Ranks], ExitStatus],
     report_failure: Callable[[str], None],
@@ -120,11 +137,10 @@ def run_together(
         report_failure(str(failure))
         return ExitStatus.FAILED
     except Exception as error:
-        if not isinstance(error, OSError | MemoryError | torch.OutOfMemoryError):  # a fault of ours
-            log.exception("on rank %d", placement.rank)
+        cause = _cause_of(error, placement.rank)
         if watch:
             watch.raised(error)
-        report_failure(str(error) if isinstance(error, WriteError) else f"{type(error).__name__}: {error}")
+        report_failure(cause)
         return ExitStatus.FAILED
     if watch:
         watch.finish()

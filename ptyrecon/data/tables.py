@@ -1,6 +1,5 @@
 """Tables of positions in text files, as people and spreadsheets save them."""
 
-import csv
 import re
 from array import array
 from collections import Counter, deque
@@ -21,28 +20,20 @@ from ptyrecon.data.table_headers import (
     without_label,
     words,
 )
+from ptyrecon.data.table_text import NUMBER, THOUSANDS, Line, Row, as_number, cells_of, lines_of, rows_of
 from ptyrecon.io.formats import reading
 from ptyrecon.messages import InputError, suggest
 
 KEY = "data.positions"
 MAX_BYTES = 2**30
-MAX_LINE_CHARS = 10_000
 SAMPLED_LINES = 20
 HEADER_LINES = 4
 SHORT_NAME_CHARS = 3
 MAX_NAME_WORDS = 3
 # A column that varies less than this share of the other is not scanned.
 MIN_EXTENT_SHARE = 0.01
-_TRAILING_COMMENT = re.compile(r"\s#")
-# A cell that a spreadsheet could not compute, such as #DIV/0! or #N/A, starts a broken row and no comment.
-_CELL_ERROR = r"#(N/A|NV|[A-Z/0]+[!?])"
-_COMMENT = re.compile(rf"""[\s"']*(?!{_CELL_ERROR}\W*([,;\t|\d]|$))(#|%|!|//)+""")
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([ed][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE | re.ASCII)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+[.,]\d+")  # such as 1.234,5
 _COUNTER = re.compile(r"index|idx|frame|point|number|no\.?|id|time", re.IGNORECASE)
-# A line's number, its text without the sign of a comment, and whether it had one.
-_Line = tuple[int, str, bool]
 
 
 @dataclass(frozen=True)
@@ -52,28 +43,7 @@ class Table:
     unit: str | None  # as the header states it
 
 
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    cells: list[str]
-    is_comment: bool
-
-    @property
-    def numbers(self) -> int:
-        return 0 if self.is_comment else sum(bool(_NUMBER.fullmatch(cell)) for cell in self.cells)
-
-
-def _cells(text: str, separator: str) -> list[str]:
-    if separator == " ":  # a unit in brackets stays with its column's name
-        text = re.sub(r"\s+(?=[(\[])", "", " ".join(text.split()))
-    cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-    cells = [cell.strip().strip("'").replace("−", "-") for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _usual_form(rows: list[_Row]) -> tuple[int, int]:
+def _usual_form(rows: list[Row]) -> tuple[int, int]:
     """The numbers and the cells that most of the last rows of numbers have."""
     forms = Counter(
         (row.numbers, len(row.cells)) for row in reversed(rows[-SAMPLED_LINES:]) if row.numbers >= 2
@@ -81,32 +51,11 @@ def _usual_form(rows: list[_Row]) -> tuple[int, int]:
     return forms.most_common(1)[0][0] if forms else (0, 0)
 
 
-def _lines(path: Path) -> Iterator[_Line]:
-    """Those that are not empty, one at a time, so that memory does not grow with the text."""
-    with reading(path, KEY), path.open(encoding="utf-8-sig", errors="replace") as file:
-        number = 0
-        is_continued = False
-        while part := file.readline(MAX_LINE_CHARS):
-            if "\0" in part:
-                raise InputError(f"{path} is not UTF-8 text. Save it as that.", KEY)
-            line = "" if is_continued else part.rstrip("\n")
-            number += not is_continued
-            is_continued = not part.endswith("\n")
-            comment = _COMMENT.match(line)
-            content = line[comment.end() :] if comment else _TRAILING_COMMENT.split(line)[0]
-            if content.strip(" \t;,|\"'"):
-                yield number, content, bool(comment)
-
-
-def _split(lines: Iterable[_Line], separator: str) -> Iterator[_Row]:
-    return (_Row(number, _cells(content, separator), is_comment) for number, content, is_comment in lines)
-
-
-def _separator(last_lines: Iterable[_Line]) -> str:
+def _separator(last_lines: Iterable[Line]) -> str:
     """The one that makes them most nearly all numbers; the first, if several do."""
 
     def merit(separator: str) -> tuple[bool, float]:
-        sample = list(_split(last_lines, separator))
+        sample = list(rows_of(last_lines, separator))
         numbers, cells = _usual_form(sample)
         share = numbers / (cells or 1) if separator in " ," else bool(cells)
         return any(row.numbers >= 2 for row in sample[-2:]), share
@@ -114,20 +63,20 @@ def _separator(last_lines: Iterable[_Line]) -> str:
     return max(";\t| ,", key=merit)
 
 
-def _is_broken_data(row: _Row) -> bool:
+def _is_broken_data(row: Row) -> bool:
     """A row with a hole or a slip in it, which must be refused and not skipped as a title or a count."""
     has_words = any(re.match(r"[^\W\d]", cell) for cell in row.cells)
     has_numbers = row.numbers or (not row.is_comment and any(map(_GROUPED.fullmatch, row.cells)))
     return bool(has_numbers) and not has_words and not (len(row.cells) == 1 and row.cells[0].isdecimal())
 
 
-def _start_of_data(rows: Iterable[_Row], form: tuple[int, int]) -> tuple[int, list[_Row]]:
+def _start_of_data(rows: Iterable[Row], form: tuple[int, int]) -> tuple[int, list[Row]]:
     """Its line, and the last few rows above it.
 
     A title may hold numbers too, so the data start with the first row that looks like the last ones.
     """
-    above: deque[_Row] = deque(maxlen=HEADER_LINES)
-    before_broken: tuple[int, list[_Row]] | None = None
+    above: deque[Row] = deque(maxlen=HEADER_LINES)
+    before_broken: tuple[int, list[Row]] | None = None
     for row in rows:
         if (row.numbers, len(row.cells)) == form:
             break
@@ -139,15 +88,15 @@ def _start_of_data(rows: Iterable[_Row], form: tuple[int, int]) -> tuple[int, li
 class _Parser:
     def __init__(self, path: Path) -> None:
         self._path = path
-        last_lines = deque((line for line in _lines(path) if not line[2]), maxlen=10 * SAMPLED_LINES)
+        last_lines = deque((line for line in lines_of(path, KEY) if not line[2]), maxlen=10 * SAMPLED_LINES)
         self._separator = _separator(last_lines)
-        form = _, self.width = _usual_form(list(_split(last_lines, self._separator)))
+        form = _, self.width = _usual_form(list(rows_of(last_lines, self._separator)))
         if not self.width:
             self.refuse(
                 last_lines[-1][0] if last_lines else 1,
                 "no row has two numbers. Separate them by commas, semicolons, tabs or spaces.",
             )
-        self._first_line, above = _start_of_data(_split(_lines(path), self._separator), form)
+        self._first_line, above = _start_of_data(rows_of(lines_of(path, KEY), self._separator), form)
         cells = above[-1].cells if above else []
         is_units = len(cells) > 1 and all(unit_named(cell.strip("()[]")) for cell in cells if cell)
         units = above.pop().cells if is_units else []
@@ -167,23 +116,23 @@ class _Parser:
             else list(map(unit_of, self.names))
         )
 
-    def _data(self) -> Iterator[_Row]:
+    def _data(self) -> Iterator[Row]:
         yield from self._early
-        yield from _split(
-            (line for line in _lines(self._path) if line[0] >= self._first_line and not line[2]),
+        yield from rows_of(
+            (line for line in lines_of(self._path, KEY) if line[0] >= self._first_line and not line[2]),
             self._separator,
         )
 
-    def _header(self, above: list[_Row]) -> _Row | None:
+    def _header(self, above: list[Row]) -> Row | None:
         """Comments may come between the header and the data, or be the header."""
         for row in reversed(above):
             # A commented header often has another separator than its rows.
-            unlabelled = _cells(without_label(self._separator.join(row.cells)), self._separator)
-            respelt = (_cells(" ".join(cells), each) for cells in (unlabelled, row.cells) for each in " ,;")
+            unlabelled = cells_of(without_label(self._separator.join(row.cells)), self._separator)
+            respelt = (cells_of(" ".join(cells), each) for cells in (unlabelled, row.cells) for each in " ,;")
             spellings = [unlabelled, row.cells, *respelt]
             for cells in (cells for cells in spellings if {"x", "y"} <= set(axes_of(cells))):
                 if len(cells) == self.width:
-                    return _Row(row.line, cells, row.is_comment)
+                    return Row(row.line, cells, row.is_comment)
                 if not row.is_comment and row is above[-1]:
                     self.refuse(
                         row.line,
@@ -194,7 +143,7 @@ class _Parser:
 
     def names_columns(self) -> bool:
         """Whether the header is one, and not a title or a remark that happens to have as many words."""
-        if self.header is None or any(map(_NUMBER.fullmatch, self.names)):
+        if self.header is None or any(map(NUMBER.fullmatch, self.names)):
             return False
         is_sentence = any(len(words(name)) > MAX_NAME_WORDS for name in self.names)
         if any(self.axes) or not (self._separator == " " or self.header.is_comment or is_sentence):
@@ -271,7 +220,7 @@ class _Parser:
         could_be_thousands = True
         for row in self._data():
             cells = [row.cells[index] if index < len(row.cells) else "" for index in columns]
-            if (len(row.cells) > self.width and not self.names) or not all(map(_NUMBER.fullmatch, cells)):
+            if (len(row.cells) > self.width and not self.names) or not all(map(NUMBER.fullmatch, cells)):
                 self.refuse(
                     row.line,
                     f"expected {self.width} columns with numbers for the position, "
@@ -281,8 +230,8 @@ class _Parser:
                 has_point |= "." in cell
                 if "," in cell:
                     first_comma = first_comma or (row.line, cell)
-                    could_be_thousands &= bool(_THOUSANDS.fullmatch(cell))
-                values.append(float(cell.lower().replace(",", ".").replace("d", "e")))
+                    could_be_thousands &= bool(THOUSANDS.fullmatch(cell))
+                values.append(as_number(cell))
         if first_comma and (could_be_thousands or has_point):
             line, cell = first_comma
             self.refuse(

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 from ptyrecon.design.fields import (
     AnyCase,
     Axes,
+    Box,
     Center,
     Count,
     DataType,
@@ -16,7 +17,6 @@ from ptyrecon.design.fields import (
     PositionUnit,
     Section,
     Shape,
-    Share,
     SwitchOrAuto,
     Text,
     Whole,
@@ -113,7 +113,7 @@ class Data(Section):
     descan: SwitchOrAuto = "auto"
     crop: Shape | None = None
     bin: Annotated[Count, Field(le=64)] = 1
-    region: tuple[tuple[Share, Share], tuple[Share, Share]] | None = None
+    region: Box | None = None
     stride: Count = 1
     skip: Annotated[tuple[Whole, ...], BeforeValidator(as_list)] | None = None
     validation_fraction: Annotated[Number, Field(ge=0, le=0.5)] = 0

@@ -176,3 +176,23 @@ AngleOrAuto = Annotated[Quantity, _or_auto(ANGLE.parse), _AsWritten]
 SwitchOrAuto = Annotated[bool | Literal["auto"], BeforeValidator(_switch_or_auto)]
 DataType = Annotated[str, BeforeValidator(_dtype)]
 Share = Annotated[Number, Field(ge=0, le=1)]
+
+
+def _empty_space(value: Any) -> Any:
+    if value is False or _lower(value) in ("auto", "none"):
+        return _lower(value) or "none"
+    try:
+        boxes = TypeAdapter(Box | Annotated[list[Box], Field(min_length=1)]).validate_python(value)
+    except ValidationError:
+        raise ValueError(
+            "expected auto, none, or [[top, bottom], [left, right]] in shares of the scanned area from 0 "
+            "to 1, such as [[0, 1], [0, 0.1]]; or a list of such boxes."
+        ) from None
+    boxes = boxes if isinstance(boxes, list) else [boxes]
+    if any(start >= stop for box in boxes for start, stop in box):
+        raise ValueError("each range must go from a smaller share to a larger one, such as [0, 0.1].")
+    return tuple(boxes)
+
+
+Box = tuple[tuple[Share, Share], tuple[Share, Share]]
+EmptySpace = Annotated[tuple[Box, ...] | Literal["auto", "none"], BeforeValidator(_empty_space)]

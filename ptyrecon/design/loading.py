@@ -159,7 +159,14 @@ def _layered(document: Document, overrides: Overrides, origins: Origins) -> dict
         if value is not None:
             assign(tree, key, value)
             origins.note(key, f", with {flag}", value)
-    return without_empty_values(tree)
+    return _with_file_of_series(without_empty_values(tree))
+
+
+def _with_file_of_series(tree: dict[str, Any]) -> dict[str, Any]:
+    """A series needs no `data.file`. This stands in for it until each scan's own takes its place."""
+    if "series" in tree and "simulate" not in tree and isinstance(tree.setdefault("data", {}), dict):
+        tree["data"].setdefault("file", "{name}")
+    return tree
 
 
 def _complete_stages(tree: dict[str, Any], last_epochs: int | None) -> list[RunWarning]:
@@ -196,13 +203,23 @@ def _with_absolute_paths(design: DesignValues, origins: Origins) -> DesignValues
 
 def load_design(name: str, overrides: Overrides) -> LoadedDesign:
     path = find_design(name)
-    document = _read(path)
+    return _loaded(_read(path), path, overrides)
+
+
+def load_text(text: str, name: str, overrides: Overrides) -> LoadedDesign:
+    """A design that has no file. Its relative paths start in the working folder."""
+    return _loaded(replace(parse_yaml(text, name), lines={}), Path(name), overrides)
+
+
+def _loaded(document: Document, path: Path, overrides: Overrides) -> LoadedDesign:
     origins = Origins(path, {key: f", line {line}" for key, line in document.lines.items()})
     with origins.cited():
         tree = _layered(document, overrides, origins)
         validate(tree)  # while the keys still stand where they were written
         warnings = _complete_stages(tree, overrides.epochs)
         design = _with_absolute_paths(validate(tree), origins)
+        if design.series and overrides.data_name:
+            raise InputError("a series takes its scans from series.files. Set that instead.", "data.file")
     if design.search and overrides.epochs is not None:
         design = design.model_copy(update={"pin": (*(design.pin or ()), "epochs")})
     return LoadedDesign(design, overrides.facility.lower(), origins, (*warnings, *idle_keys(design)))

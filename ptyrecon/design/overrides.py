@@ -1,5 +1,6 @@
 """Merging of design trees, and `--set`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ptyrecon.design.document import MAX_DEPTH, parse_yaml
@@ -61,3 +62,12 @@ def assign(tree: dict[str, Any], key: str, value: Any) -> None:
                 )
             holder[index] = {}
         holder = holder[index]
+
+
+def flattened(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys and their values."""
+    if isinstance(tree, dict) or (isinstance(tree, list) and tree and isinstance(tree[0], dict)):
+        for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from flattened(value, f"{prefix}{key}.")
+    else:
+        yield prefix[:-1], tree

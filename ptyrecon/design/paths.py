@@ -21,6 +21,9 @@ _FILE_KEYS = (
     "truth.file",
     "truth.crystal",
     "simulate.crystal",
+    "series.files",
+    "series.angles",
+    "series.energies",
 )
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?::-([^}]*))?\})")
 
@@ -73,8 +76,11 @@ def map_paths(tree: dict[str, Any], change: Callable[[str, str], str]) -> None:
         section = tree
         for parent in parents:
             section = section.get(parent, {})
-        if isinstance(section, dict) and leaf in section:
-            section[leaf] = change(section[leaf], key)
+        value = section.get(leaf) if isinstance(section, dict) else None
+        if isinstance(value, str):
+            section[leaf] = change(value, key)
+        elif value and key == "series.files":  # the other lists are of quantities
+            section[leaf] = [change(each, key) for each in value]
 
 
 def is_wildcard(path: Path) -> bool:

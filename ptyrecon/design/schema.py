@@ -12,6 +12,7 @@ from ptyrecon.design.fields import (
     AutoIsNone,
     Count,
     Duration,
+    EmptySpace,
     Energy,
     LengthPair,
     PositiveLength,
@@ -22,6 +23,7 @@ from ptyrecon.design.fields import (
 )
 from ptyrecon.design.model_keys import ModelSection
 from ptyrecon.design.pins import Pins
+from ptyrecon.design.series_keys import SeriesKeys
 from ptyrecon.design.simulate_keys import Simulate
 from ptyrecon.design.stages import Stage, TrainConf
 from ptyrecon.messages import InputError
@@ -92,10 +94,13 @@ class DesignValues(Section):
     const_local_batch: bool = False
     frames_per_epoch: Count | None = None
     checkpoint_interval_s: Duration = Field(default="10 min", alias="checkpoint_interval")  # type: ignore[assignment]
+    preview_interval_s: Annotated[Duration | None, AutoIsNone] = Field(default=None, alias="preview_interval")
+    empty_space: EmptySpace = "auto"
     memory_budget_bytes: Annotated[Size | None, AutoIsNone] = Field(default=None, alias="memory_budget")
     data_path: Text | None = None
     base_path: Text = "runs"
     data: Data | None = None
+    series: SeriesKeys | None = None
     simulate: Simulate | None = None
     geometry: Geometry = Geometry()
     model: ModelSection = ModelSection()
@@ -104,6 +109,8 @@ class DesignValues(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.series:
+            self._check_series()
         if self.data is None and self.simulate is None:
             raise InputError("there is no scan. Add data: {file: ...}, or a simulate section.", "data")
         if self.data and self.simulate:
@@ -139,6 +146,16 @@ class DesignValues(Section):
         for index, stage in enumerate(self.train_conf.stages):
             self._check_stage(stage, f"train_conf.stages.{index}")
         return self
+
+    def _check_series(self) -> None:
+        of_one_scan = {
+            "simulate": self.simulate,
+            "truth": self.truth,
+            "model.start_from": self.model.start_from,
+        }
+        for key, is_set in of_one_scan.items():
+            if is_set:
+                raise InputError("this is for a single scan, but the design has a series. Remove one.", key)
 
     def _check_stage(self, stage: Stage, key: str) -> None:
         slices = self.model.object.slices

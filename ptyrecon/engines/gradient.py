@@ -6,6 +6,7 @@ from torch import Tensor
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.data.beam import bright_level
 from ptyrecon.design.stages import Stage
+from ptyrecon.engines import long_range
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.depth_smoothing import smooth_in_depth_
 from ptyrecon.engines.object_step import best_object_step
@@ -98,6 +99,8 @@ class GradientEngine(StochasticEngine):
                 smooth_in_depth_(self.problem.model, pace)
             if self._has_loose_brightness:
                 hold_brightness_(self.problem.model)
+            if self._has_free_long_range and long_range.is_due(self.stage, epoch.in_stage + 1):
+                long_range.step_long_range_(self.problem, epoch.step_scale)
         self.move_jointly(epoch)
         return tally
 
@@ -107,6 +110,14 @@ class GradientEngine(StochasticEngine):
         is_gauge = "probe" in self.stage.refine and not self.problem.model.probe_is_hidden
         drifts = self.problem.model.slices > 1 and not self.problem.experiment.source.by_first_rules
         return bool(self.penalty) and is_gauge and drifts
+
+    @property
+    def _has_free_long_range(self) -> bool:
+        """Whether the frames alone set it, and no bound, penalty or refined shift of the beam."""
+        experiment = self.problem.experiment
+        is_held = self.problem.model.object.is_unwrapped or self.penalty or "beam_shift" in self.stage.refine
+        is_unseen = experiment.is_near or self.problem.model.probe_is_hidden
+        return not (is_held or is_unseen or experiment.source.by_first_rules)
 
     def drop_momentum(self) -> None:
         super().drop_momentum()

@@ -116,6 +116,10 @@ def refuse_inputs_among(outputs: Iterable[Path], inputs: Mapping[str, Path], cur
                 raise InputError(f"{path} is an input, but would be replaced. {cure}", key or None)
 
 
+def is_same_file(first: Path, second: Path) -> bool:
+    return first.exists() and second.exists() and first.samefile(second)
+
+
 class FailedWrites:
     """The files that a run could not write. It goes on without them, and names them once, at its end."""
 

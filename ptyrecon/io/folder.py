@@ -17,6 +17,12 @@ CHECKPOINT_NAME = "checkpoint/state.npz"
 JOURNAL_NAME = ".search-*.json"  # the trials of a search, until its run has a checkpoint
 FRAME_STATE_PREFIX = "frames-"
 EXPORT_NAME = "export"
+EXPORT_KINDS = ("tiff", "hspy", "mrc", "nxtomo", "cxi", "ptychodus")
+# Of a series alone.
+SCANS_NAME = "scans"
+STACK_NAME = "stack.h5"
+SPECTRUM_NAME = "spectrum.csv"
+SHARED_NAME = "shared.h5"
 
 
 @dataclass(frozen=True)

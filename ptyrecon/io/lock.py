@@ -18,6 +18,10 @@ LEASE_S = 8.0
 _SIGNATURE = re.compile(r"process \d|$")
 
 
+class FolderInUse(InputError):
+    """Another live job holds the lock."""
+
+
 class FolderLock:
     """Held until `release`, or until the process ends however it ends."""
 
@@ -44,7 +48,7 @@ class FolderLock:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             if error.errno in (errno.EAGAIN, errno.EACCES) or self._lease_is_live():
-                raise InputError(
+                raise FolderInUse(
                     f"{self.path.parent} is in use by {self._read().partition(';')[0] or 'another job'}. "
                     "Wait for it to end, or choose another --exp-name."
                 ) from None

@@ -25,6 +25,8 @@ UNSIGNED_FIGURE_PX = (1300,)
 UNSIGNED_OVERVIEW_PX = (1200, 540)
 # Nor its TIFF files, of which it always wrote at least these.
 UNSIGNED_TIFFS = ("phase.tif", "amplitude.tif", "probe_amplitude.tif", "probe_phase.tif")
+# These lists cannot be signed, and go with the MRC files beside them.
+VALUE_LISTS = {"angle": "phase.tlt", "energy": "phase.energies.txt"}
 SEARCHED_BYTES = 2**20
 _NAMES = (RESULT_NAME, FIGURE_NAME, REPORT_NAME, CHECKPOINT_NAME, LOG_NAME, DESIGN_NAME, SUMMARY_NAME)
 _EVENTS = "events.out.tfevents."
@@ -59,9 +61,23 @@ def is_own_export(path: Path) -> bool:
         if path.suffix == ".tif":
             with tifffile.TiffFile(path) as image:
                 return image.pages.first.software == SIGNATURE or _is_unsigned_export(image, path.parent)
+        if path.name in VALUE_LISTS.values():
+            return is_own_export(path.with_name("phase.mrc"))
+        if path.suffix == ".mrc":
+            return _has(path, rb"(?s)^.{208}MAP .{0,800}" + SIGNATURE.encode())  # in a label of its header
         with h5py.File(path, "r", locking=False) as file:
+            if "creator" in file.attrs:
+                return file.attrs["creator"].startswith(SIGNATURE)
             return file["entry_1/program_name"][()].startswith(SIGNATURE.encode())
-    except (OSError, ValueError, KeyError, IndexError, AttributeError):
+    except (OSError, ValueError, KeyError, IndexError, AttributeError, TypeError):
+        return False
+
+
+def is_own_quick_look(path: Path) -> bool:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return "bright_field" in file and str(file.attrs.get("creator")).startswith(SIGNATURE)
+    except OSError:
         return False
 
 

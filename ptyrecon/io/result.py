@@ -11,6 +11,7 @@ import numpy as np
 from ptyrecon.io.files import DeferringFile, replacing
 from ptyrecon.io.folder import RESULT_NAME
 from ptyrecon.io.formats import Container, find_array, open_container, read_whole, reading
+from ptyrecon.io.projection import REFERENCE_TEXTS, Projection
 from ptyrecon.messages import InputError
 from ptyrecon.physics.optics import interaction_rad_per_va
 
@@ -27,6 +28,10 @@ _CORE_DATASETS = {
     "mask",
     "lost_pixels",
     "projected_potential",
+    "projected_phase",
+    "projected_amplitude",
+    "scanned",
+    "empty_space",
 }
 
 
@@ -51,6 +56,7 @@ class Reconstruction:
     slice_m: float | None = None  # from one slice to the next
     mask: np.ndarray | None = None  # (y, x) bool, true where a pixel was used
     lost_pixels: np.ndarray | None = None  # (frames,): how many more each frame lacks; None if none does
+    projection: Projection | None = None  # None until it has been worked out
 
     @property
     def positions_px(self) -> np.ndarray:
@@ -60,6 +66,26 @@ class Reconstruction:
     @property
     def used(self) -> np.ndarray | slice:
         return slice(None) if self.is_used is None else self.is_used.astype(bool)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its arrays are finite, not blank, and fit together."""
+        positions_m = self.positions_m
+        recorded_m = positions_m if self.recorded_positions_m is None else self.recorded_positions_m
+        fit_together = (
+            self.transmission.ndim == self.probe.ndim == 3
+            and self.phase_rad.shape == self.transmission.shape
+            and positions_m.shape[1:] == np.shape(self.pixel_m) == np.shape(self.origin_m) == (2,)
+            and recorded_m.shape == positions_m.shape
+            and (self.is_used is None or self.is_used.shape == positions_m.shape[:1])
+        )
+        arrays = (self.transmission, self.phase_rad, self.probe, positions_m, recorded_m)
+        is_finite = all(np.isfinite(array).all() for array in (*arrays, self.pixel_m, self.origin_m))
+        if projection := self.projection:
+            images = (projection.phase_rad, projection.amplitude, projection.scanned, projection.empty)
+            fit_together &= all(image.shape == self.phase_rad.shape[1:] for image in images)
+            fit_together &= projection.reference in REFERENCE_TEXTS and bool(projection.scanned.any())
+        return fit_together and is_finite and bool(self.probe.any() and self.transmission.any())
 
     def complex_correction(self, name: str) -> np.ndarray | None:
         """One that is stored with a last axis of 2, for its real and imaginary parts."""
@@ -71,6 +97,13 @@ class Reconstruction:
         if self.radiation != "electron" or self.wavelength_m is None:
             return None
         return self.phase_rad.sum(0) / interaction_rad_per_va(self.wavelength_m)
+
+
+def _write_projection(projection: Projection, file: h5py.File) -> None:
+    file["projected_phase"] = projection.phase_rad
+    file["projected_amplitude"] = projection.amplitude
+    file["projected_phase"].attrs.update(units="rad", reference=projection.reference)
+    file.update(scanned=projection.scanned, empty_space=projection.empty)
 
 
 def write_result(result: Reconstruction, folder: Path) -> None:
@@ -101,6 +134,8 @@ def write_result(result: Reconstruction, folder: Path) -> None:
         }
         file.update({name: values for name, values in optional.items() if values is not None})
         file.update(result.corrections)
+        if result.projection:
+            _write_projection(result.projection, file)
 
 
 def _check_version(container: Container, path: Path, key: str) -> None:
@@ -122,21 +157,6 @@ def _read_corrections(container: Container, key: str) -> dict[str, np.ndarray]:
         for name, array in others.items()
         if "/" not in name and array and array.dtype.kind in "iuf"
     }
-
-
-def _is_whole(result: Reconstruction) -> bool:
-    positions_m = result.positions_m
-    recorded_m = positions_m if result.recorded_positions_m is None else result.recorded_positions_m
-    fit_together = (
-        result.transmission.ndim == result.probe.ndim == 3
-        and result.phase_rad.shape == result.transmission.shape
-        and positions_m.shape[1:] == np.shape(result.pixel_m) == np.shape(result.origin_m) == (2,)
-        and recorded_m.shape == positions_m.shape
-        and (result.is_used is None or result.is_used.shape == positions_m.shape[:1])
-    )
-    arrays = (result.transmission, result.phase_rad, result.probe, positions_m, recorded_m)
-    is_finite = all(np.isfinite(array).all() for array in (*arrays, result.pixel_m, result.origin_m))
-    return fit_together and is_finite and bool(result.probe.any() and result.transmission.any())
 
 
 def read_result(path: Path, key: str) -> Reconstruction:
@@ -161,6 +181,19 @@ def read_result(path: Path, key: str) -> Reconstruction:
         fields |= {name: _FACTS[name](value) for name, value in container.attributes(tuple(_FACTS)).items()}
         fields["slice_m"] = float(np.ravel(stated["slice_m"])[0]) if "slice_m" in stated else None
         is_unwrapped = bool(container.attributes(("unwrapped",), of="phase").get("unwrapped"))
+        reference = "projected_phase" in container.names() and container.attributes(
+            ("reference",), of="projected_phase"
+        ).get("reference")
+    if reference:
+        fields["projection"] = Projection(
+            phase_rad=dataset("projected_phase"),
+            amplitude=dataset("projected_amplitude"),
+            scanned=dataset("scanned").astype(bool),
+            empty=dataset("empty_space").astype(bool),
+            reference=reference,
+            pixel_m=fields["pixel_m"],
+            origin_m=fields["origin_m"],
+        )
     result = Reconstruction(
         transmission=transmission,
         phase_rad=phase_rad,
@@ -174,6 +207,6 @@ def read_result(path: Path, key: str) -> Reconstruction:
         lost_pixels=optional("lost_pixels"),
         **fields,
     )
-    if not _is_whole(result):
+    if not result.is_whole:
         raise InputError(f"{path} is damaged: its arrays are empty, not finite, or do not fit together.", key)
     return result

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from ptyrecon.io.files import partial_of, refuse_inputs_among
+from ptyrecon.io.files import is_same_file, partial_of, refuse_inputs_among
 from ptyrecon.io.folder import (
     BOARD_NAME,
     CHECKPOINT_NAME,
@@ -33,7 +33,7 @@ def _numbered(preferred: Path, number: int) -> Path:
     return preferred if number == 1 else preferred.with_name(f"{preferred.name}-{number}")
 
 
-def _make_numbered(preferred: Path) -> Path:
+def make_numbered(preferred: Path) -> Path:
     for number in count(1):
         with suppress(FileExistsError):
             _numbered(preferred, number).mkdir()  # fails if another run took the name, however recently
@@ -70,11 +70,11 @@ class RunFolder:
         try:
             self._is_new = choice.is_numbered or not preferred.exists()
             preferred.parent.mkdir(parents=True, exist_ok=True)
-            self.path = _make_numbered(preferred) if choice.is_numbered else preferred
+            self.path = make_numbered(preferred) if choice.is_numbered else preferred
             self.path.mkdir(exist_ok=True)
             self._lock = FolderLock(self.path)
             # A run may be given its own resolved design, which then stays as it is.
-            self.is_design_an_input = self.holds(DESIGN_NAME) and design.samefile(self.path / DESIGN_NAME)
+            self.is_design_an_input = is_same_file(design, self.path / DESIGN_NAME)
             self._check(inputs)
         except OSError as error:
             self.release()

@@ -37,6 +37,7 @@ class Summary:
     verdict: Grade | None = None
     cause: str | None = None  # the likeliest, of a verdict other than sound
     final: dict[str, Any] = field(default_factory=dict)
+    reference: dict[str, Any] = field(default_factory=dict)  # of the projected phase and amplitude
     timing: dict[str, float] = field(default_factory=dict)
     calibration: dict[str, Any] = field(default_factory=dict)
     cleaning: dict[str, Any] = field(default_factory=dict)

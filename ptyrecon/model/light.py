@@ -10,6 +10,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ptyrecon.model.model import Model
+from ptyrecon.model.warping import pixel_grid
 from ptyrecon.physics.optics import power
 
 ILLUMINATION_FLOOR = 0.05  # of the brightest pixel
@@ -81,3 +82,12 @@ def probe_radius_px(model: Model) -> float:
         shares = profile / profile.sum()
         variances.append(shares @ (places_px - shares @ places_px).square())
     return math.sqrt(sum(variances))
+
+
+def probe_offsets_px(model: Model) -> tuple[Tensor, Tensor]:
+    """The probe's centre in its window, and each pixel's (2, y, x) offset from it, in float64."""
+    weights = model.probe.intensity().double()
+    weights /= weights.sum()
+    pixels = pixel_grid(model.canvas.window, weights).movedim(-1, 0)
+    centre_px = (pixels * weights).sum((1, 2))
+    return centre_px, pixels - centre_px[:, None, None]

@@ -12,8 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ptyrecon.design.document import MAX_BYTES, parse_yaml
+from ptyrecon.design.overrides import flattened
 from ptyrecon.design.units import format_length
-from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, SUMMARY_NAME
+from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, SCANS_NAME, SUMMARY_NAME
+from ptyrecon.io.series_summary import is_series
 from ptyrecon.io.summary import read_summary
 from ptyrecon.messages import InputError
 from ptyrecon.report.text import printable
@@ -25,24 +27,18 @@ Row = dict[str, Any]
 
 def find_runs(path: Path, depth: int = MAX_DEPTH) -> list[Path]:
     """The run that a path is, or else those inside it."""
+    if is_series(path):
+        return find_runs(path / SCANS_NAME, 1)
     if any((path / name).is_file() for name in (SUMMARY_NAME, DESIGN_NAME, RESULT_NAME, LOG_NAME)):
         return [path]
     folders = sorted(inner for inner in path.glob("*") if inner.is_dir()) if depth else []
     return [run for folder in folders for run in find_runs(folder, depth - 1)]
 
 
-def _flattened(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, dict) or (isinstance(tree, list) and tree and isinstance(tree[0], dict)):
-        for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _flattened(value, f"{prefix}{key}.")
-    else:
-        yield prefix[:-1], tree
-
-
 def _settings(run: Path) -> dict[str, Any]:
     try:
         with ((run.parent if run.is_file() else run) / DESIGN_NAME).open("rb") as file:
-            return dict(_flattened(parse_yaml(file.read(MAX_BYTES + 1), DESIGN_NAME).tree or {}))
+            return dict(flattened(parse_yaml(file.read(MAX_BYTES + 1), DESIGN_NAME).tree or {}))
     except (OSError, InputError):
         return {}
 
@@ -105,18 +101,24 @@ def _cell(value: Any) -> Any:
     return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") else text
 
 
-def as_csv(rows: Sequence[Row]) -> str:
-    flat = [
-        {key: value for key, value in row.items() if key != "settings"}
-        | row["settings"]
-        | {"warnings": " ".join(row["warnings"])}
-        for row in rows
-    ]
+def csv_of(rows: Sequence[Row]) -> str:
+    """All rows have the same keys."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, flat[0]))
-    writer.writerows(map(_cell, row.values()) for row in flat)
+    writer.writerow(map(_cell, rows[0]))
+    writer.writerows(map(_cell, row.values()) for row in rows)
     return text.getvalue()
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    return csv_of(
+        [
+            {key: value for key, value in row.items() if key != "settings"}
+            | row["settings"]
+            | {"warnings": " ".join(row["warnings"])}
+            for row in rows
+        ]
+    )
 
 
 def _notes(rows: Sequence[Row]) -> Iterator[str]:

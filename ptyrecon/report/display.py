@@ -4,7 +4,8 @@ import logging
 import os
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
 from typing import Any, TextIO, cast
@@ -135,6 +136,18 @@ class Display(logging.Handler):
         if self._bar.tasks:
             self._bar.stop()
             self._bar.remove_task(self._bar.task_ids[0])
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While a run with a display and a log of its own is under way."""
+        handlers = [each for each in (self, self._kept, self._file) if each in self._logger.handlers]
+        for handler in filter(None, handlers):
+            self._logger.removeHandler(handler)
+        try:
+            yield
+        finally:
+            for handler in filter(None, handlers):
+                self._logger.addHandler(handler)
 
     def close(self) -> None:
         self.hide_progress()

@@ -46,8 +46,8 @@ def _tilt(result: Reconstruction) -> str:
 
 
 def _object_modes(result: Reconstruction, view: panels.ObjectView) -> str:
-    departures = result.corrections["object_modes"][:, :, :: view.stride, :: view.stride].sum(1)
-    spread = np.sqrt(np.square(departures).sum(-1).mean(0))
+    departures = view.cut(np.moveaxis(result.corrections["object_modes"], -1, 0)).sum(2)  # (2, modes, y, x)
+    spread = np.sqrt(np.square(departures).sum(0).mean(0))
     return image_tile(
         view.framed(spread), "How the object's modes differ (RMS)", view.limits(spread), view.pixel_m
     )

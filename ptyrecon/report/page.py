@@ -1,11 +1,9 @@
 """`report.html`: the verdict on a run and its evidence, in one file that works offline."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import fft, ndimage
@@ -14,44 +12,21 @@ from ptyrecon.analysis.judge import Gain
 from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.design.changes import advice_for
 from ptyrecon.design.units import format_length
-from ptyrecon.io.files import replace_text
-from ptyrecon.io.folder import REPORT_NAME
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
+from ptyrecon.report.depth import section_tiles, slice_tiles
+from ptyrecon.report.html import as_text, banner, section, table, write_page
 from ptyrecon.report.instrument import basis_tiles, instrument_tiles
-from ptyrecon.report.text import printable, verdict_text
+from ptyrecon.report.text import verdict_text
 from ptyrecon.report.tiles import colour_tile, image_tile, new_plot, plot_tile
 
-MAX_SLICES = 12
 MAX_MODES = 12
-_STYLE = """
-body{font:16px/1.45 system-ui,sans-serif;margin:0 auto;padding:1rem;max-width:72rem;
-color:#1c2430;background:#fff}
-h1{font-size:1.5rem;margin:0 0 .6rem}h2{font-size:1.15rem;margin:2rem 0 .6rem;border-bottom:1px solid #ccd3dc}
-h1,li,td,pre{overflow-wrap:anywhere}pre{white-space:pre-wrap;background:#f3f5f8;padding:.8rem;font-size:.85rem}
-.verdict{padding:.4rem 1rem;border-left:.4rem solid #b45309;background:#fef6e7}
-.good{border-color:#15803d;background:#edf9f0}.bad{border-color:#b91c1c;background:#fdeeee}
-.verdict li{margin:.4rem 0}.verdict ul{padding-left:1.1rem}
-.tiles{display:grid;gap:1rem;grid-template-columns:repeat(auto-fill,minmax(min(var(--side),100%),1fr))}
-figure{margin:0}figcaption{font-size:.9rem}.frame{position:relative}img{display:block;width:100%}
-.bar{position:absolute;right:3%;bottom:calc(3% + 1.4em);height:4px;background:#000;outline:1px solid #fff;
-font-size:.75rem}
-.bar span{position:absolute;top:4px;right:0;min-width:100%;background:#fffc;color:#000;text-align:center;
-line-height:1.4;white-space:nowrap}
-.legend{display:flex;gap:.5rem;align-items:center;font-size:.8rem}
-.legend i{flex:1;height:.6rem;outline:1px solid #ccd3dc}
-table{border-collapse:collapse;align-self:start}
-th,td{text-align:left;padding:.1rem .8rem .1rem 0;vertical-align:top}
-th{font-weight:400;color:#566070}caption{text-align:left;font-weight:600}
-"""
-_KINDS = {"sound": "good", "doubtful": "", "wrong": "bad"}
+EMPTY_COLOUR = (0.0, 0.45, 1.0)
 _UNJUDGED = {
-    "interrupted": ("", "Stopped before its end. Go on with --resume; nothing has been judged yet."),
-    "diverged": (
-        "bad",
-        "Diverged: do not trust this image. It is the last good state. Check lr and the geometry.",
-    ),
+    "running": "Still running, and not judged yet. This page reloads itself.",
+    "interrupted": "Stopped before its end. Go on with --resume; nothing has been judged yet.",
+    "diverged": "Diverged: do not trust this image. It is the last good state. Check lr and the geometry.",
 }
 
 
@@ -64,28 +39,21 @@ class Contents:
     design_text: str
 
 
-def _text(value: object) -> str:
-    return escape(printable(value))
-
-
 def _verdict(contents: Contents) -> str:
     summary = contents.summary
     final = contents.summary.final
+    headline = _UNJUDGED.get(contents.status, "Completed, but not judged.")
     if summary.verdict:
-        kind, headline = _KINDS[summary.verdict], _text(verdict_text(summary.verdict, summary.cause))
-    else:
-        kind, headline = _UNJUDGED.get(contents.status, ("", "Completed, but not judged."))
+        headline = verdict_text(summary.verdict, summary.cause)
     facts = [f"{summary.epochs_done} of {summary.epochs_planned} epochs on {summary.num_frames} frames."]
     if contents.residuals:
         facts.append(f"The residuals are {contents.residuals.chi2:.3g} times the shot noise.")
     if "resolution_m" in final:
         limit = ", limited by the pixel size" if final.get("resolution_limit") == "pixel" else ""
         facts.append(f"The resolution is {format_length(final['resolution_m'], 3)} (half period){limit}.")
-    items = "".join(
-        f"<li><code>{_text(each.code)}</code>: {_text(each.message)}</li>" for each in summary.warnings
-    )
-    listed = f"<ul>{items}</ul>" if items else ""
-    return f'<div class="verdict {kind}"><p><strong>{headline}</strong> {" ".join(facts)}</p>{listed}</div>'
+    facts.append(f"Phase and amplitude are {panels.ObjectView.of(contents.result).reference_text}.")
+    warnings = [(each.code, each.message) for each in summary.warnings]
+    return banner(summary.verdict or contents.status, headline, facts, warnings)
 
 
 def _object(view: panels.ObjectView) -> Iterator[str]:
@@ -93,15 +61,16 @@ def _object(view: panels.ObjectView) -> Iterator[str]:
         yield image_tile(view.framed(image), title, view.limits(image), view.pixel_m)
 
 
-def _slices(view: panels.ObjectView, result: Reconstruction) -> Iterator[str]:
-    if len(result.phase_rad) > 1:
-        chosen = np.unique(np.linspace(0, len(result.phase_rad) - 1, MAX_SLICES).round().astype(int))
-        layers = [view.levelled(result.phase_rad[index, :: view.stride, :: view.stride]) for index in chosen]
-        lows, highs = zip(*map(view.limits, layers), strict=True)
-        for index, layer in zip(chosen, layers, strict=True):
-            yield image_tile(
-                view.framed(layer), f"Slice {index + 1}, phase (rad)", (min(lows), max(highs)), view.pixel_m
-            )
+def _reference(view: panels.ObjectView) -> Iterator[str]:
+    if view.empty.any():
+        low, high = view.limits(view.phase_rad)
+        grey = ((view.framed(view.phase_rad) - low) / (high - low + 1e-30)).clip(0, 1)[..., None]
+        colours = np.where(view.empty[..., None], (grey + np.array(EMPTY_COLOUR)) / 2, grey)
+        yield colour_tile(colours, "The empty space that is the reference, in blue", view.pixel_m)
+        empty_rad = np.where(view.empty, view.phase_rad, np.nan)
+        reach_rad = float(np.nanpercentile(abs(empty_rad), 99.8))
+        limits = (-reach_rad, reach_rad)
+        yield image_tile(empty_rad, "Its phase (rad), which should be flat", limits, view.pixel_m, "RdBu_r")
 
 
 def _modes(result: Reconstruction) -> Iterator[str]:
@@ -185,23 +154,18 @@ def _scan(result: Reconstruction, residuals: Residuals | None) -> Iterator[str]:
             yield plot_tile(axes, f"Each frame's {name}")
 
 
-def _table(caption: str, values: Mapping[str, Any]) -> str:
-    rows = "".join(f"<tr><th>{_text(key)}</th><td>{_text(value)}</td></tr>" for key, value in values.items())
-    return f"<table><caption>{caption}</caption>{rows}</table>" if values else ""
-
-
 def _aberration(name: str, value: float) -> str:
     return format_length(value, 3) if name.startswith("C") else f"{math.degrees(value):.0f}°"
 
 
 def _numbers(summary: Summary) -> Iterator[str]:
     keys = ("design", "facility", "device", "world_size", "global_batch_size", "launcher")
-    yield _table("Run", {key: getattr(summary, key) for key in keys})
-    for key in ("final", "timing", "calibration", "refinement", "cleaning"):
+    yield table("Run", {key: getattr(summary, key) for key in keys})
+    for key in ("final", "reference", "timing", "calibration", "refinement", "cleaning"):
         values = dict(getattr(summary, key))
         aberrations = values.pop("aberrations", {})
-        yield _table(key.capitalize(), values)
-        yield _table(
+        yield table(key.capitalize(), values)
+        yield table(
             "Aberrations of the probe", {name: _aberration(name, size) for name, size in aberrations.items()}
         )
 
@@ -210,7 +174,7 @@ def _search(summary: Summary) -> str:
     if not summary.search:
         return ""
     rows = "".join(
-        f"<tr><td>{_text(advice_for(entry['change']))}</td>"
+        f"<tr><td>{as_text(advice_for(entry['change']))}</td>"
         f"<td>{Gain(entry['gain'], entry['gain_error'])}</td>"
         f"<td>{'kept' if entry['kept'] else ''}</td></tr>"
         for entry in summary.search
@@ -219,28 +183,28 @@ def _search(summary: Summary) -> str:
 
 
 def write_report(contents: Contents, folder: Path) -> None:
+    """A run that is still going gets only the pictures that are quick to draw."""
     result = contents.result
-    view = panels.ObjectView(contents.result)
-    name = _text(contents.summary.exp_name)
-    sections = (
-        ("Object", 26, _object(view)),
-        ("Slices", 15, _slices(view, result)),
-        ("Probe (hue is phase, brightness is amplitude)", 10, _modes(result)),
-        ("Convergence and resolution", 20, _convergence(contents, view)),
-        ("Frames", 20, _fit(contents.residuals)),
-        ("Scan", 20, _scan(result, contents.residuals)),
-        ("Specimen and instrument", 20, instrument_tiles(result, view)),
-        ("Numbers", 20, _numbers(contents.summary)),
-    )
+    view = panels.ObjectView.of(result)
+    is_running = contents.status == "running"
     parts = [
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width,initial-scale=1">',
-        f"<title>{name}: ptyrecon</title><style>{_STYLE}</style></head><body><h1>{name}</h1>",
         _verdict(contents),
+        section("Object", 26, _object(view)),
+        section("Slices", 15, slice_tiles(result, view)),
+        section("Sections along the beam", 26, () if is_running else section_tiles(result, view)),
+        section("Probe (hue is phase, brightness is amplitude)", 10, _modes(result)),
+        section("Convergence and resolution", 20, _convergence(contents, view)),
     ]
-    for title, side_rem, tiles in sections:
-        if joined := "\n".join(tiles):
-            parts.append(f'<h2>{title}</h2><div class="tiles" style="--side:{side_rem}rem">{joined}</div>')
-    parts.append(_search(contents.summary))
-    parts.append(f"<h2>Resolved design</h2><pre>{_text(contents.design_text)}</pre></body></html>\n")
-    replace_text(folder / REPORT_NAME, "\n".join(parts))
+    if not is_running:
+        parts += [
+            section("Reference", 20, _reference(view)),
+            section("Frames", 20, _fit(contents.residuals)),
+            section("Scan", 20, _scan(result, contents.residuals)),
+            section("Specimen and instrument", 20, instrument_tiles(result, view)),
+        ]
+    parts += [
+        section("Numbers", 20, _numbers(contents.summary)),
+        _search(contents.summary),
+        f"<h2>Resolved design</h2><pre>{as_text(contents.design_text)}</pre>",
+    ]
+    write_page(folder, contents.summary.exp_name, parts, reloads=is_running)

@@ -12,9 +12,9 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from ptyrecon.analysis.region import scanned_region
 from ptyrecon.analysis.score import Comparison
 from ptyrecon.design.units import format_length
+from ptyrecon.io.projection import REFERENCE_TEXTS, Projection
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.physics.optics import interaction_rad_per_va
@@ -52,48 +52,39 @@ def add_colour_bar(shown: AxesImage | Collection, label: str = "") -> None:
     shown.axes.figure.colorbar(shown, cax=shown.axes.inset_axes((1.02, 0, 0.035, 1)), label=label)
 
 
-def _probe_radius_px(probe: np.ndarray) -> float:
-    intensity = (abs(probe) ** 2).sum(0)
-    squared_radius = sum(
-        (axis - size // 2) ** 2
-        for axis, size in zip(np.indices(intensity.shape), intensity.shape, strict=True)
-    )
-    return float(np.sqrt(np.average(squared_radius, weights=intensity + 1e-30)))
-
-
 class ObjectView:
-    """The object's projection, thinned to a size worth drawing, and the part of it that the scan has lit."""
+    """The projection, cropped to what was scanned and thinned to a size worth drawing."""
 
-    def __init__(self, result: Reconstruction) -> None:
-        self.stride = stride = math.ceil(max(result.phase_rad.shape[1:]) / MAX_SIDE_PX)
-        self.pixel_m = (result.pixel_m[0] * stride, result.pixel_m[1] * stride)
-        self._is_unwrapped = result.is_unwrapped
-        self.amplitude = abs(result.transmission[:, ::stride, ::stride]).prod(0)
-        radius_px = _probe_radius_px(result.probe) / stride
-        self.scanned, framed, self._lit = (
-            scanned_region(
-                result.positions_px / stride, self.amplitude.shape, 1, margin_px=1 + radii * radius_px
-            )
-            for radii in (0, 0.5, 1.4)
-        )
-        self._box = np.ix_(framed.any(1), framed.any(0))
-        self.phase_rad = self.levelled(result.phase_rad[:, ::stride, ::stride].sum(0))
+    def __init__(self, projection: Projection) -> None:
+        rows, columns = projection.box
+        stride = math.ceil(max(rows.stop - rows.start, columns.stop - columns.start) / MAX_SIDE_PX)
+        self._shown = np.s_[..., rows.start : rows.stop : stride, columns.start : columns.stop : stride]
+        self.pixel_m = (projection.pixel_m[0] * stride, projection.pixel_m[1] * stride)
+        self.scanned = self.cut(projection.scanned)
+        self.empty = self.cut(projection.empty)
+        self.phase_rad = self.cut(projection.phase_rad)
+        self.amplitude = self.cut(projection.amplitude)
+        self.reference_text = REFERENCE_TEXTS[projection.reference]
 
-    def levelled(self, phase_rad: np.ndarray) -> np.ndarray:
-        """The offset is arbitrary, so any wrap is put far from the bulk of the image."""
-        wave = np.exp(1j * phase_rad)
-        return phase_rad if self._is_unwrapped else np.angle(wave * wave[self.scanned].mean().conj())
+    @classmethod
+    def of(cls, result: Reconstruction) -> "ObjectView":
+        assert result.projection
+        return cls(result.projection)
+
+    def cut(self, images: np.ndarray) -> np.ndarray:
+        """The same pixels of (..., y, x) images on the object's grid."""
+        return images[self._shown]
 
     def framed(self, image: np.ndarray) -> np.ndarray:
-        return np.where(self._lit, image, np.nan)[self._box]
+        return np.where(self.scanned, image, np.nan)
 
-    def limits(self, image: np.ndarray) -> tuple[float, float]:
-        low, high = np.percentile(image[self.scanned], [0.2, 99.8]).tolist()
+    def limits(self, images: np.ndarray) -> tuple[float, float]:
+        low, high = np.percentile(images[..., self.scanned], [0.2, 99.8]).tolist()
         return low, high
 
 
 def draw_object(panels: list[Axes], result: Reconstruction) -> None:
-    view = ObjectView(result)
+    view = ObjectView.of(result)
     slices = f", {len(result.phase_rad)} slices together" if len(result.phase_rad) > 1 else ""
     for axes, image, name in zip(
         panels, (view.phase_rad, view.amplitude), ("Phase (rad)", "Amplitude"), strict=True
@@ -101,6 +92,7 @@ def draw_object(panels: list[Axes], result: Reconstruction) -> None:
         shown = show(axes, view.framed(image), view.pixel_m, name + slices)
         shown.set_clim(*view.limits(image))
         add_colour_bar(shown)
+    panels[1].set_xlabel(f"Both are {view.reference_text}")
     if result.radiation == "electron" and result.wavelength_m:
         volts = 1 / interaction_rad_per_va(result.wavelength_m)
         panels[0].set_xlabel(f"1 rad is a projected potential of {volts:.0f} V·Å")

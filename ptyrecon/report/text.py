@@ -1,6 +1,6 @@
 """A summary for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich.console import Group
@@ -37,6 +37,22 @@ def _history_table(history: list[dict[str, Any]]) -> Table:
     return table
 
 
+def labelled(rows: Mapping[str, Any]) -> Table:
+    """Without those that are empty."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for label, text in rows.items():
+        if text:
+            table.add_row(label, Text(printable(text)))
+    return table
+
+
+def warning_rows(table: Table, warnings: Iterable[Mapping[str, Any]]) -> None:
+    for warning in warnings:
+        table.add_row("warning", Text(printable(f"{warning['message']} [{warning['code']}]"), "yellow"))
+
+
 def describe_run(summary: Mapping[str, Any]) -> Group:
     rows = {
         "run": summary["exp_name"],
@@ -53,17 +69,11 @@ def describe_run(summary: Mapping[str, Any]) -> Group:
         f"({summary['local_batch_size']} a rank)",
         **{
             key: pairs(summary.get(key, {}))
-            for key in ("final", "timing", "calibration", "cleaning", "refinement")
+            for key in ("final", "reference", "timing", "calibration", "cleaning", "refinement")
         },
     }
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold")
-    table.add_column(overflow="fold")
-    for label, text in rows.items():
-        if text:
-            table.add_row(label, Text(printable(text)))
-    for warning in summary["warnings"]:
-        table.add_row("warning", Text(printable(f"{warning['message']} [{warning['code']}]"), "yellow"))
+    table = labelled(rows)
+    warning_rows(table, summary["warnings"])
     return Group(table, "", _history_table(summary["history"])) if summary["history"] else Group(table)
 
 

@@ -91,7 +91,7 @@ def stated_candidate(design: DesignValues, source: ScanSource) -> Candidate:
     return replace(focused, axes=source.recorded.axes, rotation_rad=float(source.geometry.scan_rotation_rad))
 
 
-def _recorded_m(source: ScanSource) -> np.ndarray:
+def recorded_m(source: ScanSource) -> np.ndarray:
     """(input frames, 2), before axes and rotation."""
     if source.recorded is None:
         return source.input_positions_m
@@ -104,7 +104,7 @@ def search_of(
     source: ScanSource, scan: Scan, search_space: GeometrySearchSpace, reach_share: float = 1.0
 ) -> Search:
     return Search(
-        source, scan, _recorded_m(source)[source.input_indices(scan.frames)], search_space, reach_share
+        source, scan, recorded_m(source)[source.input_indices(scan.frames)], search_space, reach_share
     )
 
 
@@ -191,7 +191,7 @@ class GeometryFinder:
             design = with_model(design, "probe", defocus=tuple(map(Quantity, candidate.defocus_yx_m)))
         if specimen.slices == 1:  # only a complex object treats both signs of the phase alike
             design = with_model(design, "object", kind="complex")
-        patch = replace(patch, input_positions_m=_recorded_m(patch) @ candidate.turn.T)
+        patch = replace(patch, input_positions_m=recorded_m(patch) @ candidate.turn.T)
         inputs = replace(self._inputs, loaded=replace(self._inputs.loaded, design=design), source=patch)
         trial = run_trial(inputs, scan, self._noise, self._stop)
         explained = gain_of(trial.losses, trial.blank_losses)

@@ -97,7 +97,7 @@ class GeometrySearchSpace:
         return None if self.axes else replace(candidate, axes=(first, second))
 
 
-def _best_steps(score: Callable[[np.ndarray], float], size: int) -> np.ndarray:
+def best_steps(score: Callable[[np.ndarray], float], size: int) -> np.ndarray:
     """The (size,) steps, each of about 1 at most, to the nearest peak of a score."""
     options = {
         "initial_simplex": np.vstack([np.zeros(size), -np.eye(size)]),
@@ -190,7 +190,7 @@ class Search:
                 Candidate(start.axes, float(rotation_rad), float(start.defocus_m + steps[0] * step_m))
             )
 
-        best = moved(_best_steps(lambda steps: moved(steps).score, 1 + is_turning))
+        best = moved(best_steps(lambda steps: moved(steps).score, 1 + is_turning))
         square = replace(best, rotation_rad=round(best.rotation_rad / (math.pi / 2)) * math.pi / 2)
         if is_turning and abs(square.rotation_rad - best.rotation_rad) < SNAP_RAD:
             square = self._scored(square)
@@ -240,7 +240,7 @@ class Search:
             )
 
         def refined(start: Candidate) -> Candidate:
-            steps = _best_steps(lambda steps: at(start, start.defocus_yx_m + steps * positive_m[1]).score, 2)
+            steps = best_steps(lambda steps: at(start, start.defocus_yx_m + steps * positive_m[1]).score, 2)
             return at(start, start.defocus_yx_m + steps * positive_m[1])
 
         starts = [

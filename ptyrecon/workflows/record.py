@@ -2,11 +2,16 @@
 
 import logging
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
+from ptyrecon.analysis.projection import with_projection
+from ptyrecon.analysis.projection_checks import diagnose_unwrapping, rules_out_drift
 from ptyrecon.analysis.refinement import describe_refinement
+from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.analysis.score import Scorer
 from ptyrecon.cluster.devices import describe_device
 from ptyrecon.design.loading import design_text
@@ -20,6 +25,7 @@ from ptyrecon.io.folder import (
     RESULT_NAME,
     SUMMARY_NAME,
 )
+from ptyrecon.io.projection import REFERENCE_TEXTS
 from ptyrecon.io.result import Reconstruction, write_result
 from ptyrecon.io.run_folder import RunFolder
 from ptyrecon.io.summary import Status, Summary, SummaryFile
@@ -28,10 +34,12 @@ from ptyrecon.model.model import Model
 from ptyrecon.model.problem import Problem
 from ptyrecon.report.board import Board
 from ptyrecon.report.display import Display
+from ptyrecon.report.html import banner, write_page
 from ptyrecon.report.text import pairs, verdict_text
 from ptyrecon.train.outcome import reconstruction_of
 from ptyrecon.train.progress import Progress
 from ptyrecon.workflows.plan import Plan
+from ptyrecon.workflows.previews import PreviewClock
 from ptyrecon.workflows.verdict import Verdict
 
 log = logging.getLogger(__name__)
@@ -39,6 +47,16 @@ log = logging.getLogger(__name__)
 EVERY_STEP = logging.DEBUG - 1
 _HEADLINE_FACTS = ("num_frames", "frame_shape", "object_pixel", "global_batch_size", "kernel")
 _LOGGED_SCORES = ("loss", "misfit", "val_loss", "nrmse")
+
+
+@dataclass(frozen=True)
+class Watching:
+    """Who looks at a run."""
+
+    # Gets each epoch's entry of the history, and a way to the result so far.
+    on_epoch: Callable[[dict[str, Any], Callable[[], Reconstruction]], None] | None = None
+    # False for most scans of a series, which are drawn only if something is amiss.
+    wants_pictures: bool = True
 
 
 @dataclass
@@ -64,9 +82,18 @@ class Record:
     _model: Model
 
     def __init__(
-        self, folder: RunFolder, plan: Plan, summary: Summary, display: Display, failed: FailedWrites
+        self,
+        folder: RunFolder,
+        plan: Plan,
+        summary: Summary,
+        display: Display,
+        failed: FailedWrites,
+        watching: Watching,
     ) -> None:
         """The summary's warnings so far are shown when the fit begins."""
+        self._watching = watching
+        self._previews = PreviewClock(plan.design.preview_interval_s)
+        self._saved: Reconstruction | None = None
         self.summary = summary
         self._folder = folder
         self._plan = plan
@@ -76,6 +103,7 @@ class Record:
         self._file = SummaryFile(folder.path)
         self._writing = threading.Lock()  # a failure is reported from another thread
         self._has_begun = False
+        self._is_live = False  # whether the page reloads itself
         self.has_result = False
         self._scorer: Scorer | None = None
         self._board: Board | None = None
@@ -84,6 +112,9 @@ class Record:
 
     def _result(self) -> Reconstruction:
         return reconstruction_of(self._model)
+
+    def _projected(self) -> Reconstruction:
+        return with_projection(self._result(), self._plan.design.empty_space)
 
     def _write(self, status: Status = "running") -> None:
         with self._writing:
@@ -107,12 +138,22 @@ class Record:
             self.summary.calibration["probe_scale"] = problem.model.given_probe_scale
         self._open_folder()
         self._introduce(problem, progress)
-        self._board = Board.if_installed(self._folder.path, progress.epochs_done, self._failed)
+        if self._watching.wants_pictures:
+            self._board = Board.if_installed(self._folder.path, progress.epochs_done, self._failed)
         self._epoch_began_s = None if progress.step else progress.train_s
         self._update(progress)
         self._write()
         if self._folder.path / SUMMARY_NAME in self._failed:  # then there is no room for a result either
             raise self._failed.as_one()
+        if self._watching.wants_pictures and not self._folder.holds(RESULT_NAME):
+            self._announce("running", "Running. This page reloads itself, and will show the image soon.")
+
+    def _announce(self, status: Status, headline: str) -> None:
+        """A page without pictures. It is no loss if there is no room for it."""
+        with suppress(OSError):
+            parts = [banner(status, headline, (), ())]
+            write_page(self._folder.path, self.summary.exp_name, parts, reloads=status == "running")
+            self._is_live = True
 
     def _open_folder(self) -> None:
         folder = self._folder
@@ -152,6 +193,16 @@ class Record:
         log.log(EVERY_STEP, "step %d of %d", progress.step, steps_per_epoch)
         epochs_done = progress.epochs_done + progress.step / steps_per_epoch
         self._display.show_progress(epochs_done, self.summary.epochs_planned)
+        if self._watching.wants_pictures and self._previews.is_due:
+            with self._previews.drawing():
+                self._preview()
+            self.summary.timing["preview_s"] = self._previews.spent_s
+
+    def _preview(self) -> None:
+        result = self._result()
+        if result.is_whole:  # half an epoch has not been checked, and may have blown up
+            self._is_live = True
+            self._draw(with_projection(result, self._plan.design.empty_space), "running", None)
 
     def epoch_done(self, progress: Progress, step_sizes: dict[str, float]) -> None:
         entry = progress.history[-1]
@@ -170,6 +221,8 @@ class Record:
         left = timedelta(seconds=round(epoch_s * (planned - progress.epochs_done)))
         scores = {key: entry[key] for key in _LOGGED_SCORES if key in entry}
         log.info("epoch %d/%d  %s  %s left", entry["epoch"], planned, pairs(scores), left)
+        if self._watching.on_epoch:
+            self._watching.on_epoch(entry, self._projected)
 
     def _refinement(self, result: Reconstruction) -> dict[str, Any]:
         found = describe_refinement(result)
@@ -182,26 +235,38 @@ class Record:
         path = self._folder.path / RESULT_NAME
         if self.has_result:
             return
+        self._saved = self._projected()
         with self._failed.noting(path):
-            write_result(self._result(), path.parent)
+            write_result(self._saved, path.parent)
             self.has_result = True
         if self.has_result:
             with naming(path.parent):
                 self._folder.note_new_result()
 
-    def _draw(self, result: Reconstruction, status: Status, verdict: Verdict) -> None:
+    def check_projection(self) -> None:
+        """What the saved result adds to the warnings so far, and takes from them."""
+        result = self._saved
+        assert result and result.projection
+        for warning in () if result.is_unwrapped else diagnose_unwrapping(result.projection):
+            self.warn(warning)
+        for warning in [each for each in self.summary.warnings if each.code == "beam_drift"]:
+            if rules_out_drift(result, warning.evidence or 0.0):
+                log.info(
+                    "The empty space is flat, so it was the specimen that deflected the beam, and no drift."
+                )
+                self.summary.warnings.remove(warning)
+
+    def _draw(self, result: Reconstruction, status: Status, residuals: Residuals | None) -> None:
         # Only rank 0 needs matplotlib, which is slow to import.
         from ptyrecon.report.figure import write_figure
         from ptyrecon.report.page import Contents, write_report
 
         path = self._folder.path
-        comparison = self._scorer.comparison(result) if self._scorer else None
+        comparison = self._scorer.comparison(result) if self._scorer and status != "running" else None
         with self._failed.noting(path / FIGURE_NAME):
             write_figure(result, comparison, self.summary, status, path)
         with self._failed.noting(path / REPORT_NAME):
-            write_report(Contents(result, self.summary, status, verdict.residuals, self._design_text), path)
-        if self._board:
-            self._board.draw(result, self.summary.epochs_done)
+            write_report(Contents(result, self.summary, status, residuals, self._design_text), path)
 
     def finish(self, progress: Progress, status: Status, verdict: Verdict) -> None:
         self._display.hide_progress()
@@ -210,7 +275,9 @@ class Record:
         if not self.has_result:
             return
         summary = self.summary
-        result = self._result()
+        result = self._saved
+        assert result and result.projection
+        summary.reference = result.projection.describe()
         for warning in verdict.warnings:
             self.warn(warning)
         if verdict.correlation:
@@ -221,11 +288,15 @@ class Record:
         summary.verdict = verdict.grade
         summary.cause = verdict.cause
         summary.refinement = self._refinement(result)
-        self._draw(result, status, verdict)
+        if self._watching.wants_pictures or (status != "interrupted" and verdict.grade != "sound"):
+            self._draw(result, status, verdict.residuals)
+        if self._board:
+            self._board.draw(result, summary.epochs_done)
         if self._failed:
             summary.error = str(self._failed.as_one())
         self._write(status)  # last, so that whoever sees the status finds the files
         log.info("%s after %d epochs  %s", status.capitalize(), progress.epochs_done, pairs(summary.final))
+        log.info("The projected phase and amplitude are %s.", REFERENCE_TEXTS[result.projection.reference])
         if verdict.grade:
             level = logging.INFO if verdict.grade == "sound" else logging.WARNING
             log.log(level, "%s", verdict_text(verdict.grade, verdict.cause))
@@ -236,3 +307,5 @@ class Record:
         if self._has_begun:
             self.summary.error = cause
             self._write("failed")
+        if self._is_live:
+            self._announce("failed", f"Failed: {cause}")

@@ -5,10 +5,10 @@ import shlex
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ptyrecon.cluster.group import Timeouts, run_together
+from ptyrecon.cluster.group import Timeouts, run_alone, run_together
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
@@ -23,9 +23,9 @@ from ptyrecon.train.fit import Fit, fit
 from ptyrecon.workflows.halves import has_finished_halves
 from ptyrecon.workflows.plan import open_inputs
 from ptyrecon.workflows.preparation import Prepared, prepare
-from ptyrecon.workflows.record import Record
+from ptyrecon.workflows.record import Record, Watching
 from ptyrecon.workflows.search.bench import Bench
-from ptyrecon.workflows.verdict import Verdict, trial_frames
+from ptyrecon.workflows.verdict import Precedent, Verdict, trial_frames
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,9 @@ class Request:
     timeouts: Timeouts
     frc: bool = False
     shows_errors: bool = True  # False where the caller raises them
+    is_silent: bool = False  # where the caller tells how it went
+    watching: Watching = field(default_factory=Watching)
+    precedent: Precedent | None = None
 
 
 def _claim_folder(choice: FolderChoice, loaded: LoadedDesign) -> RunFolder:
@@ -64,11 +67,11 @@ class Run:
         self._request = request
         self._placement = placement
         self._stop = stop
-        self._display = Display(
-            request.verbosity, is_first=placement.rank == 0, shows_errors=request.shows_errors
-        )
+        is_shown = placement.rank == 0 and not request.is_silent
+        self._display = Display(request.verbosity, is_first=is_shown, shows_errors=request.shows_errors)
         self.path: Path | None = None
         self.has_begun = False
+        self.verdict = Verdict(precedent=request.precedent)
         self._failed = FailedWrites()
         self._folder: RunFolder | None = None  # on rank 0
         self._record: Record | None = None  # on rank 0
@@ -77,9 +80,12 @@ class Run:
     def error(self) -> str:
         return self._display.last_error or "the run ended on another rank, whose output names the cause."
 
-    def execute(self) -> ExitStatus:
+    def execute(self, alone: Ranks | None = None) -> ExitStatus:
+        """On all ranks of the job together, unless this process is to work `alone`."""
         request = self._request
         try:
+            if alone:
+                return run_alone(self._work, self._report_failure, alone)
             return run_together(
                 self._work, self._report_failure, self._placement, request.device, request.timeouts
             )
@@ -117,7 +123,9 @@ class Run:
                 return ExitStatus.INTERRUPTED
             if self._folder:
                 summary = self._first_summary(self._folder, loaded, prepared, ranks)
-                self._record = Record(self._folder, prepared.plan, summary, self._display, self._failed)
+                self._record = Record(
+                    self._folder, prepared.plan, summary, self._display, self._failed, self._request.watching
+                )
             fitted = fit(
                 prepared.plan,
                 prepared.scan,
@@ -185,7 +193,7 @@ class Run:
 
     def _conclude(self, fitted: Fit, prepared: Prepared, path: Path) -> ExitStatus:
         self._display.hide_progress()
-        verdict = Verdict()
+        verdict = self.verdict
         status = self._judge(fitted, verdict, path)
         is_resumable = fitted.trainer.save()
         # A job that is requeued without a checkpoint would never get further.
@@ -194,6 +202,7 @@ class Run:
             return exit_status
         fitted.trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up
         if status == "completed" and self._record.has_result:
+            self._record.check_projection()
             found = frozenset(prepared.calibration)
             frames = trial_frames(fitted.spec.source.optics.frame_shape)
             bench = Bench(prepared.inputs, found, frames, fitted.problem.device, self._stop)

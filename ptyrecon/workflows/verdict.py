@@ -30,6 +30,7 @@ from ptyrecon.workflows.search.bench import Bench
 from ptyrecon.workflows.search.clues import gather_clues
 from ptyrecon.workflows.search.contest import Entry
 from ptyrecon.workflows.search.evidence import evidence_of
+from ptyrecon.workflows.search.remedies import FAULTS, LEAST_SHARE
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ TRIAL_FRAMES = (100, 200)
 OTHER_IMAGE_SHARE = 0.3  # of what the better geometry explains
 # No trials follow so short a run: they would take far longer than it did.
 MIN_EPOCHS_FOR_TRIALS = 6
+MAX_ALIKE_CHI2_RATIO = 1.15
+MAX_ALIKE_CLUE_RATIO = 2.0
 BEAM_HIDDEN = RunWarning(
     "beam_hidden",
     "The mask hides the whole bright field, so the probe was held as given. Such frames show edges, but not "
@@ -84,6 +87,23 @@ def _is_other_image(geometry: Entry) -> bool:
     return geometry.gain.value > OTHER_IMAGE_SHARE * geometry.outcome.explained
 
 
+@dataclass(frozen=True)
+class Precedent:
+    """The verdict on the scan that a series was settled on. Its trials answer for scans that fit alike."""
+
+    chi2: float
+    clues: dict[str, float]
+    grade: Grade | None
+    cause: str | None
+
+    def answers_for(self, chi2: float, clues: dict[str, float]) -> bool:
+        is_as_close = max(chi2, self.chi2) < MAX_ALIKE_CHI2_RATIO * min(chi2, self.chi2)
+        return is_as_close and all(
+            clue < MAX_ALIKE_CLUE_RATIO * max(self.clues.get(name, 0.0), LEAST_SHARE)
+            for name, clue in clues.items()
+        )
+
+
 @dataclass
 class Verdict:
     """Filled in step by step, so that a stop keeps what is known by then. Only rank 0's is complete."""
@@ -96,6 +116,8 @@ class Verdict:
     grade: Grade | None = None
     cause: str | None = None
     is_checked: bool = True  # false if the fit needed trials, and had none
+    precedent: Precedent | None = None
+    followed: Precedent | None = None  # the same, if it took the place of the trials
 
     def measure(self, fitted: Fit) -> None:
         self.final = final_figures(fitted.problem)
@@ -103,11 +125,18 @@ class Verdict:
         self.final["chi2"] = self.residuals.chi2
         self.clues = gather_clues(fitted.problem)
 
+    def as_precedent(self) -> Precedent:
+        return Precedent(self.final["chi2"], self.clues, self.grade, self.cause)
+
     def _try_causes(
         self, fitted: Fit, result: Reconstruction, residuals: Residuals, bench: Bench
     ) -> Entry | None:
         evidence = evidence_of(fitted.problem, result, residuals, self.clues)
         log.debug("%s", evidence)
+        if self.precedent and self.precedent.answers_for(self.final["chi2"], self.clues):
+            self.followed = self.precedent
+            self.is_checked = self.precedent.cause != "unchecked"
+            return None
         if len(fitted.trainer.progress.history) >= MIN_EPOCHS_FOR_TRIALS:
             try:
                 return find_cause(bench, evidence)
@@ -128,6 +157,8 @@ class Verdict:
             self._diagnose(fitted, residuals, bench, is_searched) if fitted.trainer.progress.history else None
         )
         fault = cause.remedy.name if cause else None
+        if self.followed and self.followed.cause in FAULTS:
+            fault = self.followed.cause
         is_electron = fitted.spec.source.optics.radiation == "electron"
         self.grade, self.cause = grade_of(residuals, [*self.warnings, *earlier], fault, is_electron)
         if self.grade == "sound" and not (self.is_checked and fitted.trainer.progress.history):
@@ -135,6 +166,8 @@ class Verdict:
         if self.grade == "wrong" and len(fitted.trainer.progress.history) < MIN_EPOCHS_FOR_TRIALS:
             self.grade = "doubtful"  # it is too early to say
         if cause and fault == "geometry" and _is_other_image(cause):
+            self.grade = "wrong"
+        if self.followed and fault and self.followed.grade == "wrong":
             self.grade = "wrong"
         if self.grade == "wrong" and self.correlation:
             del self.final["resolution_m"], self.final["resolution_limit"]

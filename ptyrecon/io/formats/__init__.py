@@ -16,6 +16,7 @@ from ptyrecon.design.paths import is_wildcard
 from ptyrecon.io.formats import empad, tiff, vendors, zarr_store
 from ptyrecon.io.formats.base import Container, OneArray, StoredArray
 from ptyrecon.io.formats.hdf5 import Hdf5File
+from ptyrecon.io.formats.in_memory import lent_as
 from ptyrecon.io.formats.matlab import MatlabFile, OldMatlabFile
 from ptyrecon.io.formats.numpy_files import NpyFile, NpzFile
 from ptyrecon.io.formats.raw import RawArray
@@ -99,6 +100,8 @@ def _open_file(path: Path, key: str, raw: RawLayout | None) -> Container:
 
 
 def open_container(path: Path, key: str, raw: RawLayout | None = None) -> Container:
+    if lent := lent_as(path):
+        return lent
     with reading(path, key):
         if path.is_file() or zarr_store.is_zarr_folder(path):
             return _open_file(path, key, raw)

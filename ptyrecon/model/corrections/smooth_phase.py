@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from ptyrecon.model.auto_scaled import SAMPLED_FRAMES, amplitudes
-from ptyrecon.model.light import probe_radius_px
+from ptyrecon.model.light import probe_offsets_px, probe_radius_px
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.warping import pixel_grid
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
 
@@ -74,15 +73,6 @@ class CosineWaves:
         return (along_y[:, None] ** 2 + along_x**2).square().flatten() / 4
 
 
-def _probe_offsets(problem: Problem) -> tuple[Tensor, Tensor]:
-    """The probe's centre in its window, and each pixel's (2, y, x) offset from it."""
-    weights = problem.model.probe.intensity().double()
-    weights /= weights.sum()
-    pixels = pixel_grid(problem.model.canvas.window, weights).movedim(-1, 0)
-    centre_px = (pixels * weights).sum((1, 2))
-    return centre_px, pixels - centre_px[:, None, None]
-
-
 def _frame_stiffness(problem: Problem, offsets_px: Tensor, radius_px: float) -> Tensor:
     """(3, 3): a typical frame's curvature of the loss, by the phase's derivatives yy, yx and xx."""
     model = problem.model
@@ -121,7 +111,7 @@ def trade_smooth_phase(
     """
     model = problem.model
     training = problem.experiment.training_frames
-    centre_px, offsets_px = _probe_offsets(problem)
+    centre_px, offsets_px = probe_offsets_px(model)
     radius_px = probe_radius_px(model)
     if not (math.isfinite(radius_px) and radius_px > 0):
         return  # a blown-up state, which is the guard's business

@@ -1,52 +1,86 @@
-"""The mean pattern beside an overview of the scan."""
+"""What `inspect` saves of a scan: its quick looks, as a picture or as arrays."""
 
-import math
 from pathlib import Path
 
+import h5py
 import numpy as np
-from matplotlib.colors import LogNorm
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, hsv_to_rgb
 from matplotlib.figure import Figure
+from scipy import ndimage
 
-from ptyrecon.data.beam import beam_pixels
-from ptyrecon.data.screening import load_alone
-from ptyrecon.design.units import LENGTH, format_length
-from ptyrecon.io.files import replacing
+from ptyrecon import __version__
+from ptyrecon.io.files import DeferringFile, replacing
 from ptyrecon.io.own_files import SIGNATURE
-from ptyrecon.workflows.inspection.survey import Survey
+from ptyrecon.report.panels import add_colour_bar, show
+from ptyrecon.report.text import pairs
+from ptyrecon.workflows.inspection.quick_looks import Look, QuickLooks
 
-MAX_FRAMES = 4096
-MAX_PIXELS = 2**27
+TITLES = {
+    "bright_field": "Bright field",
+    "dark_field": "Dark field",
+    "center_of_mass": "Centre of mass (hue: direction)",
+    "curl": "Its curl, on the scale of its divergence",
+    "dpc_phase": "Integrated DPC",
+    "parallax": "Parallax",
+}
 
 
-def write_picture(survey: Survey, path: Path) -> None:
-    figure = Figure(figsize=(12, 5.4), layout="constrained")
-    pattern, overview = figure.subplots(1, 2)
-    brightest = float(np.nanmax(survey.mean_frame, initial=0)) or 1.0
-    shown = pattern.imshow(
-        survey.mean_frame.clip(min=1e-5 * brightest), norm=LogNorm(1e-5 * brightest, brightest)
+def write_arrays(found: QuickLooks, path: Path) -> None:
+    with replacing(path) as partial, DeferringFile(partial) as raw, h5py.File(raw, "w") as file:
+        file.attrs.update(found.found, creator=f"{SIGNATURE} {__version__}")
+        file["scanned"] = found.scanned
+        for name, look in found.looks.items():
+            file[name] = look.values.astype(np.float32)
+            file[name].attrs["units"] = look.unit
+            if found.knows_step:
+                file[name].attrs["pixel_m"] = look.pixel
+
+
+def _as_colours(vectors: np.ndarray) -> np.ndarray:
+    arrows = vectors[..., 1] + 1j * vectors[..., 0]
+    brightness = (abs(arrows) / (np.percentile(abs(arrows), 99) + 1e-30)).clip(max=1)
+    return hsv_to_rgb(
+        np.stack([np.angle(arrows) / (2 * np.pi) % 1, np.full_like(brightness, 0.8), brightness], -1)
     )
-    pattern.set(title="Mean pattern; bad pixels are red", facecolor="red")
-    figure.colorbar(shown, label="counts")
-    if survey.plan is None:
-        overview.axis("off")
-        overview.text(0.5, 0.5, "The overview needs the geometry and the positions.", ha="center")
+
+
+def _draw(axes: Axes, name: str, look: Look, found: QuickLooks) -> None:
+    image = _as_colours(look.values) if look.values.ndim == 3 else look.values
+    if image.shape == found.scanned.shape:
+        image = np.where(found.scanned, image, np.nan)
+    if found.knows_step:
+        shown = show(axes, image, (look.pixel[0], look.pixel[1]), TITLES[name])
     else:
-        source = survey.plan.source
-        most = min(MAX_FRAMES, max(16, MAX_PIXELS // survey.mean_frame.size))
-        source = source.only(np.sort(np.random.default_rng(0).permutation(source.frames.num_frames)[:most]))
-        scan = load_alone(source)
-        is_bright = beam_pixels(scan.mean_frame.numpy())
-        counts = scan.on_host(scan.frames)[:, is_bright].sum(1, dtype=float)
-        unit = format_length(np.ptp(source.positions_m, axis=0).max()).split()[1]
-        y, x = (source.positions_m - source.positions_m.min(0)).T / LENGTH.sizes[LENGTH.unit(unit)]
-        dots = overview.scatter(
-            x, y, s=(290 / math.sqrt(len(x))) ** 2, c=counts, cmap="gray", marker="s", linewidths=0
-        )
-        overview.set(
-            title="Bright field, at the recorded positions", xlabel=f"x ({unit})", ylabel=f"y ({unit})"
-        )
-        overview.set(aspect="equal", facecolor="#dde6ee")
-        overview.invert_yaxis()
-        figure.colorbar(dots, label="counts")
+        shown = axes.imshow(image, "gray")
+        axes.set(title=TITLES[name], xticks=[], yticks=[])
+    if name == "curl":  # so that a right orientation looks blank
+        reach = np.percentile(abs(ndimage.laplace(found.looks["dpc_phase"].values)), 99.5)
+        shown.set(cmap="RdBu_r", clim=(-reach, reach))
+    elif image.ndim == 2:
+        shown.set_clim(*np.nanpercentile(image, [0.2, 99.8]))
+    if image.ndim == 2:
+        add_colour_bar(shown, look.unit)
+
+
+def write_picture(mean_frame: np.ndarray, found: QuickLooks | str, path: Path) -> None:
+    """`mean_frame` is NaN at bad pixels. `found` may be the reason why there are no quick looks."""
+    figure = Figure(figsize=(16, 7.6))
+    # Fixed margins, since laying a figure out takes longer than all else here.
+    margins = {"left": 0.025, "right": 0.945, "bottom": 0.03, "top": 0.95, "wspace": 0.38, "hspace": 0.14}
+    pattern, *panels = figure.subplots(2, 4, gridspec_kw=margins).ravel()
+    brightest = float(np.nanmax(mean_frame, initial=0)) or 1.0
+    shown = pattern.imshow(mean_frame.clip(min=1e-5 * brightest), norm=LogNorm(1e-5 * brightest, brightest))
+    pattern.set(title="Mean pattern; bad pixels are red", facecolor="red")
+    add_colour_bar(shown, "counts")
+    note = found
+    if isinstance(found, QuickLooks):
+        for name, look in found.looks.items():
+            _draw(panels.pop(0), name, look, found)
+        note = "\n".join(pairs({key: value}) for key, value in found.found.items())
+        note = note and f"Estimated from the bright field:\n{note}"
+    for axes in panels:
+        axes.axis("off")
+    panels[0].text(0, 0.5, note, va="center", wrap=True, parse_math=False)
     with replacing(path) as partial:
-        figure.savefig(partial, format="png", dpi=100, metadata={"Software": SIGNATURE})
+        figure.savefig(partial, format="png", dpi=90, metadata={"Software": SIGNATURE})

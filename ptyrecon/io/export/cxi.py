@@ -1,56 +1,20 @@
-"""A result in the formats of other programs."""
+"""A result as a CXI file."""
 
-import io
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
-import tifffile
 
 from ptyrecon import __version__
-from ptyrecon.design.units import LENGTH
-from ptyrecon.io.files import DeferringFile, naming, replacing_together, writing_into
+from ptyrecon.io.files import DeferringFile
 from ptyrecon.io.layouts.base import JOULES_PER_EV
 from ptyrecon.io.layouts.cxi import DEFAULT_BASIS, DETECTOR, SOURCE
-from ptyrecon.io.own_files import SIGNATURE, is_own_export
+from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.messages import InputError
 from ptyrecon.physics.optics import PLANCK_TIMES_C_EV_M
 
 # Where only angles are known, any distance serves, with the detector pixel that goes with it.
 NOMINAL_DISTANCE_M = 1.0
-
-# By file name: what writes that file to a path.
-Writers = dict[str, Callable[[Path], None]]
-
-
-def _write_tiff(image: np.ndarray, pixel_m: tuple[float, float], path: Path) -> None:
-    unit = "um" if min(pixel_m) > 1e-7 else "nm"
-    height, width = (side_m / LENGTH.sizes[unit] for side_m in pixel_m)
-    # In memory first, since NumPy's own writing would hide the cause of a failure.
-    with io.BytesIO() as file:
-        tifffile.imwrite(
-            file,
-            image.astype(np.float32).reshape(-1, *image.shape[-2:]),
-            imagej=True,
-            resolution=(1 / width, 1 / height),
-            metadata={"unit": unit.replace("um", "micron"), "axes": "ZYX"},
-            software=SIGNATURE,
-        )
-        path.write_bytes(file.getvalue())
-
-
-def _tiff(result: Reconstruction) -> Writers:
-    """Float32 images with ImageJ's calibration. Slices and modes are stacks."""
-    images = {"phase": result.phase_rad, "amplitude": abs(result.transmission)}
-    if len(result.phase_rad) > 1:
-        images["phase_sum"] = result.phase_rad.sum(0)
-    if (potential_va := result.projected_potential_va()) is not None:
-        images["projected_potential"] = potential_va
-    images |= {"probe_amplitude": abs(result.probe), "probe_phase": np.angle(result.probe)}
-    return {f"{name}.tif": partial(_write_tiff, image, result.pixel_m) for name, image in images.items()}
 
 
 def _add_instrument(file: h5py.File, result: Reconstruction) -> None:
@@ -93,7 +57,7 @@ def _add_for_ptychodus(entry: h5py.Group, result: Reconstruction) -> None:
     )
 
 
-def _write_cxi(result: Reconstruction, object_image: str, probe_image: str, path: Path) -> None:
+def write_cxi(result: Reconstruction, object_image: str, probe_image: str, path: Path) -> None:
     """Translations move the sample, under the default basis."""
     with DeferringFile(path) as raw, h5py.File(raw, "w") as file:
         file.update(cxi_version=160, number_of_entries=1)
@@ -106,32 +70,3 @@ def _write_cxi(result: Reconstruction, object_image: str, probe_image: str, path
         _add_image(entry.create_group(probe_image), "probe", result.probe, result.pixel_m)
         entry[object_image].update(phase=result.phase_rad, origin=result.origin_m)
         _add_for_ptychodus(entry, result)
-
-
-def _cxi(result: Reconstruction) -> Writers:
-    return {"recon.cxi": partial(_write_cxi, result, "image_1", "image_2")}
-
-
-def _ptychodus(result: Reconstruction) -> Writers:
-    """CXI does not say which image is which, and ptychodus takes the first for the probe."""
-    return {"product.cxi": partial(_write_cxi, result, "image_2", "image_1")}
-
-
-EXPORTERS = {"tiff": _tiff, "cxi": _cxi, "ptychodus": _ptychodus}
-
-
-def export(result: Reconstruction, kind: str, folder: Path) -> list[Path]:
-    if kind not in EXPORTERS:
-        raise InputError(f"cannot export to '{kind}'. Choose from: {', '.join(EXPORTERS)}.")
-    writers = EXPORTERS[kind](result)
-    paths = [folder / name for name in writers]
-    for path in paths:
-        if path.exists() and not is_own_export(path):
-            raise InputError(
-                f"{path} is in the way, and is no export of ptyrecon. Move it, or choose another --out."
-            )
-    with writing_into(folder), replacing_together(paths) as partials:
-        for path, write, new in zip(paths, writers.values(), partials, strict=True):
-            with naming(path):
-                write(new)
-    return paths

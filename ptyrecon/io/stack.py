@@ -1,0 +1,117 @@
+"""`stack.h5`: the scans of a series on one grid. It is written and read a scan at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ptyrecon.io.files import DeferringFile, replacing
+from ptyrecon.io.folder import STACK_NAME
+from ptyrecon.io.formats import reading
+from ptyrecon.io.projection import Projection
+from ptyrecon.messages import InputError
+
+FORMAT_VERSION = 1
+CHUNK_PX = 256
+# What each image holds where nothing was scanned.
+BLANKS = {"phase": np.float32(0), "amplitude": np.float32(1), "scanned": np.False_}
+
+
+@dataclass(frozen=True)
+class Grid:
+    shape: tuple[int, int]
+    pixel_m: tuple[float, float]
+    origin_m: tuple[float, float]  # the position of pixel [0, 0]
+
+
+class StackWriter:
+    def __init__(self, file: h5py.File, grid: Grid, scans: int) -> None:
+        self._file = file
+        self._grid = grid
+        # Chunks that are never written take no room, as with the tiles of a mosaic.
+        self._layout = {"shape": (scans, *grid.shape), "chunks": (1, *np.minimum(grid.shape, CHUNK_PX))}
+        for name, blank in BLANKS.items():
+            file.create_dataset(name, dtype=blank.dtype, fillvalue=blank, **self._layout)
+        file["phase"].attrs["units"] = "rad"
+
+    def put(self, index: int, placed: Projection, **further: np.ndarray) -> None:
+        """`placed` lies on the grid's pixels, and may cover only some. `further` are images like it."""
+        top, left = np.rint(np.subtract(placed.origin_m, self._grid.origin_m) / placed.pixel_m).astype(int)
+        height, width = placed.scanned.shape
+        images = {"phase": placed.phase_rad, "amplitude": placed.amplitude, "scanned": placed.scanned}
+        for name, image in (images | further).items():
+            if name not in self._file:
+                self._file.create_dataset(name, dtype=np.float32, **self._layout)
+            self._file[name][index, top : top + height, left : left + width] = image
+
+    def add(self, **arrays: np.ndarray) -> None:
+        self._file.update(arrays)
+
+
+@contextmanager
+def writing_stack(
+    folder: Path, grid: Grid, names: Sequence[str], facts: Mapping[str, Any]
+) -> Iterator[StackWriter]:
+    """`facts` become attributes, unless they are None."""
+    with (
+        replacing(folder / STACK_NAME) as partial,
+        DeferringFile(partial) as raw,
+        h5py.File(raw, "w") as file,
+    ):
+        file.attrs.update(format_version=FORMAT_VERSION, pixel_m=grid.pixel_m, origin_m=grid.origin_m)
+        file.attrs.update({name: value for name, value in facts.items() if value is not None})
+        file["names"] = np.array([name.encode(errors="replace") for name in names], h5py.string_dtype())
+        yield StackWriter(file, grid, len(names))
+
+
+@dataclass(frozen=True)
+class Stack:
+    """An open file. Its images are (scans, y, x) datasets, which are read as they are indexed."""
+
+    purpose: str
+    grid: Grid
+    names: list[str]
+    images: dict[str, h5py.Dataset]
+    shifts_px: np.ndarray  # (scans, 2)
+    angles_deg: np.ndarray | None  # (scans,), like the next two
+    energies_ev: np.ndarray | None
+    spectrum: np.ndarray | None
+    beam_energy_ev: float | None  # of a tomogram
+
+
+def _stack_in(file: h5py.File) -> Stack:
+    def optional(name: str) -> np.ndarray | None:
+        return file[name][()] if name in file else None
+
+    if file.attrs["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{file.filename} is from a newer ptyrecon. Upgrade to read it.")
+    height_m, width_m = file.attrs["pixel_m"].tolist()
+    top_m, left_m = file.attrs["origin_m"].tolist()
+    return Stack(
+        purpose=str(file.attrs["purpose"]),
+        grid=Grid(file["phase"].shape[1:], (height_m, width_m), (top_m, left_m)),
+        names=list(file["names"].asstr()),
+        images={name: file[name] for name in (*BLANKS, "optical_density") if name in BLANKS or name in file},
+        shifts_px=file["shifts_px"][()],
+        angles_deg=optional("angles_deg"),
+        energies_ev=optional("energies_ev"),
+        spectrum=optional("spectrum"),
+        beam_energy_ev=file.attrs.get("energy_ev"),
+    )
+
+
+@contextmanager
+def open_stack(folder: Path) -> Iterator[Stack]:
+    path = folder / STACK_NAME
+    if not path.is_file():
+        raise InputError(f"{folder} has no {STACK_NAME}. Give the folder of a series whose scans are done.")
+    with reading(path, "series"):
+        file = h5py.File(path, "r", locking=False)
+    with file:
+        with reading(path, "series"):
+            stack = _stack_in(file)
+        yield stack

@@ -1,0 +1,1 @@
+"""Many scans from one design. Start at `run.py`."""

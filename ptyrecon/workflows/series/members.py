@@ -1,0 +1,142 @@
+"""Which scans a series has, and the angle or the energy of each."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ptyrecon.data.scan_tables import ScanTable, read_scan_table
+from ptyrecon.design.paths import is_wildcard, matching_files
+from ptyrecon.design.series_keys import MAX_SCANS, SeriesKeys
+from ptyrecon.design.units import ANGLE, ENERGY, Quantity
+from ptyrecon.messages import InputError, listed
+
+KEY = "series.files"
+_NUMBER = re.compile(r"(\d+(?:\.\d+)?)", re.ASCII)
+_SIGNED = re.compile(r"(?<![a-zA-Z\d])-\d")
+_BY_NAME = "Give a table that has each file's name beside its value, or list the files."
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str  # of its folder in scans/
+    path: Path
+    # None where the design gives none.
+    angle_rad: Quantity | None = None
+    energy_ev: Quantity | None = None
+
+
+@dataclass(frozen=True)
+class Roster:
+    members: list[Member]
+    awaited: int  # how many more scans the design has angles or energies for
+
+
+def _natural(path: Path) -> list[str | float]:
+    return [float(part) if index % 2 else part.lower() for index, part in enumerate(_NUMBER.split(str(path)))]
+
+
+def _stem(path: Path) -> str:
+    """A dot before a number is part of the name, as in the folder scan_2.5."""
+    return path.name if path.suffix[1:2].isdigit() else path.stem
+
+
+def _matches(wildcard: Path) -> list[Member]:
+    """A file that adds a word to another's name, as scan_1.truth.h5 does to scan_1.h5, goes with that one."""
+    paths = sorted((path for path in matching_files(wildcard) if path.name[0] != "."), key=_natural)
+    if not paths:
+        raise InputError(f"no file matches {wildcard}. Check the path.", KEY)
+    stems = {path.with_name(_stem(path)) for path in paths}
+    paths = [
+        path
+        for path in paths
+        if not (Path(_stem(path)).suffix[1:2].isalpha() and path.with_name(Path(_stem(path)).stem) in stems)
+    ]
+    # Names must not change as more files arrive, so they come from the wildcard and not from what differs.
+    fixed = next(parent for parent in wildcard.parents if parent.is_dir())
+    return [Member("_".join([*path.relative_to(fixed).parts[:-1], _stem(path)]), path) for path in paths]
+
+
+def _named_files(files: Sequence[str]) -> list[Member]:
+    members: list[Member] = []
+    for path in map(Path, files):
+        members += _matches(path) if is_wildcard(path) else [Member(_stem(path), path)]
+    if len(members) > MAX_SCANS:
+        raise InputError(f"these are {len(members)} scans, above the limit of {MAX_SCANS}. Divide them.", KEY)
+    names = Counter(each.name for each in members)
+    members = [
+        replace(each, name=f"{each.path.parent.name}_{each.name}") if names[each.name] > 1 else each
+        for each in members
+    ]
+    name, count = Counter(each.name.casefold() for each in members).most_common(1)[0]
+    if count > 1:
+        alike = listed([str(each.path) for each in members if each.name.casefold() == name])
+        raise InputError(f"these would have the same name as scans: {alike}. List each scan once.", KEY)
+    return members
+
+
+def _by_name(members: list[Member], table: ScanTable, key: str) -> list[Quantity] | None:
+    """None if the table names no file."""
+    rows: dict[str, list[Quantity]] = {}
+    for value, labels in zip(table.values, table.labels, strict=True):
+        for label in labels - {""}:
+            rows.setdefault(os.path.basename(label).casefold(), []).append(value)  # noqa: PTH119
+
+    def values_for(member: Member) -> list[Quantity]:
+        spellings = (member.name, member.path.name, _stem(member.path))
+        return next((rows[each.casefold()] for each in spellings if each.casefold() in rows), [])
+
+    found = list(map(values_for, members))
+    if not any(found):
+        return None
+    if unclear := [each.name for each, values in zip(members, found, strict=True) if len(values) != 1]:
+        raise InputError(f"the table has no row, or several, for {listed(unclear)}. Give each one.", key)
+    return [values[0] for values in found]
+
+
+def _check_order(members: list[Member], count: int, files: Sequence[str], key: str) -> None:
+    """Refuses what could give a scan the value of another."""
+    if count < len(members):
+        raise InputError(f"there are {count} values, but {len(members)} scans. Give one for each.", key)
+    if not any(is_wildcard(Path(each)) for each in files):
+        if count > len(members):
+            raise InputError(f"there are {count} values, but {KEY} lists {len(members)}. Match them.", key)
+        return
+    if len({bool(_SIGNED.search(each.name)) for each in members}) > 1:
+        raise InputError(f"some names have a minus sign, so their order is unclear. {_BY_NAME}", key)
+    numbers = [list(map(float, _NUMBER.findall(each.name))) for each in members]
+    is_regular = len(set(map(len, numbers))) == 1
+    steps = np.diff(numbers, axis=0).T if is_regular else np.zeros((0, 0))
+    is_unbroken = len(members) == 1 or any(step[0] and (step == step[0]).all() for step in steps)
+    if count > len(members) and not is_unbroken:
+        raise InputError(
+            f"there are {count} values for {len(members)} scans, whose numbers have gaps, so it is unclear "
+            f"which is whose. {_BY_NAME}",
+            key,
+        )
+
+
+def roster_of(series: SeriesKeys) -> Roster:
+    members = _named_files(series.files)
+    given = series.angles or series.energies
+    if given is None:
+        return Roster(members, awaited=0)
+    key, dimension = ("series.angles", ANGLE) if series.angles else ("series.energies", ENERGY)
+    table = (
+        read_scan_table(Path(given), dimension, key) if isinstance(given, str) else ScanTable([*given], [])
+    )
+    values = _by_name(members, table, key) if table.labels else None
+    if values is None:
+        _check_order(members, len(table.values), series.files, key)
+        values = table.values
+    if series.energies and min(values) <= 0:
+        raise InputError(f"{min(values).text} is no energy. Correct it.", key)
+    valued = [
+        replace(member, angle_rad=value) if series.angles else replace(member, energy_ev=value)
+        for member, value in zip(members, values, strict=False)
+    ]
+    return Roster(valued, awaited=max(0, len(table.values) - len(members)))

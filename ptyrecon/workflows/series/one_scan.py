@@ -1,0 +1,83 @@
+"""One scan of a series, from its file to its entry in the summary."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ptyrecon.data.opening import open_stated
+from ptyrecon.design.loading import LoadedDesign
+from ptyrecon.io.folder import RESULT_NAME
+from ptyrecon.io.layouts.angle import stated_angle_deg
+from ptyrecon.io.result import read_result
+from ptyrecon.io.series_summary import ScanEntry
+from ptyrecon.io.summary import read_summary
+from ptyrecon.messages import InputError
+from ptyrecon.physics.optics import PLANCK_TIMES_C_EV_M
+from ptyrecon.workflows.plan import Inputs, open_inputs
+from ptyrecon.workflows.series.members import Member, Roster
+from ptyrecon.workflows.series.settled import design_for
+
+MAX_OPENED_FIRST = 20  # if so many scans are all refused, the design is at fault
+
+
+def stamp_of(member: Member) -> str:
+    """By its size and not its date, which a copy changes."""
+    files = member.path.rglob("*") if member.path.is_dir() else [member.path]
+    size = sum(file.stat().st_size for file in files if file.is_file())
+    return f"{size} bytes" + (f" at {member.energy_ev:.10g} eV" if member.energy_ev else "")
+
+
+def as_listed(entry: ScanEntry, member: Member) -> ScanEntry:
+    """With the angle or the energy that the design gives it now."""
+    if member.angle_rad is not None:
+        return replace(entry, angle_deg=float(f"{math.degrees(member.angle_rad):.12g}"))
+    return replace(entry, energy_ev=float(member.energy_ev)) if member.energy_ev else entry
+
+
+def first_entry(loaded: LoadedDesign, member: Member) -> ScanEntry:
+    """With the angle that its file states, if that is needed. `loaded` is the design of the series."""
+    assert loaded.design.series
+    entry = as_listed(ScanEntry(member.name), member)
+    if loaded.design.series.purpose == "tomography" and entry.angle_deg is None:
+        entry.angle_deg = stated_angle_deg(open_stated(design_for(loaded, member).design)[0])
+        if entry.angle_deg is None:
+            raise InputError(f"{member.path} states no angle. Give a list or a table.", "series.angles")
+    return entry
+
+
+def open_first(loaded: LoadedDesign, roster: Roster) -> Inputs:
+    """The first scan that opens. If none does, the first one's refusal is raised."""
+    refusals = []
+    for member in roster.members[:MAX_OPENED_FIRST]:
+        try:
+            with loaded.origins.cited():
+                first_entry(loaded, member)
+                return open_inputs(design_for(loaded, member))
+        except InputError as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
+def with_outcome(entry: ScanEntry, run: Path) -> ScanEntry:
+    """Of a run that has a result."""
+    summary = read_summary(run)
+    result = read_result(run / RESULT_NAME, "series")
+    projection = result.projection
+    assert projection
+    total_phase = float(projection.phase_rad.sum(dtype=float) * math.prod(projection.pixel_m))
+    is_photon = result.radiation == "photon" and result.wavelength_m
+    return replace(
+        entry,
+        status=summary["status"],
+        verdict=summary.get("verdict"),
+        cause=summary.get("cause"),
+        energy_ev=entry.energy_ev
+        or (PLANCK_TIMES_C_EV_M / (result.wavelength_m or 1) if is_photon else None),
+        chi2=summary["final"].get("chi2"),
+        misfit=summary["final"].get("misfit"),
+        counts_per_frame=float(np.square(abs(result.probe)).sum()),
+        total_phase=total_phase if projection.empty.any() else None,
+        reference=projection.reference,
+    )

@@ -1,0 +1,280 @@
+"""One process's way through a series.
+
+Ranks agree on the folder, and then part. From there on they are like the tasks of a job array: each takes
+the next scan that nobody has, and reconstructs it alone. So no scan depends on who ran it, and a process
+that dies holds up no other.
+"""
+
+import gc
+import logging
+import shlex
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from ptyrecon.cluster.group import run_alone, run_together
+from ptyrecon.cluster.launchers import Placement
+from ptyrecon.cluster.ranks import Ranks
+from ptyrecon.cluster.signals import StopRequest
+from ptyrecon.design.loading import LoadedDesign
+from ptyrecon.io.files import FailedWrites, is_same_file, replace_text
+from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, FolderChoice
+from ptyrecon.io.series_folder import Note, SeriesFolder, choose_folder, locked
+from ptyrecon.io.series_summary import ScanEntry, is_series
+from ptyrecon.messages import ExitStatus, InputError
+from ptyrecon.report.display import Display
+from ptyrecon.report.text import pairs
+from ptyrecon.workflows.previews import PreviewClock
+from ptyrecon.workflows.record import Watching
+from ptyrecon.workflows.run import Request, Run
+from ptyrecon.workflows.series.members import Member, roster_of
+from ptyrecon.workflows.series.one_scan import first_entry, open_first, stamp_of, with_outcome
+from ptyrecon.workflows.series.overview import Overview
+from ptyrecon.workflows.series.settled import (
+    Settled,
+    design_for,
+    read_settled,
+    refuse_changes,
+    settle,
+    with_settled,
+)
+from ptyrecon.workflows.verdict import Precedent
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.2
+# A launcher may kill all ranks when one ends, so a rank that stops waits so long for the others to save.
+MAX_PARTING_S = 60.0
+SUMMARY_INTERVAL_S = 1.0
+MAX_WRONG_FIRST_SCANS = 3  # then the series is settled on one of them after all
+
+
+class SeriesRun:
+    _loaded: LoadedDesign
+    _folder: SeriesFolder
+    _members: list[Member]
+    _overview: Overview
+    _alone: Ranks
+
+    def __init__(self, request: Request, placement: Placement, stop: StopRequest) -> None:
+        self._request = request
+        self._placement = placement
+        self._stop = stop
+        self._display = Display(request.verbosity, placement.rank == 0, request.shows_errors)
+        self.path: Path | None = None
+        self.has_begun = False
+        self._earlier_attempts: set[str] = set()
+        self._precedents: dict[str, Precedent] = {}  # of the scans that were tried for settling on
+
+    @property
+    def error(self) -> str:
+        return self._display.last_error or "the series ended on another rank, whose output names the cause."
+
+    def execute(self) -> ExitStatus:
+        request = self._request
+        try:
+            status = run_together(self._meet, log.error, self._placement, request.device, request.timeouts)
+            return run_alone(self._work, log.error, self._alone) if status == ExitStatus.DONE else status
+        finally:
+            self._display.close()
+
+    def _meet(self, ranks: Ranks) -> ExitStatus:
+        with ranks.refusing_together():
+            self._loaded = loaded = self._request.load_design()
+        assert loaded.design.series
+        with loaded.origins.cited():
+            with ranks.refusing_together():
+                roster = roster_of(loaded.design.series)
+            with ranks.refusing_together():
+                if ranks.is_first:
+                    open_first(loaded, roster)
+                    self.path = self._choose_folder(roster.members)
+        self.path = Path(ranks.text_from(0, str(self.path)))
+        self._folder = SeriesFolder(self.path)
+        self._members = roster.members
+        self._overview = Overview(self._folder, loaded, roster, self._placement)
+        self._alone = Ranks(ranks.device, on_this_host=ranks.on_this_host)
+        notes = (self._folder.note_of(member.name) for member in self._members)
+        self._earlier_attempts = {note.attempt for note in notes if note}
+        return ExitStatus.DONE
+
+    def _choose_folder(self, members: list[Member]) -> Path:
+        loaded = self._loaded
+        choice = self._request.folder
+        inputs = loaded.input_files | {
+            f"series.files.{index}": each.path for index, each in enumerate(members)
+        }
+        folder = choose_folder(choice.preferred(loaded.design.base_path, loaded.name), choice, inputs)
+        if settled := read_settled(folder.path):
+            refuse_changes(folder.path, settled, loaded.design)
+        return folder.path
+
+    def _is_pending(self, member: Member) -> bool:
+        """A scan that has failed gets one attempt in each job."""
+        note = self._folder.note_of(member.name)
+        if note is None or note.entry.status == "running":
+            return True
+        if note.attempt not in self._earlier_attempts:
+            return False
+        has_result = (self._folder.run_of(member.name) / RESULT_NAME).exists()
+        return note.entry.status == "failed" or note.stamp != stamp_of(member) or not has_result
+
+    def _run(self, member: Member, settled: Settled | None, is_changed: bool) -> ScanEntry:
+        """Raises InputError if the scan cannot be opened."""
+        folder = self._folder.run_of(member.name)
+        with self._loaded.origins.cited(), self._display.paused():
+            entry = first_entry(self._loaded, member)
+            loaded = design_for(self._loaded, member)
+            loaded = with_settled(loaded, settled, self._folder.path) if settled else loaded
+        request = replace(
+            self._request,
+            load_design=lambda: loaded,
+            folder=FolderChoice(exact_path=str(folder), overwrite=is_changed, resume=not is_changed),
+            shows_errors=False,
+            is_silent=settled is not None and self._request.verbosity < 2,
+            watching=Watching(wants_pictures=settled is None),
+            precedent=settled.precedent if settled else None,
+        )
+        with self._display.paused():
+            run = Run(request, Placement(self._placement.launcher), self._stop)
+            status = run.execute(self._alone)
+        if status == ExitStatus.INTERRUPTED:
+            return replace(entry, status="running")
+        if status in (ExitStatus.BAD_INPUT, ExitStatus.FAILED):
+            return replace(entry, status="failed", error=run.error)
+        if status == ExitStatus.DONE and not settled:
+            self._precedents[member.name] = run.verdict.as_precedent()
+        return with_outcome(entry, folder)
+
+    def _attempt(self, member: Member, settled: Settled | None) -> ScanEntry:
+        """By the holder of the scan's lock."""
+        earlier = self._folder.note_of(member.name)
+        note = Note(ScanEntry(member.name, "running"), stamp_of(member), is_settling=settled is None)
+        is_changed = bool(earlier and (earlier.stamp, earlier.is_settling) != (note.stamp, note.is_settling))
+        if not is_changed:  # or a kill would leave the earlier run under the new stamp
+            self._folder.write_note(note)
+        try:
+            note.entry = self._run(member, settled, is_changed)
+        except InputError as error:
+            note.entry = ScanEntry(member.name, "failed", error=str(error))
+        gc.collect()  # a run's parts refer to each other, and would otherwise pile up with their frames
+        if note.entry.status != "running":
+            self._note(note)
+        return note.entry
+
+    def _note(self, note: Note) -> None:
+        self._folder.write_note(note)
+        entry = note.entry
+        figures = {key: getattr(entry, key) for key in ("verdict", "cause", "chi2", "error")}
+        known = {key: value for key, value in figures.items() if value is not None}
+        log.info("%s: %s  %s", entry.name, entry.status, pairs(known))
+
+    def _settle(self) -> None:
+        """On the first scan that is not judged wrong. By the holder of the folder's lock."""
+        done: list[ScanEntry] = []
+        for member in filter(self._is_untried, self._members):
+            log.info("Settling geometry, model and probe on %s.", member.name)
+            with locked(self._folder.claim_of(member.name)):
+                entry = self._attempt(member, None)
+            if entry.status == "completed":
+                done.append(entry)
+            is_good = entry.status == "completed" and entry.verdict != "wrong"
+            if self._stop or is_good or len(done) == MAX_WRONG_FIRST_SCANS:
+                break
+        if done and not self._stop:
+            best = min(done, key=lambda entry: (entry.verdict == "wrong", entry.chi2))
+            settle(
+                self._folder.path, self._loaded, self._folder.run_of(best.name), self._precedents[best.name]
+            )
+
+    def _is_untried(self, member: Member) -> bool:
+        """In this job."""
+        note = self._folder.note_of(member.name)
+        return note is None or note.entry.status != "failed" or note.attempt in self._earlier_attempts
+
+    def _begin(self) -> Settled | None:
+        """Waits until this process or another has settled the series. None if that cannot be done."""
+        is_announced = self._placement.rank != 0
+        while not self._stop:
+            settled = read_settled(self._folder.path)
+            if settled and is_announced:
+                return settled
+            with locked(self._folder.path) as is_mine:
+                if is_mine:
+                    if not (is_announced and is_series(self._folder.path)):
+                        self._announce()
+                    if not read_settled(self._folder.path):
+                        self._settle()
+                    return read_settled(self._folder.path)
+            time.sleep(POLL_S)
+        return None
+
+    def _announce(self) -> None:
+        path = self._folder.path
+        self._overview.write("running", draws=False)
+        if not is_same_file(self._loaded.origins.path, path / DESIGN_NAME):
+            replace_text(path / DESIGN_NAME, self._overview.design_text)
+        self._overview.write("running")
+
+    def _take_scans(self, settled: Settled) -> int:
+        """One pass over the series. Returns how many scans were in other hands."""
+        start = self._placement.rank * len(self._members) // self._placement.world_size
+        members = self._members[start:] + self._members[:start]
+        # A scan that was begun and never ended may be what killed the job, so it comes last.
+        members.sort(key=lambda member: self._folder.note_of(member.name) is not None)
+        taken = 0
+        for member in filter(self._is_pending, members):
+            if self._stop:
+                break
+            with locked(self._folder.claim_of(member.name)) as is_mine:
+                taken += not is_mine
+                if is_mine and self._is_pending(member):
+                    self._attempt(member, settled)
+            self._refresh()
+        return taken
+
+    def _refresh(self) -> None:
+        for clock, draws in ((self._page_clock, True), (self._summary_clock, False)):
+            if clock.is_due:
+                with clock.drawing(), locked(self._folder.path) as is_mine:
+                    if is_mine and any(map(self._is_pending, self._members)):
+                        self._overview.write("running", draws)
+
+    def _part(self) -> ExitStatus:
+        deadline_s = time.monotonic() + MAX_PARTING_S * (not self._placement.is_alone)
+        while time.monotonic() < deadline_s and self._folder.is_worked_in():
+            time.sleep(POLL_S)
+        with locked(self._folder.path) as is_mine:
+            if is_mine and self._placement.rank == 0:
+                self._overview.write("interrupted")
+        folder = shlex.quote(str(self._folder.path))
+        log.warning("Stopped by %s. To go on, add: --resume --base-path %s", self._stop.cause, folder)
+        return ExitStatus.INTERRUPTED
+
+    def _conclude(self) -> ExitStatus:
+        while not self._stop:
+            with locked(self._folder.path) as is_mine:
+                if is_mine:
+                    if error := self._overview.conclude().error:
+                        raise InputError(error)
+                    return ExitStatus.DONE
+            time.sleep(POLL_S)
+        return self._part()
+
+    def _work(self, _: Ranks) -> ExitStatus:
+        self.has_begun = True
+        self._page_clock = PreviewClock(self._loaded.design.preview_interval_s)
+        self._summary_clock = PreviewClock(None, SUMMARY_INTERVAL_S)
+        log.info("Series %s: %d scans.", self._folder.path, len(self._members))
+        settled = self._begin()
+        if is_series(self._folder.path):
+            self._display.log_to(self._folder.path / LOG_NAME, FailedWrites())
+        while settled and self._take_scans(settled) and not self._stop:
+            # A task of an array leaves the stack to the last one. Ranks stay, in case one of them dies.
+            if self._placement.is_alone and any(map(self._is_pending, self._members)):
+                log.info("The remaining scans are in other jobs' hands. The last to end writes the stack.")
+                return ExitStatus.DONE
+            time.sleep(POLL_S)
+        if self._stop:
+            return self._part()
+        return self._conclude() if self._placement.rank == 0 else ExitStatus.DONE

@@ -1,0 +1,155 @@
+"""What the first scan of a series settles for the others, and the design that each scan then gets."""
+
+import json
+import math
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+
+from ptyrecon.data.loading import read_share
+from ptyrecon.data.opening import open_stated
+from ptyrecon.data.source import ScanSource
+from ptyrecon.design.changes import Change, changed
+from ptyrecon.design.loading import LoadedDesign
+from ptyrecon.design.overrides import flattened
+from ptyrecon.design.paths import map_paths
+from ptyrecon.design.schema import DesignValues
+from ptyrecon.design.validation import validate
+from ptyrecon.io.files import DeferringFile, replacing
+from ptyrecon.io.folder import RESULT_NAME, SHARED_NAME
+from ptyrecon.io.formats import reading
+from ptyrecon.io.result import read_result
+from ptyrecon.messages import InputError
+from ptyrecon.train.checkpoint import read_manifest
+from ptyrecon.workflows.plan import open_inputs
+from ptyrecon.workflows.search.running import with_searched
+from ptyrecon.workflows.series.members import Member
+from ptyrecon.workflows.verdict import Precedent
+
+FORMAT_VERSION = 1
+# These may change when a series is resumed.
+FREE_KEYS = ("series", "base_path", "preview_interval", "checkpoint_interval", "memory_budget")
+# A stored probe takes their place.
+PROBE_KEYS = ("defocus", "semiangle", "aberrations")
+SAMPLED_FRAMES = 16
+SAME_PIXEL = 1e-3
+
+
+@dataclass(frozen=True)
+class Settled:
+    """With the probe, this is `shared.h5`."""
+
+    scan: str
+    design: dict[str, Any]  # of the whole series, as it was then
+    found: dict[str, Any]  # for `auto`, as in a summary
+    searched: Change
+    pixel_m: list[float]  # of the probe, by the stated geometry
+    precedent: Precedent
+
+
+def settle(series: Path, loaded: LoadedDesign, run: Path, precedent: Precedent) -> None:
+    """From a scan's finished run."""
+    manifest = read_manifest(run)
+    result = read_result(run / RESULT_NAME, "series")
+    settled = Settled(
+        scan=run.name,
+        design=loaded.design.as_written(),
+        found=manifest.calibration,
+        searched=manifest.searched.get("change", {}),
+        pixel_m=np.divide(result.pixel_m, result.corrections.get("pixel_scale", 1)).tolist(),
+        precedent=precedent,
+    )
+    with (
+        replacing(series / SHARED_NAME) as partial,
+        DeferringFile(partial) as raw,
+        h5py.File(raw, "w") as file,
+    ):
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.update(probe=result.probe, settled=json.dumps(asdict(settled)))
+
+
+def read_settled(series: Path) -> Settled | None:
+    path = series / SHARED_NAME
+    if not path.exists():
+        return None
+    with reading(path, "series"), h5py.File(path, "r", locking=False) as file:
+        if file.attrs["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} is from a newer ptyrecon. Upgrade to go on with it.")
+        fields = json.loads(file["settled"][()])
+        return Settled(**fields | {"precedent": Precedent(**fields["precedent"])})
+
+
+def _identity(design: DesignValues) -> dict[str, Any]:
+    """Without the files' folders, so that they may move."""
+    tree = {key: value for key, value in design.as_written().items() if key not in FREE_KEYS}
+    map_paths(tree, lambda path, key: "" if key == "data.file" else Path(path).name)
+    return dict(flattened(tree))
+
+
+def refuse_changes(series: Path, settled: Settled, design: DesignValues) -> None:
+    before = _identity(validate(settled.design))
+    now = _identity(design)
+    for key in sorted(before.keys() | now.keys()):
+        if before.get(key) != now.get(key):
+            raise InputError(
+                f"cannot resume {series}: {key} changed from {before.get(key)} to {now.get(key)}, and all "
+                "scans of a series are treated alike. Restore it, or start anew with --overwrite."
+            )
+
+
+def design_for(loaded: LoadedDesign, member: Member) -> LoadedDesign:
+    """Of one scan, with nothing settled. One rank runs it, so a batch is a batch on any number of them."""
+    assert loaded.design.series
+    tree = loaded.design.as_written()
+    tree["const_local_batch"] = False
+    del tree["series"]
+    numbers = re.findall("[0-9]+", member.name) or [""]
+    map_paths(tree, lambda path, _: path.replace("{name}", member.name).replace("{number}", numbers[-1]))
+    tree["data"]["file"] = str(member.path)
+    if loaded.design.series.purpose == "spectroscopy":
+        tree["geometry"].pop("wavelength", None)
+        tree["geometry"]["energy"] = member.energy_ev and member.energy_ev.text
+    design = validate(tree)
+    if loaded.design.series.purpose == "spectroscopy" and not member.energy_ev:
+        geometry = open_stated(design)[2]
+        if not (geometry.energy_ev or geometry.wavelength_m):
+            raise InputError(f"{member.path} states no energy. Give a list or a table.", "series.energies")
+    return replace(loaded, design=design)
+
+
+def _likeness(source: ScanSource) -> float:
+    """Of the given probe's pattern and of the mean frame, from 0 to 1."""
+    assert source.probe is not None
+    frames = np.unique(np.linspace(0, source.frames.num_frames - 1, SAMPLED_FRAMES).astype(int))
+    share = read_share(source, frames)
+    assert share is not None
+    measured = np.median(share.counts[np.arange(len(frames))], axis=0).clip(min=0)
+    modelled = source.optics.frame_of(torch.fft.fft2(torch.from_numpy(source.probe), norm="ortho")).numpy()
+    measured = measured.clip(max=modelled.max() * measured.sum() / modelled.sum())  # hot pixels
+    return float(np.sqrt(measured * modelled).sum() / math.sqrt(measured.sum() * modelled.sum() + 1e-300))
+
+
+def with_settled(loaded: LoadedDesign, settled: Settled, series: Path) -> LoadedDesign:
+    """One scan's design, with the geometry, the model and the probe of the first."""
+    loaded = with_searched(loaded.with_found(settled.found), settled.searched)
+    probe: dict[str, Any] = dict.fromkeys(PROBE_KEYS) | {
+        "file": str(series / SHARED_NAME),
+        "dataset": "probe",
+    }
+
+    def with_pixel(pixel: list[str] | None) -> LoadedDesign:
+        return replace(loaded, design=changed(loaded.design, {"model.probe": probe | {"pixel": pixel}}))
+
+    in_metres = with_pixel([f"{side_m!r} m" for side_m in settled.pixel_m])
+    source = open_inputs(in_metres).source
+    ratios = np.divide(source.optics.pixel_m, settled.pixel_m)
+    if abs(ratios - 1).max() < SAME_PIXEL:
+        return in_metres
+    # As the energy changes, a zone plate's probe keeps its size in metres, and a mirror's in pixels.
+    in_pixels = with_pixel([f"{side_m!r} m" for side_m in source.optics.pixel_m])
+    return in_pixels if _likeness(open_inputs(in_pixels).source) > _likeness(source) else in_metres
