@@ -1,7 +1,6 @@
 """`model.detector.blur` as an array: a measured point spread, brought to the pixels of the cleaned frames."""
 
 import numpy as np
-from scipy.signal import convolve2d
 
 from ptyrecon.data.references import find_named
 from ptyrecon.design.schema import DesignValues
@@ -17,6 +16,8 @@ MIN_KEPT_SHARE = 0.95
 
 def _binned(spread: np.ndarray, binning: int) -> np.ndarray:
     """From one evenly lit bin to the others. Its sides are odd."""
+    from scipy.signal import convolve2d  # which is slow to import, and seldom needed
+
     triangle = np.convolve(np.ones(binning), np.ones(binning))
     wide = convolve2d(spread, np.outer(triangle, triangle))
     top, left = np.array(wide.shape) // 2 % binning

@@ -4,11 +4,12 @@ import math
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 # Tukey's biweight, which ignores tiles that lie this many standard deviations off the plane.
 OUTLIER_SIGMAS = 4.7
 ROBUST_STEPS = 10
+RAYLEIGH_MEDIAN = np.sqrt(2 * np.log(2))  # of the distance, over the scatter along one axis
 LEAST_SCATTER_PX = 1e-3
 # A scan whose width is less than this share of its length is a line.
 LINE_SHARE = 1e-3
@@ -46,11 +47,11 @@ def robust_plane(coordinates: np.ndarray, shifts_px: np.ndarray) -> tuple[np.nda
     for _ in range(ROBUST_STEPS):
         plane = np.linalg.lstsq(terms * weights, shifts_px * weights, rcond=None)[0]
         distances_px = np.linalg.norm(shifts_px - terms @ plane, axis=1, keepdims=True)
-        scatter_px = max(np.median(distances_px) / stats.rayleigh.median(), LEAST_SCATTER_PX)
+        scatter_px = max(np.median(distances_px) / RAYLEIGH_MEDIAN, LEAST_SCATTER_PX)
         weights = (1 - (distances_px / (OUTLIER_SIGMAS * scatter_px)) ** 2).clip(min=0)
     slopes = plane[:-1]
     ratio = np.square(coordinates @ slopes * weights).sum() / slopes.size / scatter_px**2
-    return slopes, float(stats.f.sf(ratio, slopes.size, shifts_px.size - plane.size))
+    return slopes, float(special.fdtrc(slopes.size, shifts_px.size - plane.size, ratio))
 
 
 def tapered_plane(coordinates: np.ndarray, shifts_px: np.ndarray) -> tuple[np.ndarray, float]:

@@ -29,7 +29,6 @@ AT_SHARES = (0.3, 0.5, 0.7, 0.8, 0.9)
 NUDGE_RAD = 0.01
 # Holds the splines that few frames see, as a share of a typical one's curvature.
 OUTSIDE_STIFFNESS = 1e-3
-GAIN = 1.0
 
 
 class Splines:
@@ -138,4 +137,4 @@ def step_long_range_(problem: Problem, step_scale: float) -> None:
     step = spsolve(curvature.tocsc(), gradient.flatten().cpu().numpy())
     phase_rad = on_rows @ torch.from_numpy(step).to(gradient).view_as(gradient) @ on_columns.T
     phase_rad -= phase_rad.mean()
-    model.object.turn_((-GAIN * step_scale / model.slices * phase_rad).to(problem.dtype)[None])
+    model.object.turn_((-step_scale / model.slices * phase_rad).to(problem.dtype)[None])

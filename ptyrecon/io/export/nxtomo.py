@@ -40,7 +40,7 @@ def _add_detector(instrument: h5py.Group, stack: Stack, image: str, unit: str) -
     _quantity(detector, "y_pixel_size", stack.grid.pixel_m[0], "m")
     _quantity(detector, "x_pixel_size", stack.grid.pixel_m[1], "m")
     _quantity(detector, "distance", 0.0, "m")
-    detector["x_rotation_axis_pixel_position"] = 0.0  # which nxtomo counts from the middle
+    detector["x_rotation_axis_pixel_position"] = (stack.grid.shape[1] - 1) / 2
     detector["field_of_view"] = "Full"
     return detector
 
@@ -58,6 +58,8 @@ def _add_entry(entry: h5py.Group, stack: Stack, image: str, unit: str) -> None:
     _quantity(sample, "rotation_angle", stack.angles_deg, "degree")
     _quantity(sample, "y_pixel_size", stack.grid.pixel_m[0], "m")
     _quantity(sample, "x_pixel_size", stack.grid.pixel_m[1], "m")
+    for axis in "xyz":  # the shifts have been undone
+        _quantity(sample, f"{axis}_translation", np.zeros(len(stack.names)), "m")
     plotted = _group(entry, "data", "NXdata")
     plotted.attrs["signal"] = "data"
     for group, name in ((detector, "data"), (detector, "image_key"), (sample, "rotation_angle")):

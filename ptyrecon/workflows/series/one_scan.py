@@ -67,6 +67,8 @@ def with_outcome(entry: ScanEntry, run: Path) -> ScanEntry:
     projection = result.projection
     assert projection
     total_phase = float(projection.phase_rad.sum(dtype=float) * math.prod(projection.pixel_m))
+    # The probe is saved with the counts that get through, which an absorption edge changes.
+    clearness = abs(result.transmission[:, projection.level]).prod(0).mean()
     is_photon = result.radiation == "photon" and result.wavelength_m
     return replace(
         entry,
@@ -77,7 +79,7 @@ def with_outcome(entry: ScanEntry, run: Path) -> ScanEntry:
         or (PLANCK_TIMES_C_EV_M / (result.wavelength_m or 1) if is_photon else None),
         chi2=summary["final"].get("chi2"),
         misfit=summary["final"].get("misfit"),
-        counts_per_frame=float(np.square(abs(result.probe)).sum()),
+        counts_per_frame=float(np.square(clearness * abs(result.probe)).sum()),
         total_phase=total_phase if projection.empty.any() else None,
         reference=projection.reference,
     )
