@@ -11,7 +11,16 @@ import pytest
 from running import Outcome, assert_same_run, codes, outside_scores, ranks, slow, statuses, train
 from scans import PIXEL_M, make_scan
 from scipy import ndimage
-from specimens import ABSORPTION, least_error, particle, places_px, texture, truth_on, write_design, write_scan
+from specimens import (
+    ABSORPTION,
+    least_error,
+    particle,
+    places_px,
+    texture,
+    truth_on,
+    write_design,
+    write_scan,
+)
 
 import ptyrecon
 from ptyrecon.analysis.empty_space import find_empty_space
@@ -148,7 +157,9 @@ def test_an_outside_particle_of_eight_radians(shared, flags):
 def test_a_wide_scan_is_as_right_as_a_narrow_one(shared, step_px):
     errors = []
     for side in (32, 174):
-        subprocess.run([sys.executable, shared / "tools/make_wide.py", "scan", *map(str, (side, 32, step_px))])
+        subprocess.run(
+            [sys.executable, shared / "tools/make_wide.py", "scan", *map(str, (side, 32, step_px))]
+        )
         train("--overwrite")
         errors.append(outside_scores(shared, "scan.truth.h5")["nrmse"])
     assert max(errors) < 1.3 * min(errors)

@@ -1,6 +1,6 @@
 """The shift between two images, or two profiles, of which only some pixels are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ class Known(NamedTuple):
 class Match:
     shift_px: np.ndarray  # a feature at pixel p of the fixed image is at p + shift in the moving one
     correlation: float
+    score: float  # the correlation, less what a small overlap may owe to chance
 
     @property
     def is_sure(self) -> bool:
@@ -61,7 +62,8 @@ def _coarse_match(fixed: Known, moving: Known, expected_px: np.ndarray) -> Match
     peaks = np.argwhere(is_peak & (score >= RIVAL_SHARE * score.max()))
     shifts_px = np.where(peaks < moving.where.shape, peaks, peaks - shape)
     nearest = np.linalg.norm(shifts_px - expected_px, axis=1).argmin()
-    return Match(shifts_px[nearest].astype(float), float(correlation[tuple(peaks[nearest])]))
+    peak = tuple(peaks[nearest])
+    return Match(shifts_px[nearest].astype(float), float(correlation[peak]), float(score[peak]))
 
 
 def _refined_px(fixed: Known, moving: Known, start_px: np.ndarray) -> np.ndarray:
@@ -95,7 +97,7 @@ def _refined_px(fixed: Known, moving: Known, start_px: np.ndarray) -> np.ndarray
 def register(fixed: Known, moving: Known, expected_px: np.ndarray) -> Match:
     """Any shift is found. `expected_px` only decides between those that fit about equally well."""
     coarse = _coarse_match(fixed, moving, expected_px)
-    return Match(_refined_px(fixed, moving, coarse.shift_px), coarse.correlation)
+    return replace(coarse, shift_px=_refined_px(fixed, moving, coarse.shift_px))
 
 
 def displacement(fixed: Projection, moving: Projection) -> Match:
@@ -106,4 +108,4 @@ def displacement(fixed: Projection, moving: Projection) -> Match:
     )
     unmoved_px = np.subtract(fixed.origin_m, moving.origin_m) / fixed.pixel_m
     match = register(first, second, unmoved_px)
-    return Match(match.shift_px - unmoved_px, match.correlation)
+    return replace(match, shift_px=match.shift_px - unmoved_px)

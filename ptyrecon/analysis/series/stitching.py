@@ -15,7 +15,7 @@ from ptyrecon.io.projection import Projection
 from ptyrecon.io.stack import Grid
 
 NEAR_SHARE = 0.25  # of a scan's side; scans that were recorded farther apart are compared only if need be
-MIN_CORRELATION = 0.6
+MIN_SCORE = 0.65  # unrelated textures reach 0.62 at their best shift
 MAX_DISAGREEMENT_PX = 1.5
 # A scan's say grows from its edge inwards over this share of its side.
 FEATHER_SHARE = 0.25
@@ -27,7 +27,7 @@ class _Link:
     first: int
     second: int
     shift_px: np.ndarray  # of the second against the first
-    correlation: float
+    score: float
 
 
 def _near_pairs(corners_m: np.ndarray) -> list[tuple[int, int]]:
@@ -45,8 +45,8 @@ def _links(
     links = []
     for first, second in pairs:
         match = displacement(with_pixel(scans[first](), pixel_m), with_pixel(scans[second](), pixel_m))
-        if match.correlation >= MIN_CORRELATION:
-            links.append(_Link(first, second, match.shift_px, match.correlation))
+        if match.score >= MIN_SCORE:
+            links.append(_Link(first, second, match.shift_px, match.score))
     return links
 
 
@@ -54,7 +54,7 @@ def _graph(links: list[_Link], count: int) -> sparse.csr_matrix:
     """The better a match, the shorter its edge."""
     lengths = sparse.lil_matrix((count, count))
     for link in links:
-        lengths[link.first, link.second] = 2 - link.correlation
+        lengths[link.first, link.second] = 2 - link.score
     return lengths.tocsr()
 
 

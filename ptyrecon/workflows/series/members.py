@@ -111,7 +111,9 @@ def _check_order(members: list[Member], count: int, files: Sequence[str], key: s
     numbers = [list(map(float, _NUMBER.findall(each.name))) for each in members]
     is_regular = len(set(map(len, numbers))) == 1
     steps = np.diff(numbers, axis=0).T if is_regular else np.zeros((0, 0))
-    is_unbroken = len(members) == 1 or any(step[0] and (step == step[0]).all() for step in steps)
+    # Two numbers always have an even step, which shows nothing unless it is 1.
+    even_steps = [step[0] for step in steps if len(step) and (step == step[0]).all()]
+    is_unbroken = len(members) == 1 or 1 in even_steps or (len(members) > 2 and any(even_steps))
     if count > len(members) and not is_unbroken:
         raise InputError(
             f"there are {count} values for {len(members)} scans, whose numbers have gaps, so it is unclear "

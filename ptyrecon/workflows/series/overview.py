@@ -87,7 +87,10 @@ class Overview:
             entry.outlier = reasons.get(entry.name)
         summary = replace(self._blank, status=status, scans=entries, warnings=_scan_warnings(entries))
         if self._roster.awaited:
-            message = f"{self._roster.awaited} more scans are listed. Once they arrive, add --resume."
+            message = (
+                f"{self._roster.awaited} more scans are listed, and are taken to come after these. "
+                "Once they arrive, add --resume."
+            )
             summary.warnings.append(RunWarning("scans_awaited", message, self._roster.awaited))
         if settled := read_settled(self._folder.path):
             summary.settled_on = settled.scan
