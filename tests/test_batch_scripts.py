@@ -11,6 +11,9 @@ import pytest
 from running import EXACT, Outcome, assert_same_run, summary_of, train, wait_for_epoch, wait_until
 from scans import make_scan
 from test_launchers import HOSTLISTS
+from test_series import NAMES, write_projections
+
+import ptyrecon
 
 BATCH = Path(__file__).parents[1] / "batch"
 ODD_FLAG = "--set=data.file=it's $(a) `b` c"
@@ -101,6 +104,15 @@ def test_an_array_over_settings_makes_a_folder_each_and_passes_failure_on(slurm)
 
 @pytest.mark.slow
 @on_slurm
+def test_an_array_shares_one_series(slurm):
+    write_projections(Path())
+    job = submit(slurm, "--array=0-2", BATCH / "series.sh", "scan")
+    assert final_states(slurm, job).count("JobState=COMPLETED") == 3
+    assert list(ptyrecon.open_series(f"runs/scan-{job}").names) == NAMES
+
+
+@pytest.mark.slow
+@on_slurm
 def test_inside_an_allocation_the_innermost_launcher_counts(slurm):
     command = "-m ptyrecon train --design=scan --device=cpu --epochs=1 --base-path"
     torchrun = "python -m torch.distributed.run --nnodes=2 --node-rank=$SLURM_NODEID --master-addr=127.0.1.1"
@@ -144,6 +156,7 @@ ARRAY_TASK = SLURM_JOB | {"SLURM_ARRAY_JOB_ID": "12", "SLURM_ARRAY_TASK_ID": "1"
             (script, [], SLURM_JOB, "srun", "scontrol", "my scan-12")
             for script in ("perlmutter_shifter", "frontier", "slurm")
         ],
+        ("series", [], ARRAY_TASK, "srun", "scontrol", "my scan-12"),
         ("array", ["other"], ARRAY_TASK, "srun", "scontrol", "my scan-12-1"),
         (
             "polaris",
