@@ -14,6 +14,7 @@ import memory
 import ranks
 import reading
 import scorecard
+import series
 from commands import Bench
 from scans import FRAME_PX, SIMULATED, simulated
 
@@ -28,6 +29,9 @@ PARTS = (
     "search",
     "scorecard",
     "report",
+    "previews",
+    "looks",
+    "series",
     "frames",
     "streaming",
     "estimates",
@@ -84,6 +88,9 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "search": lambda: scorecard.measure_cost(bench),
         "scorecard": lambda: scorecard.measure(bench, given.seed, given.jobs),
         "report": lambda: costs.measure_report(bench, design("xray")),
+        "previews": lambda: series.measure_previews(bench, design("xray")),
+        "looks": lambda: series.measure_quick_looks(bench, design("electron")),
+        "series": lambda: series.measure_series(bench),
         "frames": lambda: memory.measure_frames(bench),
         "streaming": lambda: memory.measure_streaming(bench),
         "estimates": lambda: memory.measure_estimates(bench),

@@ -5,10 +5,13 @@ import shutil
 from pathlib import Path
 
 import h5py
+import mrcfile
 import numpy as np
 import pytest
 import specimens
-from running import codes, invoke, ranks, refusal, start, statuses, summary_of, wait_until
+import tifffile
+from rsciio.hspy import file_reader
+from running import codes, invoke, ranks, refusal, start, statuses, wait_until
 from specimens import DEFOCUS_M, ENERGY_EV, PIXEL_M, least_error, particle, truth_on, write_design, write_scan
 
 import ptyrecon
@@ -83,6 +86,23 @@ def test_summarize_and_the_page_name_every_scan(unbroken):
     page = (unbroken.folder / "report.html").read_text()
     assert all(name in page for name in NAMES)
     assert "http-equiv" not in page.replace('http-equiv="Content-Security-Policy"', "")
+
+
+def test_a_stack_is_exported_with_its_angles_and_its_pixel(unbroken):
+    for kind in ("nxtomo", "hspy", "mrc", "tiff"):
+        unbroken.export(kind, "out")
+    with h5py.File("out/stack.nx") as file:
+        for entry, stack in (("entry0000", unbroken.phase), ("entry0001", unbroken.amplitude)):
+            np.testing.assert_array_equal(file[f"{entry}/instrument/detector/data"], stack)
+            assert file[f"{entry}/sample/rotation_angle"][()] == pytest.approx(ANGLES_DEG)
+        pixel = file["entry0000/instrument/detector/x_pixel_size"]
+        assert (pixel[()], pixel.attrs["units"]) == (pytest.approx(PIXEL_M, abs=0), "m")
+
+    [signal] = file_reader("out/phase.hspy")
+    assert [axis["scale"] for axis in signal["axes"]] == pytest.approx([36, 10, 10])
+    for stack in (signal["data"], mrcfile.read("out/phase.mrc"), tifffile.imread("out/phase.tif")):
+        np.testing.assert_array_equal(stack, unbroken.phase)
+    assert np.loadtxt("out/phase.tlt") == pytest.approx(ANGLES_DEG)
 
 
 def test_killed_with_a_truncated_file_then_resumed_on_two_ranks_then_completed(unbroken):
