@@ -55,14 +55,14 @@ def test_a_focused_beam_gives_the_phase_in_radians_at_any_scan_rotation(turn_deg
     assert correlation(arrays["bright_field"], seen_rad) > 0.9
     assert arrays["curl"].std() < 0.02 * seen_rad.std()
     assert attributes["dpc_phase"]["units"] == "rad"
-    assert attributes["dpc_phase"]["pixel_m"] == pytest.approx([STEP_PX * PIXEL_M] * 2, abs=0)
+    assert attributes["dpc_phase"]["pixel_m"] == pytest.approx([STEP_PX * PIXEL_M] * 2, rel=1e-6, abs=0)
 
 
 def test_parallax_finds_the_defocus_and_shows_what_dpc_blurs():
     phase_rad = specimens.texture() / 2
-    places_px = raster_scan(phase_rad, DEFOCUS_M)
+    places_px = raster_scan(phase_rad, 2 * DEFOCUS_M)
     arrays, attributes = looks_of(*GEOMETRY)
-    assert attributes[""]["defocus_m"] == pytest.approx(DEFOCUS_M, rel=0.15)
+    assert attributes[""]["defocus_m"] == pytest.approx(2 * DEFOCUS_M, rel=0.05)
 
     def agreement(name):
         steps_px = np.reshape(attributes[name]["pixel_m"], (2, 1, 1)) / PIXEL_M

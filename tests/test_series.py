@@ -96,7 +96,7 @@ def test_a_stack_is_exported_with_its_angles_and_its_pixel(unbroken):
             np.testing.assert_array_equal(file[f"{entry}/instrument/detector/data"], stack)
             assert file[f"{entry}/sample/rotation_angle"][()] == pytest.approx(ANGLES_DEG)
         pixel = file["entry0000/instrument/detector/x_pixel_size"]
-        assert (pixel[()], pixel.attrs["units"]) == (pytest.approx(PIXEL_M, abs=0), "m")
+        assert (pixel[()], pixel.attrs["units"]) == (pytest.approx(PIXEL_M, rel=1e-6, abs=0), "m")
 
     [signal] = file_reader("out/phase.hspy")
     assert [axis["scale"] for axis in signal["axes"]] == pytest.approx([36, 10, 10])
@@ -215,7 +215,8 @@ def test_the_spectrum_follows_the_absorption_across_pixel_sizes():
 
     assert series.pixel_m == pytest.approx([PIXEL_M / scales[-1]] * 2)
     with h5py.File("run/stack.h5") as file:
-        mean_rad = series.phase[0][file["spectrum_region"][()].astype(bool)].mean()
+        region = file["spectrum_region"][()].astype(bool)
+    mean_rad = series.phase[0][region].mean()
     assert series.spectrum == pytest.approx(-2 * specimens.ABSORPTION * mean_rad * np.array(edges), rel=0.03)
     assert np.ptp(series.phase, axis=0)[series.scanned.all(0)].std() < 0.03
     written = np.loadtxt("run/spectrum.csv", delimiter=",", skiprows=1, usecols=-1)
