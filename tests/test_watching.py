@@ -69,7 +69,8 @@ def test_the_page_reloads_itself_only_while_the_run_goes():
         if Path("memory/report.html").exists():
             pages.append(Path("memory/report.html").read_text())
 
-    reconstruct_in_memory(make_scan(), draw=True, changes={"preview_interval": "0.001 s"}, callback=read_page)
+    changes = {"preview_interval": "0.001 s", "train_conf": {"epochs": 2}}
+    reconstruct_in_memory(make_scan(), draw=True, changes=changes, callback=read_page)
     assert RELOAD in pages[-1]
     assert "data:image" in pages[-1]
     assert RELOAD not in Path("memory/report.html").read_text()
