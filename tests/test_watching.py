@@ -69,7 +69,7 @@ def test_the_page_reloads_itself_only_while_the_run_goes():
         if Path("memory/report.html").exists():
             pages.append(Path("memory/report.html").read_text())
 
-    changes = {"preview_interval": "0.001 s", "train_conf": {"epochs": 2}}
+    changes = {"preview_interval": "0.001 s", "train_conf": {"epochs": 2}, "batch_size": 1000}
     reconstruct_in_memory(make_scan(), draw=True, changes=changes, callback=read_page)
     assert RELOAD in pages[-1]
     assert "data:image" in pages[-1]
