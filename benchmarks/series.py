@@ -7,11 +7,9 @@ import numpy as np
 import yaml
 from commands import Bench, median_ratio, python
 
-from ptyrecon.cli import main
-
 SCANS = 36
 FEW_SCANS = 9
-WATCHED_EPOCHS = 60
+WATCHED_EPOCHS = 150
 
 
 def _simulate_series(folder: Path) -> list[Path]:
@@ -21,7 +19,7 @@ def _simulate_series(folder: Path) -> list[Path]:
         stem = folder / f"projection_{index}"
         settings = (f"seed={index}", "simulate.scan_shape=14", "simulate.validation_fraction=0")
         flags = [f"--set={setting}" for setting in settings]
-        main(["simulate", "--design=demo", f"--out={stem}", *flags], standalone_mode=False)
+        python("-m", "ptyrecon", "simulate", "--design=demo", f"--out={stem}", *flags)
         designs.append(stem.with_suffix(".hpar.yaml"))
     return designs
 

@@ -113,6 +113,12 @@ def test_empty_space_is_found_only_where_there_is_some(phase_rad, has_empty_spac
     assert abs(truth[empty]).max(initial=0) < 0.02
 
 
+@slow
+def test_noisy_ice_is_no_empty_space(shared):
+    result = ptyrecon.reconstruct(ptyrecon.load_design(shared / "data/virus-faint.hpar.yaml"), folder="run")
+    assert result.summary["reference"]["kind"] == "none"
+
+
 def test_a_result_of_the_first_release_gets_its_projection_when_opened():
     stored = next((Path(__file__).parent / "release_1").rglob("recon.h5"))
     shutil.copy(stored, "recon.h5")

@@ -87,3 +87,18 @@ def test_previews_take_a_small_share_of_a_run_however_slow_they_are(drawing_s):
                 with clock.drawing():
                     time.monotonic.return_value += drawing_s
     assert 10 * drawing_s < clock.spent_s < 0.03 * 36_000
+
+
+@pytest.mark.parametrize("run_s", [31, 54, 71, 130, 600])
+def test_previews_take_a_small_share_of_a_short_run_too(run_s):
+    drawing_s = 1.5
+    with mock.patch("ptyrecon.workflows.previews.time") as time:
+        time.monotonic.return_value = 0
+        clock = PreviewClock(None)
+        for left_s in reversed(range(run_s)):
+            time.monotonic.return_value += 1
+            if clock.is_worth_drawing(left_s):
+                with clock.drawing():
+                    time.monotonic.return_value += drawing_s
+    assert clock.spent_s < 0.03 * run_s
+    assert clock.spent_s > 0 or run_s < 100

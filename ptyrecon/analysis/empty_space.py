@@ -26,6 +26,7 @@ GROWTH_STEPS = 5
 # A smooth hill that the plane merely cuts fills the tolerance evenly, which gives 0.58.
 MAX_SPREAD = 0.33
 MAX_BEYOND_SHARE = 0.01  # of the image, on the wrong side of the plane
+MAX_BEYOND_RATIO = 1 / 3  # of what departs faintly to the wrong side, over what does so to the right one
 CLEAR_ABSORPTION = 0.005
 MIN_AREA_AGAINST_SIGN = 0.25
 
@@ -84,6 +85,11 @@ class _Finder:
         is_below = self._scanned & (above_rad < -1.5 * tolerance_rad)
         beyond, specimen = sorted((is_above, is_below), key=np.count_nonzero)
         if not specimen.any() or beyond.sum() > MAX_BEYOND_SHARE * self._scanned.sum():
+            return None
+        # A noisy film has a few strong features on one side, but its faint ones lie on both.
+        faint_rad = above_rad[self._scanned & (abs(above_rad) > 0.75 * tolerance_rad)]
+        fewer, more = sorted(((faint_rad > 0).sum(), (faint_rad < 0).sum()))
+        if fewer > MAX_BEYOND_RATIO * more:
             return None
         absorbed = 1 - self._amplitude[specimen].mean() / self._amplitude[region].mean()
         has_sign_of_matter = (specimen is is_above) == (self._sign > 0)

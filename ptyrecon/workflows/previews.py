@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 AUTO_INTERVAL_S = 30.0
+MIN_AUTO_LEFT_S = 40.0  # nearer to the end, the final pictures come soon enough
 MAX_AUTO_SHARE = 0.025  # of the run's time
 
 
@@ -19,6 +20,10 @@ class PreviewClock:
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_s
+
+    def is_worth_drawing(self, left_s: float) -> bool:
+        """The wait after a drawing pays for it, so `auto` draws only if there is still time for one."""
+        return self.is_due and (self._interval_s is not None or left_s > MIN_AUTO_LEFT_S)
 
     @contextmanager
     def drawing(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Rank 0's record of a run: the log, the summary, the result and its picture."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -92,6 +93,7 @@ class Record:
     ) -> None:
         """The summary's warnings so far are shown when the fit begins."""
         self._watching = watching
+        self._epoch_s = math.inf  # until one has been timed
         self._previews = PreviewClock(plan.design.preview_interval_s)
         self._saved: Reconstruction | None = None
         self.summary = summary
@@ -193,7 +195,8 @@ class Record:
         log.log(EVERY_STEP, "step %d of %d", progress.step, steps_per_epoch)
         epochs_done = progress.epochs_done + progress.step / steps_per_epoch
         self._display.show_progress(epochs_done, self.summary.epochs_planned)
-        if self._watching.wants_pictures and self._previews.is_due:
+        left_s = self._epoch_s * (self.summary.epochs_planned - epochs_done)
+        if self._watching.wants_pictures and self._previews.is_worth_drawing(left_s):
             with self._previews.drawing():
                 self._preview()
             self.summary.timing["preview_s"] = self._previews.spent_s
@@ -213,6 +216,7 @@ class Record:
             epoch_s = progress.train_s - self._epoch_began_s
             self._throughput.add_epoch(entry["frames"], epoch_s)
         self._epoch_began_s = progress.train_s
+        self._epoch_s = epoch_s
         self._update(progress)
         self._write()
         if self._board:
