@@ -167,5 +167,5 @@ def test_a_wide_scan_is_as_right_as_a_narrow_one(shared, step_px):
             [sys.executable, shared / "tools/make_wide.py", "scan", *map(str, (side, 32, step_px))]
         )
         train("--overwrite")
-        errors.append(outside_scores(shared, "scan.truth.h5")["nrmse"])
+        errors.append(outside_scores(shared, "scan.truth.h5")["phase_nrmse"])
     assert max(errors) < 1.3 * min(errors)
