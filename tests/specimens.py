@@ -96,3 +96,12 @@ def least_error(phase_rad, truth_rad, where):
     shifts_px = (np.indices((9, 9)).reshape(2, -1).T - 4) / 4
     errors = [(phase_rad - ndimage.shift(truth_rad, shift, mode="nearest"))[where] for shift in shifts_px]
     return min(map(np.linalg.norm, errors)) / np.linalg.norm(truth_rad[where])
+
+
+def misses_px(shifts_px, true_px, angles_deg):
+    """(scans, 2): how far the shifts of projections are off, apart from a shift of the whole volume."""
+    along_y, along_x = (shifts_px - true_px).T
+    turns = np.radians(angles_deg)
+    of_volume = np.column_stack([np.ones_like(turns), np.cos(turns), np.sin(turns)])
+    explained = of_volume @ np.linalg.lstsq(of_volume, along_x, rcond=None)[0]
+    return np.column_stack([along_y - along_y.mean(), along_x - explained])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scans import PIXEL_M
 from scipy import ndimage
-from specimens import ABSORPTION, particle, places_px, texture
+from specimens import ABSORPTION, misses_px, particle, places_px, texture
 
 from ptyrecon.analysis.projection import referenced
 from ptyrecon.analysis.series.alignment import resampled
@@ -53,21 +53,12 @@ def rotated(specimen, angles_deg=ANGLES_DEG):
     return loaders([seen(specimen(*view), seed=seed) for seed, view in enumerate(views)])
 
 
-def largest_miss_px(shifts_px):
-    """Apart from a shift of the whole volume."""
-    misses = shifts_px - SHIFTS_PX
-    turns = np.radians(ANGLES_DEG)
-    of_volume = np.column_stack([np.ones_like(turns), np.cos(turns), np.sin(turns)])
-    along_x = misses[:, 1] - of_volume @ np.linalg.lstsq(of_volume, misses[:, 1], rcond=None)[0]
-    return max(abs(misses[:, 0] - misses[:, 0].mean()).max(), abs(along_x).max())
-
-
 @pytest.mark.parametrize("specimen", [particle, pillar])
 def test_projections_are_aligned_about_the_middle_column(specimen):
     scans = rotated(specimen)
     alignment = align_projections(scans, ANGLES_DEG)
     assert (alignment.figures["method"], alignment.warnings, alignment.doubts) == ("mass", [], {})
-    assert largest_miss_px(alignment.shifts_px) < 0.1
+    assert abs(misses_px(alignment.shifts_px, SHIFTS_PX, ANGLES_DEG)).max() < 0.1
     for load, shift_px in zip(scans, alignment.shifts_px, strict=True):
         mass = resampled(load(), alignment.grid, shift_px).phase_rad.sum(0)
         assert mass @ np.arange(len(mass)) / mass.sum() == pytest.approx((len(mass) - 1) / 2, abs=0.15)

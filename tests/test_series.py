@@ -64,11 +64,9 @@ def assert_same_stack(ours, theirs):
 
 
 def test_the_shifts_are_the_stages_run_out_but_for_a_shift_of_the_volume(unbroken):
-    left_px = unbroken.shifts_px - RUN_OUT_PX
-    turns = np.radians(ANGLES_DEG)
-    rigid = np.column_stack([np.ones(len(turns)), np.cos(turns), np.sin(turns)])
+    left_px = specimens.misses_px(unbroken.shifts_px, RUN_OUT_PX, ANGLES_DEG)
     assert np.ptp(left_px[:, 0]) < 0.1
-    assert abs(left_px[:, 1] - rigid @ np.linalg.lstsq(rigid, left_px[:, 1], rcond=None)[0]).max() < 0.1
+    assert abs(left_px[:, 1]).max() < 0.1
     assert unbroken.angles_deg == pytest.approx(ANGLES_DEG)
     assert (unbroken.summary["status"], codes(unbroken.summary)) == ("completed", [])
 
