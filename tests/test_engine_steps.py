@@ -66,6 +66,7 @@ class Bench:
         for index in range(self.epochs_done, self.epochs_done + count):
             epoch = Epoch(index, index, 1.0)
             self.engine.begin_epoch(epoch)
+            self.engine.begin_steps()
             tally = 0
             for rows in self.engine.schedule(epoch):
                 tally = tally + self.engine.compute_gradients(rows, epoch)["tally"]
@@ -107,6 +108,7 @@ def test_gradient_sends_the_gradients_and_the_loss_of_its_batch():
     bench = Bench("gradient", "model.probe.modes=2")
     epoch = Epoch(0, 0, 1.0)
     bench.engine.begin_epoch(epoch)
+    bench.engine.begin_steps()
     for rows in bench.engine.schedule(epoch):
         state = bench.state()
         sums = bench.engine.compute_gradients(rows, epoch)
@@ -140,6 +142,7 @@ def test_momentum_speeds_gradient_up(monkeypatch):
 
     with_momentum = loss_after_a_while()
     monkeypatch.setattr("ptyrecon.engines.stochastic.MOMENTUM", 0)
+    monkeypatch.setattr("ptyrecon.engines.object_step.MOMENTUM", 0)
     assert with_momentum < 0.9 * loss_after_a_while()
 
 

@@ -15,6 +15,7 @@ from scipy import ndimage, special
 
 import ptyrecon
 from ptyrecon.analysis.aberrations import probe_aberrations
+from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.centering import Sample
 from ptyrecon.data.disc import disc_radius_px
@@ -180,10 +181,10 @@ def test_a_stated_tilt_is_the_simulated_one():
 def test_a_warp_moves_the_object_as_it_moves_the_frames():
     torch.manual_seed(0)
     warps = _Warps(5 + 40 * torch.rand(400, 2, dtype=torch.float64), radius_px=4, is_stretch=False)
-    grid_px = pixel_grid((50, 57), torch.zeros(1, dtype=torch.float64))
+    grid_px = pixel_grid(Box(0, 0, 50, 57), torch.zeros(1, dtype=torch.float64))
     moves_px = warps.at(grid_px)
     step = torch.randn(moves_px.shape[-1], dtype=torch.float64)
-    torch.testing.assert_close(warps.on_pixels((50, 57), step), moves_px @ step)
+    torch.testing.assert_close(warps.on_pixels(Box(0, 0, 50, 57), step), moves_px @ step)
     strains = warps.strains(grid_px[20, 20:21])[0, :, warps.scalings]
     assert (strains != 0).tolist() == [[True, False], [False, False], [False, False], [False, True]]
 

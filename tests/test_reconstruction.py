@@ -157,8 +157,9 @@ def test_a_step_runs_on_the_meta_device(model):
     engine = ENGINES["gradient"](stage, problem)
     for epoch in (Epoch(0, 0, 1.0), Epoch(10, 10, 0.3)):
         engine.begin_epoch(epoch)
+        engine.begin_steps()
         sums = engine.compute_gradients(engine.schedule(epoch)[0], epoch)
-        problem.model.store.exchange(sums)
+        problem.ranks.all_reduce(sums)
         engine.update(epoch)
         assert sums.flat.is_meta
     assert all(tensor.is_meta and not tensor.is_complex() for tensor in problem.model.state_dict().values())

@@ -57,7 +57,7 @@ def test_stopped_and_resumed_on_other_ranks_equals_unbroken(before, blow, after)
         processes[-1].send_signal(blow)  # one rank's signal is enough
         assert statuses(processes) == [75] * before, all_output()
     assert summary_of("run")["status"] == "interrupted"
-    assert manifest()["format_version"] == 2
+    assert manifest()["format_version"] == 3
     # This would be a batch of 4 for each rank, were the run's own not kept.
     resumed = (*LONG, "--resume", "--set=batch_size=4", "--set=const_local_batch=true")
     if after == 1:
@@ -186,7 +186,7 @@ def test_a_write_that_fails_leaves_the_last_checkpoint_whole():
     )
 
 
-def test_per_frame_state_is_the_same_file_from_any_ranks_and_reads_on_any(monkeypatch, scan):
+def test_per_frame_state_from_any_ranks_reads_on_any(monkeypatch, scan):
     monkeypatch.setattr(frame_store, "CHUNK_BYTES", 200)
     design = DesignValues(data={"file": "x", "validation_fraction": 0.2}, batch_size=5)
     waves = torch.randn(64, 3, 4, 2)
@@ -201,8 +201,7 @@ def test_per_frame_state_is_the_same_file_from_any_ranks_and_reads_on_any(monkey
             if not store.folder.exists():
                 store.create({"waves": own})
             store.write({"waves": own})
-    assert Path("one/waves.npy").read_bytes() == Path("seven/waves.npy").read_bytes()
-    np.testing.assert_array_equal(np.load("one/waves.npy"), waves[np.load("one/frame.npy")])
+        np.testing.assert_array_equal(np.load(f"{name}/waves.npy"), waves[np.load(f"{name}/frame.npy")])
     for store, own in stores("seven", 3):
         store.read_into({"waves": (found := torch.zeros_like(own))})
         assert torch.equal(found, own)

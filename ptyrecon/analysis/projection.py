@@ -4,55 +4,60 @@ The frames fix neither the offset and the ramp of the object's phase, nor the sc
 the probe can take these up. They are fixed here, by empty space where there is any.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 from scipy import fft, ndimage
 
 from ptyrecon.analysis.empty_space import find_empty_space
-from ptyrecon.analysis.planes import plane_through
+from ptyrecon.analysis.planes import Plane, plane_through
 from ptyrecon.analysis.region import mean_step
 from ptyrecon.analysis.twin import MIN_LIGHT_WAVELENGTH_M
+from ptyrecon.analysis.unwrapping import unwrap_by_tiles_, unwrapped
 from ptyrecon.design.fields import Box, EmptySpace
+from ptyrecon.io.large_images import bands, folder_of, is_wide, new_images, thinning, tiles
 from ptyrecon.io.projection import Projection, Reference
 from ptyrecon.io.result import Reconstruction
 
 # Of the typical light. A little under a half, which is what the outermost positions get.
 MIN_LIGHT_SHARE = 0.4
 MIN_AMPLITUDE = 1e-6
+BLUR_REACH_SIGMAS = 5
+
+
+def _light(result: Reconstruction, corners: np.ndarray, tile: tuple[slice, slice]) -> np.ndarray:
+    """On a tile, from the windows at these (frames, 2) corners. It is blurred over half a step."""
+    intensity = np.square(abs(result.probe.astype(complex))).sum(0)
+    blur_px = min(mean_step(result.positions_px) / 2, min(intensity.shape) / 4)
+    reach_px = np.array(intensity.shape) + math.ceil(BLUR_REACH_SIGMAS * blur_px)
+    starts = np.maximum(0, [side.start for side in tile] - reach_px)
+    stops = np.minimum(result.phase_rad.shape[1:], [side.stop for side in tile] + reach_px)
+    visits = np.zeros(stops - starts)
+    np.add.at(visits, tuple((corners - starts)[((corners >= starts) & (corners < stops)).all(1)].T), 1)
+    quick = [fft.next_fast_len(int(side)) for side in np.add(visits.shape, intensity.shape)]
+    spectrum = fft.rfft2(visits, quick) * fft.rfft2(intensity, quick)
+    light = fft.irfft2(ndimage.fourier_gaussian(spectrum, blur_px, quick[1]), quick)
+    return light[
+        tuple(slice(side.start - start, side.stop - start) for side, start in zip(tile, starts, strict=True))
+    ]
 
 
 def well_lit(result: Reconstruction) -> np.ndarray:
     """(y, x) bool. Gaps as narrow as the scan's step count as lit."""
     shape = result.phase_rad.shape[1:]
     corners = np.rint(result.positions_px).astype(int) - np.array(result.probe.shape[1:]) // 2
-    visits = np.zeros(shape)
-    np.add.at(visits, tuple(corners.clip(0, np.subtract(shape, 1)).T), 1)
-    intensity = np.square(abs(result.probe.astype(complex))).sum(0)
-    quick = [fft.next_fast_len(side + window) for side, window in zip(shape, intensity.shape, strict=True)]
-    spectrum = fft.rfft2(visits, quick) * fft.rfft2(intensity, quick)
-    blur_px = min(mean_step(result.positions_px) / 2, min(intensity.shape) / 4)
-    light = fft.irfft2(ndimage.fourier_gaussian(spectrum, blur_px, quick[1]), quick)[: shape[0], : shape[1]]
-    typical = np.square(light).sum() / light.sum()
-    return light >= MIN_LIGHT_SHARE * typical
-
-
-def _mean_ramp_rad(wave: np.ndarray, scanned: np.ndarray) -> np.ndarray:
-    along_y = (wave[1:] * wave[:-1].conj())[scanned[1:]].sum()
-    along_x = (wave[:, 1:] * wave[:, :-1].conj())[scanned[:, 1:]].sum()
-    return np.angle(along_y) * np.arange(len(wave))[:, None] + np.angle(along_x) * np.arange(wave.shape[1])
-
-
-def _unwrapped(phase_rad: np.ndarray, scanned: np.ndarray) -> np.ndarray:
-    """Up to a plane."""
-    wave = np.exp(1j * phase_rad)
-    wave *= np.exp(-1j * _mean_ramp_rad(wave, scanned))
-    level_rad = np.angle(wave * wave[scanned].sum().conj())
-    if abs(level_rad[scanned]).max() < np.pi / 2 or min(scanned.shape) < 2:  # then it has no jump
-        return level_rad
-    from skimage.restoration import unwrap_phase  # which is slow to import
-
-    return np.ma.filled(unwrap_phase(np.ma.array(level_rad, mask=~scanned), rng=0), 0.0)
+    corners = corners.clip(0, np.subtract(shape, 1))
+    light = new_images(shape, float, folder_of(result.phase_rad))
+    total = squares = 0.0
+    for tile in tiles(shape).values():
+        light[tile] = part = _light(result, corners, tile)
+        total += part.sum()
+        squares += np.square(part).sum()
+    scanned = new_images(shape, bool, folder_of(result.phase_rad))
+    for rows in bands(shape):
+        scanned[rows, :] = light[rows, :] >= MIN_LIGHT_SHARE * squares / total
+    return scanned
 
 
 def _inside_boxes(boxes: tuple[Box, ...], shape: tuple[int, ...]) -> np.ndarray:
@@ -95,12 +100,66 @@ def referenced(raw: Projection, empty_space: EmptySpace, sign: int) -> Projectio
     return levelled(replace(raw, empty=empty, reference=reference), empty)
 
 
+def _amplitude(transmission: np.ndarray) -> np.ndarray:
+    return abs(transmission).prod(0).clip(min=MIN_AMPLITUDE)
+
+
+def _settled(raw: Projection, result: Reconstruction, empty_space: EmptySpace) -> Projection:
+    """`raw` is unwrapped."""
+    projection = referenced(raw, empty_space, sign_of_matter(result))
+    if "flux" in result.corrections:  # then the frames leave a gradient of the amplitude open too
+        gradient = np.exp(plane_through(np.log(projection.amplitude), projection.level))
+        projection.amplitude[raw.scanned] /= gradient[raw.scanned]
+        return levelled(projection, projection.level)
+    return projection
+
+
+def _project_wide(result: Reconstruction, scanned: np.ndarray, empty_space: EmptySpace) -> Projection:
+    """The reference is settled on a thinned copy. What that took away is a plane, so it holds in between."""
+    shape = scanned.shape
+    folder = folder_of(result.phase_rad)
+    raw_rad = new_images(shape, float, folder)
+    if result.is_unwrapped:
+        for rows in bands(shape):
+            raw_rad[rows, :] = result.phase_rad[:, rows, :].sum(0)
+    else:
+        unwrap_by_tiles_(result.phase_rad, scanned, raw_rad)
+
+    stride = thinning(shape)
+    thin = Projection(
+        phase_rad=np.nan_to_num(raw_rad[::stride, ::stride]),
+        amplitude=_amplitude(result.transmission[:, ::stride, ::stride]).astype(float),
+        scanned=scanned[::stride, ::stride],
+        empty=np.zeros_like(scanned[::stride, ::stride]),
+        reference="none",
+        pixel_m=result.pixel_m,
+        origin_m=result.origin_m,
+    )
+    settled = _settled(thin, result, empty_space)
+    taken_rad = Plane.through(thin.phase_rad - settled.phase_rad, thin.scanned)
+    log_factor = Plane.through(np.log(settled.amplitude / thin.amplitude), thin.scanned)
+
+    phase_rad, amplitude = (new_images(shape, result.phase_rad.dtype, folder) for _ in range(2))
+    empty = new_images(shape, bool, folder)
+    x = np.arange(shape[1])
+    for rows in bands(shape):
+        y = np.arange(rows.start, rows.stop)
+        inside = scanned[rows, :]
+        phase_rad[rows, :] = np.where(inside, raw_rad[rows, :] - taken_rad.at(y / stride, x / stride), 0)
+        factor = np.exp(log_factor.at(y / stride, x / stride))
+        amplitude[rows, :] = np.where(inside, factor * _amplitude(result.transmission[:, rows, :]), 1)
+        empty[rows, :] = inside & settled.empty[y[:, None] // stride, x // stride]
+    return replace(settled, phase_rad=phase_rad, amplitude=amplitude, scanned=scanned, empty=empty)
+
+
 def project(result: Reconstruction, empty_space: EmptySpace = "auto") -> Projection:
     """On the object's own grid."""
     scanned = well_lit(result)
+    if is_wide(scanned.shape):
+        return _project_wide(result, scanned, empty_space)
     raw = Projection(
         phase_rad=result.phase_rad.sum(0),
-        amplitude=abs(result.transmission).prod(0).clip(min=MIN_AMPLITUDE),
+        amplitude=_amplitude(result.transmission),
         scanned=scanned,
         empty=np.zeros_like(scanned),
         reference="none",
@@ -108,13 +167,8 @@ def project(result: Reconstruction, empty_space: EmptySpace = "auto") -> Project
         origin_m=result.origin_m,
     )
     if not result.is_unwrapped:
-        raw.phase_rad[raw.box] = _unwrapped(raw.phase_rad[raw.box].astype(float), scanned[raw.box])
-    projection = referenced(raw, empty_space, sign_of_matter(result))
-    if "flux" in result.corrections:  # then the frames leave a gradient of the amplitude open too
-        gradient = np.exp(plane_through(np.log(projection.amplitude), projection.level))
-        projection.amplitude[scanned] /= gradient[scanned]
-        return levelled(projection, projection.level)
-    return projection
+        raw.phase_rad[raw.box], _ = unwrapped(raw.phase_rad[raw.box].astype(float), scanned[raw.box])
+    return _settled(raw, result, empty_space)
 
 
 def with_projection(result: Reconstruction, empty_space: EmptySpace = "auto") -> Reconstruction:

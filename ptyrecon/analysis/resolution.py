@@ -4,12 +4,15 @@ See van Heel and Schatz, J. Struct. Biol. 151, 250 (2005). It is taken of the ph
 ring is the same, but has neither wraps nor a ramp.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import fft, ndimage, optimize
 
 from ptyrecon.analysis.region import scanned_region
+from ptyrecon.io.large_images import is_wide, tiles
 from ptyrecon.io.result import Reconstruction
 
 INNER_SCALE = 0.85
@@ -17,6 +20,9 @@ MAX_RINGS = 40
 MAX_SHIFT_PX = 12
 # The curve must stay under the threshold for so many rings, as a crystal has empty ones between its peaks.
 RINGS_BELOW = 3
+WINDOW_SOFTNESS = 1 / 40  # of its side
+
+Tile = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,9 @@ class RingCorrelation:
     is_pixel_limited: bool
 
 
-def _slope_spectra(result: Reconstruction, window: np.ndarray) -> np.ndarray:
-    slopes = np.stack([np.roll(result.phase_rad, -1, axis) - result.phase_rad for axis in (1, 2)])
+def _slope_spectra(result: Reconstruction, tile: Tile, window: np.ndarray) -> np.ndarray:
+    phase_rad = result.phase_rad[:, tile[0], tile[1]]
+    slopes = np.stack([np.roll(phase_rad, -1, axis) - phase_rad for axis in (1, 2)])
     slopes = (slopes if result.is_unwrapped else (slopes + np.pi) % (2 * np.pi) - np.pi).sum(1, dtype=float)
     ramp = (slopes * window).sum((1, 2), keepdims=True) / window.sum()
     return fft.fft2((slopes - ramp) * window)
@@ -54,28 +61,50 @@ def _aligned(cross: np.ndarray) -> np.ndarray:
     )
 
 
-def ring_correlation(first: Reconstruction, second: Reconstruction) -> RingCorrelation:
-    inside = scanned_region(first.positions_px, first.phase_rad.shape[1:], INNER_SCALE, margin_px=1)
-    side_px = np.sqrt(inside.sum())
-    window = ndimage.gaussian_filter(inside.astype(float), side_px / 40)
-    ours = _slope_spectra(first, window)
-    theirs = _slope_spectra(second, window)
-    pixel_m = max(first.pixel_m)
-    rings = int(np.clip(side_px / 3, 4, MAX_RINGS))
+def _windows(result: Reconstruction) -> Iterator[tuple[Tile, np.ndarray, float]]:
+    """Each tile that was scanned, its soft (y, x) window, and the side of a square of that area."""
+    shape = result.phase_rad.shape[1:]
+    for rows, columns in tiles(shape).values():
+        positions_px = result.positions_px - (rows.start, columns.start)
+        sides = (rows.stop - rows.start, columns.stop - columns.start)
+        inside = scanned_region(positions_px, sides, INNER_SCALE, margin_px=1)
+        side_px = np.sqrt(inside.sum())
+        if is_wide(shape):  # a tile's edges would otherwise show in both images alike
+            border = math.ceil(3 * WINDOW_SOFTNESS * min(side_px, *sides))
+            inside &= np.pad(np.ones(np.subtract(sides, 2 * border), bool), border)
+        if inside.any():
+            yield (
+                (rows, columns),
+                ndimage.gaussian_filter(inside.astype(float), WINDOW_SOFTNESS * side_px),
+                side_px,
+            )
+
+
+def _ring_sums(
+    first: Reconstruction, second: Reconstruction, tile: Tile, window: np.ndarray, rings: int
+) -> np.ndarray:
+    """(4, rings): the cross power, each image's own, and the number of independent samples."""
+    ours = _slope_spectra(first, tile, window)
+    theirs = _slope_spectra(second, tile, window)
     k_y, k_x = (fft.fftfreq(size, side_m) for size, side_m in zip(window.shape, first.pixel_m, strict=True))
-    ring = np.minimum(np.hypot(k_y[:, None], k_x) * 2 * pixel_m * rings, rings).astype(int).ravel()
-
-    def by_ring(values: np.ndarray) -> np.ndarray:
-        return np.bincount(ring, values.ravel(), rings + 1)[:rings]
-
-    powers = [by_ring((abs(spectra) ** 2).sum(0)) for spectra in (ours, theirs)]
-    correlation = by_ring(_aligned((ours * theirs.conj()).sum(0)).real) / np.sqrt(
-        powers[0] * powers[1] + 1e-300
-    )
+    ring = np.minimum(np.hypot(k_y[:, None], k_x) * 2 * max(first.pixel_m) * rings, rings).astype(int).ravel()
     # Beyond the window the images are blank, which adds samples to a ring but no information.
-    root = np.sqrt(
-        np.maximum(1, by_ring(np.ones(window.shape)) * np.mean(window**2) ** 2 / np.mean(window**4))
-    )
+    samples = np.full(window.shape, np.mean(window**2) ** 2 / np.mean(window**4))
+    cross = _aligned((ours * theirs.conj()).sum(0)).real
+    by_pixel = (cross, (abs(ours) ** 2).sum(0), (abs(theirs) ** 2).sum(0), samples)
+    return np.stack([np.bincount(ring, values.ravel(), rings + 1)[:rings] for values in by_pixel])
+
+
+def ring_correlation(first: Reconstruction, second: Reconstruction) -> RingCorrelation:
+    """Of a wide object, the sums over each ring are those of all its tiles."""
+    pixel_m = max(first.pixel_m)
+    by_tile = []
+    for tile, window, side_px in _windows(first):
+        rings = MAX_RINGS if is_wide(first.phase_rad.shape) else int(np.clip(side_px / 3, 4, MAX_RINGS))
+        by_tile.append(_ring_sums(first, second, tile, window, rings))
+    cross, ours, theirs, samples = np.sum(by_tile, 0)
+    correlation = cross / np.sqrt(ours * theirs + 1e-300)
+    root = np.sqrt(np.maximum(1, samples))
     threshold = (0.2071 + 1.9102 / root) / (1.2071 + 0.9102 / root)
     frequency_per_m = (np.arange(rings) + 0.5) / (2 * pixel_m * rings)
     margin = correlation - threshold

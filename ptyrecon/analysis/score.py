@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 
 from ptyrecon.analysis.region import scanned_region
 from ptyrecon.data.truth import Truth
+from ptyrecon.io.large_images import bands
 from ptyrecon.io.result import Reconstruction
 
 INNER_SCALE = 0.85
@@ -95,7 +96,8 @@ class Scorer:
 
     def _errors(self, result: Reconstruction) -> tuple[np.ndarray, np.ndarray] | None:
         """The truth and the error at each sample; None if the truth is blank under the scan."""
-        image = result.phase_rad.sum(0, dtype=float)
+        shape = result.phase_rad.shape
+        image = np.vstack([result.phase_rad[:, rows, :].sum(0, dtype=float) for rows in bands(shape)])
         found = image[tuple(self._samples)]
         aligned = [
             self._aligned(found, shift, result.is_unwrapped) for shift in self._whole_pixel_shifts(image)

@@ -41,7 +41,10 @@ def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
         device = "cuda" if usable_gpus() else "cpu"
     notes = {"notes": list(plan.source.notes)} if plan.source.notes else {}
     derived = yaml.safe_dump(
-        facts | plan.derived(device) | notes, sort_keys=False, allow_unicode=True, default_flow_style=None
+        facts | plan.derived(device) | plan.describe_splits(device) | notes,
+        sort_keys=False,
+        allow_unicode=True,
+        default_flow_style=None,
     )
     # As comments, so that the whole output is a design that runs.
     click.echo(design_text(resolved) + "\n" + "\n".join(f"# {line}" for line in derived.splitlines()))

@@ -30,6 +30,10 @@ class Timeouts:
     startup_s: float
     step_s: float
 
+    @property
+    def of_backend(self) -> timedelta:
+        return timedelta(seconds=self.step_s + BACKEND_GRACE_S)
+
 
 def choose_backend(members: list[Member], has_nccl: bool) -> str:
     """NCCL needs a GPU of its own for each rank."""
@@ -70,10 +74,9 @@ def _start_group(
 ) -> tuple[list[Member], str, Watch]:
     store, members = meet(placement, own, timeouts.startup_s)
     backend = choose_backend(members, dist.is_nccl_available())
-    patience = timedelta(seconds=timeouts.step_s + BACKEND_GRACE_S)
     try:
         dist.init_process_group(
-            backend, store=store, rank=placement.rank, world_size=len(members), timeout=patience
+            backend, store=store, rank=placement.rank, world_size=len(members), timeout=timeouts.of_backend
         )
     except RuntimeError as error:
         raise RankFailure(f"rank {placement.rank} could not start {backend}: {error}") from None
@@ -129,7 +132,7 @@ def run_together(
             members, backend, watch = _start_group(placement, own, timeouts, report_failure)
         share_cores(own, members)
         on_this_host = sum(member.host == own.host for member in members)
-        ranks = Ranks(device, placement.rank, len(members), backend, watch, on_this_host)
+        ranks = Ranks(device, placement.rank, len(members), backend, watch, on_this_host, timeouts.of_backend)
         status = _work_or_refuse(work, ranks, members)
     except RankFailure as failure:
         if watch:

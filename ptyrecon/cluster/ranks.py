@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from enum import IntEnum
 from functools import partial
 
@@ -26,6 +27,12 @@ class Vote(IntEnum):
 
     STOP = 0
     SAVE = 1
+    SHOW = 2  # the object, to rank 0
+
+
+def all_reduce_bytes(size_bytes: int, world_size: int) -> float:
+    """What each rank sends, if the sum goes round a ring."""
+    return 2 * size_bytes * (world_size - 1) / world_size
 
 
 class Ranks:
@@ -37,14 +44,18 @@ class Ranks:
         backend: str = "none",
         watch: Watch | None = None,
         on_this_host: int = 1,
+        patience: timedelta | None = None,
     ) -> None:
+        self._patience = patience
         self.on_this_host = on_this_host
         self.device = device
         self.rank = rank
         self.world_size = world_size
         self.backend = backend
         self.exchange_clock = Stopwatch(device)
+        self.sent_bytes = 0.0  # so far; an all-reduce counts as a ring would send it
         self._watch = watch
+        self._neighbourhood: dist.ProcessGroup | None = None
         self._token = torch.zeros(1)
         self._shared: dict[tuple[int, torch.dtype], SharedSums | None] = {}
         self._own_votes = torch.zeros(len(Vote), device=device)
@@ -58,8 +69,15 @@ class Ranks:
         """Replace a tensor by its sum over all ranks."""
         if tensor.is_complex() or not tensor.is_contiguous():
             raise TypeError("collectives take real, contiguous tensors")
+        self.sent_bytes += all_reduce_bytes(tensor.nbytes, self.world_size)
         self._together(lambda: dist.all_reduce(tensor))
         return tensor
+
+    def from_each(self, own: Tensor) -> Tensor:
+        """(ranks, ...): every rank's real tensor."""
+        every = own.new_zeros(self.world_size, *own.shape)
+        every[self.rank] = own
+        return self.sum_(every)
 
     def summed(self, values: np.ndarray) -> np.ndarray:
         """The sum of an array over all ranks, as a new array."""
@@ -75,17 +93,53 @@ class Ranks:
             raise RankFailure(str(error).splitlines()[0]) from error
 
     def buffer(self, shapes: dict[str, tuple[int, ...]], dtype: torch.dtype) -> FlatBuffer:
-        return FlatBuffer({**shapes, "votes": (len(Vote),)}, dtype, self.device)
+        return FlatBuffer({"votes": (len(Vote),), **shapes}, dtype, self.device)
 
     def all_reduce(self, buffer: FlatBuffer) -> None:
         """Sum a buffer over all ranks in one all-reduce. The votes ride along; no GPU is awaited."""
+        with self.all_reducing(buffer):
+            pass
+
+    @contextmanager
+    def all_reducing(self, buffer: FlatBuffer) -> Iterator[None]:
+        """The same, under way while the work inside is done. That work must leave the buffer alone."""
+        flat = buffer.flat
         buffer["votes"].copy_(self._own_votes)
+        self.sent_bytes += all_reduce_bytes(flat.nbytes, self.world_size)
+        under_way: list[dist.Work] = []
         with self.exchange_clock.running():
-            if shared := self._shared_for(buffer.flat):
-                shared.sum_(buffer.flat, lambda: self.sum_(self._token))
+            if shared := self._shared_for(flat):
+                shared.sum_(flat, lambda: self._together(lambda: dist.all_reduce(self._token)))
             else:
-                self.sum_(buffer.flat)
+                self._together(lambda: under_way.append(dist.all_reduce(flat, async_op=True)))
+        yield
+        for work in under_way:
+            with self.exchange_clock.running():
+                self._together(work.wait)
         self._all_votes.add_(buffer["votes"])
+
+    def swap(self, outgoing: dict[int, Tensor], incoming: dict[int, Tensor]) -> None:
+        """Send real tensors to some ranks, and fill others from some. Every rank calls it, even with none."""
+        self.sent_bytes += sum(message.nbytes for message in outgoing.values())
+        with self.exchange_clock.running():
+            self._together(partial(self._swap, outgoing, incoming))
+
+    def _swap(self, outgoing: dict[int, Tensor], incoming: dict[int, Tensor]) -> None:
+        if self._neighbourhood is None:
+            # A group of its own, so that these messages need not queue behind the all-reduce.
+            self._neighbourhood = dist.new_group(timeout=self._patience)
+            dist.all_reduce(
+                self._token.to(self.device), group=self._neighbourhood
+            )  # NCCL starts on all ranks
+        place = self.device if self.backend == "nccl" else "cpu"  # gloo sends only from the host
+        landing = {peer: message.to(place) for peer, message in incoming.items()}
+        operations = [dist.P2POp(dist.irecv, landing[peer], peer, self._neighbourhood) for peer in landing]
+        for peer, message in outgoing.items():
+            operations.append(dist.P2POp(dist.isend, message.to(place), peer, self._neighbourhood))
+        for work in dist.batch_isend_irecv(operations) if operations else ():
+            work.wait()
+        for peer, message in incoming.items():
+            message.copy_(landing[peer])
 
     def _shared_for(self, flat: Tensor) -> SharedSums | None:
         if not (1 < self.world_size == self.on_this_host and flat.is_cpu and flat.nbytes >= MIN_SHARED_BYTES):

@@ -1,7 +1,7 @@
 """Divides a scan so that each rank holds only its share, yet every step is the same on any number of ranks.
 
 The training frames form as many compact lanes as the global batch has frames. A step takes one frame
-from each lane, and a rank owns a contiguous run of lanes.
+from each lane, and a rank owns a compact group of lanes.
 """
 
 import math
@@ -44,11 +44,35 @@ def global_batch_size(design: DesignValues, num_training: int, world_size: int) 
     return min(wanted, num_training)
 
 
+def _beside_nearest(held_out: np.ndarray, lanes: np.ndarray, positions_m: np.ndarray) -> np.ndarray:
+    """A table like `lanes`, with each held-out frame in the lane of the nearest training frame."""
+    if not len(held_out):
+        return lanes[:0]
+    from scipy.spatial import KDTree  # which is slow to import
+
+    rounds, columns = np.nonzero(lanes >= 0)
+    _, nearest = KDTree(positions_m[lanes[rounds, columns]]).query(positions_m[held_out])
+    by_lane = columns[nearest].argsort(kind="stable")
+    chosen = columns[nearest][by_lane]
+    rows = np.arange(len(chosen)) - np.searchsorted(chosen, chosen)
+    table = np.full((rows.max() + 1, lanes.shape[1]), -1)
+    table[rows, chosen] = held_out[by_lane]
+    return table
+
+
+def _dealt(lanes: np.ndarray, positions_m: np.ndarray, world_size: int) -> list[np.ndarray]:
+    """Each rank's lanes, ascending."""
+    is_frame = (lanes >= 0)[..., None]
+    centres_m = (positions_m[lanes] * is_frame).sum(0) / is_frame.sum(0)
+    sizes = np.diff(even_bounds(len(centres_m), world_size))
+    return [np.sort(own) for own in bisected(np.arange(len(centres_m)), centres_m, sizes)]
+
+
 @dataclass(frozen=True)
 class Partition:
     lanes: np.ndarray  # (rounds, lanes) frame indices; a shorter lane ends in -1
-    held_out: np.ndarray  # ascending frame indices
-    world_size: int
+    held_out_lanes: np.ndarray  # the same, of the held-out frames that lie among them
+    lanes_by_rank: list[np.ndarray]
     seed: int
     frames_per_epoch: int
     left_out: tuple[int, ...] = ()  # frames that keep their owner, but are never used
@@ -75,7 +99,22 @@ class Partition:
         for lane, frames in enumerate(bisected(training, positions_m, sizes)):
             lanes[: len(frames), lane] = np.sort(frames)
         frames_per_epoch = min(design.frames_per_epoch or len(training), len(training))
-        return cls(lanes, held_out, world_size, design.seed, frames_per_epoch)
+        return cls(
+            lanes=lanes,
+            held_out_lanes=_beside_nearest(held_out, lanes, positions_m),
+            lanes_by_rank=_dealt(lanes, positions_m, world_size),
+            seed=design.seed,
+            frames_per_epoch=frames_per_epoch,
+        )
+
+    @property
+    def world_size(self) -> int:
+        return len(self.lanes_by_rank)
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """Ascending."""
+        return np.sort(self.held_out_lanes[self.held_out_lanes >= 0])
 
     def without(self, frames: np.ndarray) -> "Partition":
         left = len(np.setdiff1d(self.training, frames))
@@ -100,7 +139,7 @@ class Partition:
     def local_batch_size(self) -> int:
         return math.ceil(self.global_batch_size / self.world_size)
 
-    @property
+    @cached_property
     def steps_per_epoch(self) -> int:
         lengths = (self.fitted_lanes >= 0).sum(0)
         taken = (lengths > np.arange(len(self.lanes))[:, None]).sum(1).cumsum()
@@ -112,29 +151,20 @@ class Partition:
 
     def own(self, rounds: np.ndarray, rank: int) -> np.ndarray:
         """A rank's columns of a (rounds, lanes) table."""
-        start, stop = even_bounds(self.global_batch_size, self.world_size)[rank : rank + 2]
-        return rounds[:, start:stop]
+        return rounds[:, self.lanes_by_rank[rank]]
 
     def held_out_rounds(self) -> np.ndarray:
         """The held-out frames as a (rounds, lanes) table, padded with -1."""
-        return self._used(self._held_out_table())
-
-    def _held_out_table(self) -> np.ndarray:
-        padded = np.pad(self.held_out, (0, -len(self.held_out) % self.global_batch_size), constant_values=-1)
-        return padded.reshape(-1, self.global_batch_size)
+        return self._used(self.held_out_lanes)
 
     def frames_of(self, rank: int) -> np.ndarray:
         """The frames that a rank holds, ascending."""
         frames = self.own(self._all_rounds, rank)
         return np.sort(frames[frames >= 0])
 
-    def frames_by_lane(self) -> np.ndarray:
-        """All frames, lane after lane, so that those of any rank are together."""
-        return self._all_rounds.T[self._all_rounds.T >= 0]
-
     @cached_property
     def _all_rounds(self) -> np.ndarray:
-        return np.concatenate([self.lanes, self._held_out_table()])
+        return np.concatenate([self.lanes, self.held_out_lanes])
 
     def epoch_rounds(self, epoch: int) -> np.ndarray:
         """(steps, lanes): the frame that each lane gives to each step of an epoch, or -1."""

@@ -18,6 +18,7 @@ from ptyrecon.design.fields import (
     PositiveLength,
     Section,
     Size,
+    SwitchOrAuto,
     Text,
     Whole,
 )
@@ -92,6 +93,7 @@ class DesignValues(Section):
     precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
     batch_size: Annotated[Count | None, AutoIsNone] = None
     const_local_batch: bool = False
+    object_split: SwitchOrAuto = "auto"
     frames_per_epoch: Count | None = None
     checkpoint_interval_s: Duration = Field(default="10 min", alias="checkpoint_interval")  # type: ignore[assignment]
     preview_interval_s: Annotated[Duration | None, AutoIsNone] = Field(default=None, alias="preview_interval")

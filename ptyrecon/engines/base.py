@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.unknown import Stateful
 
 # The figures that every engine sums over an epoch. Its `extra_errors` follow them.
 TALLY = ("loss", "amplitude_error", "counts", "frames")
@@ -20,17 +21,21 @@ class Epoch:
     in_stage: int
     step_scale: float  # below 1 once the stage has had to back off
     share_done: float = 0.5  # of its steps, at the middle of the one under way
+    updates_object: bool = True  # whether that step ends a group of `Engine.steps_per_update`
 
 
-class Engine(nn.Module):
+class Engine(Stateful):
     """Runs one stage. Whatever must outlast a step is a registered buffer, so `state_dict` is complete.
 
-    An epoch is `begin_epoch`, a step for each entry of `schedule`, and `finish_epoch`. A run may stop and
-    resume between any two of them. A step is `compute_gradients`, the Trainer's all-reduce, and `update`.
+    An epoch is `begin_epoch`, `begin_steps`, a step for each entry of `schedule`, and `finish_epoch`. A step
+    is `compute_gradients`, the Trainer's all-reduce with `meanwhile` inside it, and `update`. A run may stop
+    and resume after any step that updates the object.
     """
 
     # History keys of further sums, which are reported over the counts like the misfit.
     extra_errors: tuple[str, ...] = ()
+    # So many steps add up the object's gradient before it is used.
+    steps_per_update = 1
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         super().__init__()
@@ -46,9 +51,15 @@ class Engine(nn.Module):
     def begin_epoch(self, epoch: Epoch) -> None:
         """Not called when a run resumes in the middle of an epoch."""
 
+    def begin_steps(self) -> None:
+        """Work out what the steps need from the buffers and the model. Also called on resuming."""
+
     def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
         """Sums over some of this rank's frames, with their tally under "tally"."""
         raise NotImplementedError
+
+    def meanwhile(self, epoch: Epoch) -> None:
+        """What need not wait for the all-reduce: the work on a split object, with the neighbours."""
 
     def update(self, epoch: Epoch) -> None:
         """Improve the model by those sums, which now hold all ranks' frames. Every rank does the same."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+import torch
 from torch import Tensor
 
 from ptyrecon.cluster.buffer import FlatBuffer
@@ -86,8 +87,8 @@ class CorrectionSteps:
         if not self.per_frame:
             return
         problem = self._problem
-        for rows in problem.own_rows(problem.partition.held_out_rounds()):
-            problem.fit_counts([problem.batch(rows)], noise, Gradients(by_row=self.by_row))
-            self.step_frames(rows, shares)
+        if groups := problem.own_rows(problem.partition.held_out_rounds()):
+            problem.fit_counts(map(problem.batch, groups), noise, Gradients(by_row=self.by_row))
+            self.step_frames(torch.cat(groups), shares)
         problem.share_frame_unknowns()
         problem.model.project_()

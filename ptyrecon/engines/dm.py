@@ -4,6 +4,7 @@ Each frame's exit waves are kept as they arrive at the detector. The overlap pro
 least-squares fit of the model to those waves, which the kernel's adjoint gives.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Engine, Epoch
+from ptyrecon.engines.object_sums import ObjectSums, object_shapes, steps_per_update
 from ptyrecon.model.light import floored, mean_illumination, mean_window
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import penalty_of
@@ -32,6 +34,8 @@ class DifferenceMap(Engine):
     object_gradient: Tensor  # like the object's real-split unknown, of the iteration so far
     waves_step_scale: Tensor  # on the host: the step scale under which the waves were made, or 0
 
+    on_territory = ("object_gradient",)
+
     def __init__(self, stage: Stage, problem: Problem) -> None:
         super().__init__(stage, problem)
         model = problem.model
@@ -44,8 +48,12 @@ class DifferenceMap(Engine):
         self._allowed_error = RELAXATION * shot_noise_error
         self.register_buffer("object_gradient", torch.zeros_like(model.object.value))
         self.register_buffer("waves_step_scale", torch.zeros((), dtype=torch.float64))
-        shapes = {"object": model.object.value.shape, "tally": (len(self.tally_names),)}
+        shapes = {"tally": (len(self.tally_names),), **object_shapes(problem, with_light=False)}
         self._sums = problem.ranks.buffer(shapes, problem.dtype)
+        self._object_sums = ObjectSums(problem, self._sums)
+        # Only the sum of all steps is used, so they may be grouped in any way.
+        rounds = steps_per_update(model.canvas, problem.experiment.source.positions_m, problem.partition)
+        self.steps_per_update = math.ceil(rounds / problem.rounds_per_poll)
         self._probe_sums = problem.ranks.buffer({"probe": model.probe.value.shape}, problem.dtype)
 
     def frame_state(self) -> dict[str, Tensor]:
@@ -58,13 +66,16 @@ class DifferenceMap(Engine):
     def begin_epoch(self, epoch: Epoch) -> None:
         self.object_gradient.zero_()
 
+    def begin_steps(self) -> None:
+        self._object_sums.begin_steps()
+
     def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
         problem = self.problem
         # After a blow-up the waves are spoilt too, so they start again from the model.
         is_fresh = float(self.waves_step_scale) != epoch.step_scale
         reflection = ReflectWaves(self._waves, is_fresh, self._allowed_error)
-        gradients = Gradients({"object": torch.view_as_complex(self._sums["object"])})
-        shared = problem.model.shared_values()
+        gradients = Gradients({"object": self._object_sums.by_object}, running=frozenset({"object"}))
+        shared = problem.model.shared_values_with(self._object_sums.view.for_kernel())
         figures = Figures(*problem.kernel.run(shared, [problem.batch(rows)], reflection, gradients))
         tally = self.tally_of(
             loss=figures.amplitude_error,
@@ -76,15 +87,23 @@ class DifferenceMap(Engine):
             exit_error=figures.exit_error,
         )
         self._sums["tally"].copy_(tally)
-        return self._sums
+        if epoch.updates_object:
+            self._object_sums.complete_()
+        return self._object_sums.to_reduce(epoch.updates_object)
+
+    def meanwhile(self, epoch: Epoch) -> None:
+        if epoch.updates_object:
+            self._object_sums.deposit_()
 
     def update(self, epoch: Epoch) -> None:
-        self.object_gradient += self._sums["object"]
+        if epoch.updates_object:
+            self.object_gradient += self._sums["object"]
+            self._object_sums.clear_()
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         """The overlap projection: the object for the present probe, then the probe for that object."""
         model = self.problem.model
-        transmission = model.store.read()
+        transmission = model.object.transmission()
         if "object" in self.stage.refine:
             transmission = self._fitted_object(transmission, epoch.step_scale * self.stage.lr.object)
         is_object_empty = model.began_empty and epoch.in_run == 0  # then it says nothing of the probe
@@ -97,24 +116,25 @@ class DifferenceMap(Engine):
         return self.empty_tally()
 
     def _fitted_object(self, transmission: Tensor, share: float) -> Tensor:
+        territory = self.problem.model.territory
         light = self.problem.partition.frames_per_epoch * mean_illumination(self.problem.model)
-        curvature = 2 * (light + INERTIA * light.max())[..., None]
+        curvature = 2 * (light + INERTIA * territory.largest(light.max()))[..., None]
         fitted = torch.view_as_real(transmission) - share * self.object_gradient / curvature
         if not self._penalty:
             return torch.view_as_complex(fitted)
         smoothed = fitted.clone()
-        light = floored(light)
+        light = floored(light, territory)
         stiffness = curvature + light[..., None] * self._penalty.max_stiffness
         for _ in range(PENALTY_STEPS):
             gradient = (smoothed - fitted) * curvature
-            self._penalty.add_gradient_(smoothed, light, gradient)
+            self._penalty.add_gradient_(smoothed, light, gradient, territory)
             smoothed -= gradient / stiffness
         return torch.view_as_complex(smoothed)
 
     def _probe_step(self, transmission: Tensor) -> Tensor:
         problem = self.problem
         gradient = torch.view_as_complex(self._probe_sums["probe"])
-        shared = problem.model.shared_values() | {"object": transmission}
+        shared = problem.model.shared_values_with(self._object_sums.view.for_kernel_of(transmission))
         batches = problem.batches(self._rounds)
         problem.kernel.run(shared, batches, FitWaves(self._waves), Gradients({"probe": gradient}))
         problem.ranks.all_reduce(self._probe_sums)

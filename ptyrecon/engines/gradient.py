@@ -1,5 +1,7 @@
 """Stochastic gradient descent with momentum, preconditioned so that its steps need no tuning."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -10,15 +12,17 @@ from ptyrecon.engines import long_range
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.depth_smoothing import smooth_in_depth_
 from ptyrecon.engines.object_step import best_object_step
+from ptyrecon.engines.object_sums import ObjectSums, object_shapes, steps_per_update
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.depth_gain import depth_gain
 from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.replay import Replay, recorder_for
 from ptyrecon.engines.stochastic import StochasticEngine
 from ptyrecon.model.gauges import hold_brightness_
-from ptyrecon.model.light import floored
 from ptyrecon.model.padding import restrain_unseen_detail_
 from ptyrecon.model.problem import Problem
+from ptyrecon.physics.comparisons import Figures, FitCounts
+from ptyrecon.physics.noise import NOISE_MODELS
 
 # Several slices can settle on a wrong, wrapped object unless they start gently.
 WARM_UP_EPOCHS = 3
@@ -32,22 +36,30 @@ class GradientEngine(StochasticEngine):
     object_velocity: Tensor  # like the object's real-split unknown
     depth_gain: Tensor  # on the host
 
-    def __init__(self, stage: Stage, problem: Problem) -> None:
+    on_territory = ("object_velocity",)
+
+    def __init__(self, stage: Stage, problem: Problem, updates_every_step: bool = False) -> None:
         model = problem.model
-        super().__init__(stage, problem, {"object": model.object.value.shape, "light": model.canvas.shape})
+        super().__init__(stage, problem, object_shapes(problem, with_light=True))
+        source = problem.experiment.source
+        if not (updates_every_step or source.by_first_rules or "object_modes" in model.corrections):
+            self.steps_per_update = steps_per_update(model.canvas, source.positions_m, problem.partition)
         self.coarse_phase = CoarsePhase(problem)
         self.register_buffer("object_velocity", torch.zeros_like(model.object.value))
         self.register_buffer("depth_gain", torch.tensor(1.0, dtype=torch.float64))
         self._is_bright = bright_level(problem.scan.mean_frame.numpy()) > LEAST_ROUGH_COUNTS
-        self._gradients = self.gradients_into(self.sums["object"])
+        self._object_sums = ObjectSums(problem, self.sums)
         self._object_step = best_object_step(problem)(
-            model.object, self.step_sizes, self.coarse_phase, self.sums, self.object_velocity
+            problem,
+            self.step_sizes,
+            self.coarse_phase,
+            self.sums,
+            self.object_velocity,
+            self.steps_per_update,
         )
         # A replayed step always reads the same memory.
         self._rows = torch.zeros(problem.partition.local_batch_size, dtype=torch.int64, device=problem.device)
-        changed = [unknown.value for unknown in model.unknowns(stage.refine).values()]
-        changed += [self.object_velocity, self.probe_velocity, self.pulls, *self.sums.arrays()]
-        self._replay = Replay(changed, recorder_for(problem), self.warnings)
+        self._replay = Replay(recorder_for(problem), self.warnings)
 
     def _is_warming_up(self, epoch: Epoch) -> bool:
         model = self.problem.model
@@ -66,29 +78,61 @@ class GradientEngine(StochasticEngine):
         super().begin_epoch(epoch)
         self.coarse_phase.measure(self.penalty, epoch.in_stage)
 
+    def begin_steps(self) -> None:
+        self.coarse_phase.prepare()
+        self._object_step.prepare()
+        if self._object_sums.begin_steps():
+            gradients = self.gradients_into(self._object_sums.by_object)
+            self._gradients = replace(gradients, running=frozenset({"object"}))
+            changed = [unknown.value for unknown in self.problem.model.unknowns(self.stage.refine).values()]
+            changed += [self.object_velocity, self.probe_velocity, self.pulls]
+            self._replay.start_over(changed + self.sums.arrays() + self._object_sums.arrays())
+
     def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
         is_gentle = self._is_rough(epoch) and self.stage.noise == "auto"
         noise = "amplitude" if is_gentle else self.noise_name()
+        self.set_pace(epoch)
         self._rows[: len(rows)] = rows
-        self._replay(self._fit_rows, len(rows), noise, self.shares(self.corrections.per_frame, epoch))
-        return self.sums
+        frame_shares = self.shares(self.corrections.per_frame, epoch)
+        self._replay(self._fit_rows, len(rows), noise, frame_shares, epoch.updates_object)
+        return self._object_sums.to_reduce(epoch.updates_object)
 
-    def _fit_rows(self, count: int, noise: str, frame_shares: tuple[float, ...]) -> None:
-        batch = self.problem.batch(self._rows[:count])
-        self.fit_batch(batch, noise, self._gradients, frame_shares)
-        self._object_step.note_light(batch.corners)
+    def _fit_rows(
+        self, count: int, noise: str, frame_shares: tuple[float, ...], updates_object: bool
+    ) -> None:
+        problem = self.problem
+        sums = self._object_sums
+        batch = problem.batch(self._rows[:count])
+        shared = problem.model.shared_values_with(sums.view.for_kernel())
+        figures = problem.fitting_kernel.run(shared, [batch], FitCounts(NOISE_MODELS[noise]), self._gradients)
+        self.note_batch(batch, Figures(*figures), frame_shares)
+        self._object_step.add_light_(sums.light, batch.on_object_of(shared).corners)
+        if updates_object:
+            sums.complete_()
+            sums.view.pull_back_(sums.by_object)
+
+    def meanwhile(self, epoch: Epoch) -> None:
+        if epoch.updates_object and self.problem.model.territory.is_split:
+            self._object_sums.deposit_()
+            self._step_object(self._is_warming_up(epoch))
 
     def update(self, epoch: Epoch) -> None:
-        self.set_pace(epoch)
-        self._replay(self._step_all, self._is_warming_up(epoch), self.shares(self.corrections.shared, epoch))
+        steps_object = epoch.updates_object and not self.problem.model.territory.is_split
+        shared_shares = self.shares(self.corrections.shared, epoch)
+        self._replay(self._step_all, steps_object, self._is_warming_up(epoch), shared_shares)
 
-    def _step_all(self, is_warming_up: bool, shared_shares: tuple[float, ...]) -> None:
-        if self.penalty:
-            light = floored(self.step_sizes.usual_light)
-            self.penalty.add_gradient_(self.problem.model.object.value, light, self.sums["object"])
-        if "object" in self.stage.refine:
-            self._object_step.take(is_warming_up, float(self.depth_gain))
+    def _step_all(self, steps_object: bool, is_warming_up: bool, shared_shares: tuple[float, ...]) -> None:
+        if steps_object:
+            self._step_object(is_warming_up)
         self.update_shared(shared_shares)
+
+    def _step_object(self, is_warming_up: bool) -> None:
+        if "object" in self.stage.refine:
+            if self.penalty:
+                self._object_step.add_penalty(self.penalty)
+            self._object_step.take(is_warming_up, float(self.depth_gain))
+            self._object_sums.view.refresh_()
+        self._object_sums.clear_()
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         tally = super().finish_epoch(epoch)

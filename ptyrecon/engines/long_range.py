@@ -17,9 +17,9 @@ from ptyrecon.design.stages import Stage
 from ptyrecon.model.auto_scaled import SAMPLED_FRAMES, amplitudes
 from ptyrecon.model.light import probe_offsets_px, probe_radius_px, seen_by_probe
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.sample import Sample
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
-from ptyrecon.physics.optics import power
 
 # Both are in RMS radii of the probe.
 MIN_SCAN_RADII = 20
@@ -35,7 +35,6 @@ class Splines:
     """Quadratic B-splines on evenly spaced knots along one axis."""
 
     def __init__(self, side_px: int, spacing_px: float) -> None:
-        self._side_px = side_px
         self._spacing_px = spacing_px
         self.count = int(side_px / spacing_px) + 3
 
@@ -46,12 +45,12 @@ class Splines:
         slopes = np.stack([part - 1, 1 - 2 * part, part], 1) / self._spacing_px
         return first.astype(int)[:, None] + np.arange(3), values, slopes
 
-    def on_pixels(self, like: Tensor) -> Tensor:
+    def on_pixels(self, pixels: Tensor) -> Tensor:
         """(pixels, splines), in float64."""
-        splines, values, _ = self.at(np.arange(self._side_px))
-        matrix = np.zeros((self._side_px, self.count))
+        splines, values, _ = self.at(pixels.cpu().numpy())
+        matrix = np.zeros((len(pixels), self.count))
         np.put_along_axis(matrix, splines, values, 1)
-        return torch.from_numpy(matrix).to(like.device)
+        return torch.from_numpy(matrix).to(pixels.device)
 
     def differences(self) -> sparse.sparray:
         return sparse.csr_array(np.diff(np.eye(self.count), axis=0))
@@ -60,16 +59,18 @@ class Splines:
 def _slope_stiffness(problem: Problem, radius_px: float, transmitted: Tensor) -> list[float]:
     """The loss's curvature by a slope along y and along x, for a frame that loses no light."""
     model = problem.model
-    shared = model.shared_values()
-    frames = model.sample_frames(SAMPLED_FRAMES)
-    batch = problem.blank_batch(frames)
+    sample = Sample(model, SAMPLED_FRAMES)
+    shared = sample.shared
+    batch = sample.batch
     plain = amplitudes(problem, shared, batch)
     nudge = NUDGE_RAD / radius_px
     stiffness = []
     for offsets_px in probe_offsets_px(model)[1]:
         probe = model.probe.waves() * torch.exp(1j * nudge * offsets_px.to(problem.dtype))
         nudged = amplitudes(problem, shared | {"probe": torch.fft.fft2(probe, norm="ortho")}, batch)
-        stiffness.append(float(2 * ((nudged - plain) / nudge).square().sum() / transmitted[frames].sum()))
+        stiffness.append(
+            float(2 * ((nudged - plain) / nudge).square().sum() / transmitted[sample.frames].sum())
+        )
     return stiffness
 
 
@@ -84,7 +85,7 @@ def _curvature(problem: Problem, along_y: Splines, along_x: Splines, radius_px: 
     splines = (rows[:, :, None] * along_x.count + columns[:, None]).ravel()
     frames = np.arange(len(training)).repeat(9)
     size = along_y.count * along_x.count
-    transmitted = seen_by_probe(model, power(model.store.read()).prod(0)[None])[:, 0]
+    transmitted = seen_by_probe(model, model.object.passed_share()[None])[:, 0]
     weights = transmitted[training].clamp(min=0).sqrt().cpu().numpy()[:, None, None]
 
     curvature = sparse.csr_array((size, size))
@@ -107,7 +108,7 @@ def _curvature(problem: Problem, along_y: Splines, along_x: Splines, radius_px: 
 
 
 def _by_phase(problem: Problem) -> Tensor:
-    """(y, x): the gradient of this rank's training frames by the summed phase."""
+    """(y, x) on the territory: this rank's share of the training frames' gradient by the summed phase."""
     by_object = torch.zeros_like(problem.model.object.value)
     batches = map(problem.batch, problem.own_rows(problem.partition.fitted_lanes, problem.rounds_per_poll))
     gradients = Gradients({"object": torch.view_as_complex(by_object)})
@@ -128,13 +129,14 @@ def step_long_range_(problem: Problem, step_scale: float) -> None:
         return
     along_y, along_x = (Splines(side, KNOT_SPACING_RADII * radius_px) for side in model.canvas.shape)
     by_phase = _by_phase(problem)
-    on_rows = along_y.on_pixels(by_phase)
-    on_columns = along_x.on_pixels(by_phase)
+    rows, columns = model.territory.pixels(by_phase)
+    on_rows = along_y.on_pixels(rows)
+    on_columns = along_x.on_pixels(columns)
     gradient = problem.ranks.sum_(on_rows.T @ by_phase @ on_columns)
     curvature = _curvature(problem, along_y, along_x, radius_px)
     if not (gradient.isfinite().all() and math.isfinite(curvature.sum())):
         return
     step = spsolve(curvature.tocsc(), gradient.flatten().cpu().numpy())
     phase_rad = on_rows @ torch.from_numpy(step).to(gradient).view_as(gradient) @ on_columns.T
-    phase_rad -= phase_rad.mean()
+    phase_rad -= model.territory.total(phase_rad.sum()) / model.territory.canvas.area_px
     model.object.turn_((-step_scale / model.slices * phase_rad).to(problem.dtype)[None])

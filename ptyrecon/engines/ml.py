@@ -1,6 +1,6 @@
 """Maximum likelihood by nonlinear conjugate gradients (Thibault and Guizar-Sicairos, NJP 14, 063004, 2012).
 
-All refined unknowns form one real vector, and every rank holds all of it.
+All refined unknowns form one real vector, of which a rank holds all but the object beyond its territory.
 """
 
 import math
@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from ptyrecon.cluster.buffer import FlatBuffer
+from ptyrecon.cluster.buffer import FlatBuffer, aligned
 from ptyrecon.cluster.signals import Stopped
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines import line_search
@@ -26,6 +26,7 @@ from ptyrecon.physics.comparisons import Figures
 from ptyrecon.physics.noise import NOISE_MODELS
 
 LOSS = TALLY.index("loss")
+VECTORS = ("gradient", "last_gradient", "direction")
 DEVIANCE_PER_LOSS = 4  # each loss is a quarter of the deviance that its noise model implies
 FIRST_LENGTH = 0.5
 MAX_QUIET_CUT = 20
@@ -43,11 +44,13 @@ class MaximumLikelihood(Engine):
     gradient: Tensor  # flat, at the present model
     last_gradient: Tensor  # flat, before the last step
     direction: Tensor  # flat, of the last step
-    penalty_light: Tensor  # (object y, object x), fixed for the stage so that the objective is
+    penalty_light: Tensor  # (y, x) on the territory, fixed for the stage so that the objective is
     tally: Tensor  # at the present model; its loss is the objective, penalties included
     last_length: Tensor  # on the host, like the next two
     last_square: Tensor  # of the last gradient, preconditioned; zero after a restart
     settings: Tensor  # a fingerprint of the objective that `gradient` belongs to
+
+    on_territory = ("penalty_light", *(f"{name}_of_object" for name in VECTORS))
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         super().__init__(stage, problem)
@@ -63,9 +66,16 @@ class MaximumLikelihood(Engine):
         self._noise = NOISE_MODELS[self.noise_name()]
         self._penalty = penalty_of(stage, problem.experiment)
         self.coarse_phase = CoarsePhase(problem)
-        for name in ("gradient", "last_gradient", "direction"):
-            self.register_buffer(name, self._vector().flat)
-        self.register_buffer("penalty_light", problem.experiment.zeros(*problem.model.canvas.shape))
+        self._territory = problem.model.territory
+        object_size = problem.model.object.value.numel() * ("object" in self._unknowns)
+        self._rest = slice(aligned(object_size), None)  # of a flat vector, which begins with the object
+        for name in VECTORS:  # whose two parts are saved apart
+            vector = self._vector()
+            setattr(self, name, vector.flat)
+            self.register_buffer(f"{name}_of_rest", vector.flat[self._rest])
+            if object_size:
+                self.register_buffer(f"{name}_of_object", vector["object"])
+        self.register_buffer("penalty_light", problem.experiment.zeros(*self._territory.own.shape))
         self.register_buffer("tally", self.empty_tally())
         self.register_buffer("last_length", torch.tensor(FIRST_LENGTH, dtype=torch.float64))
         self.register_buffer("last_square", torch.tensor(0, dtype=torch.float64))
@@ -75,7 +85,11 @@ class MaximumLikelihood(Engine):
         self.coarse_phase.measure(self._penalty, epoch.in_stage)
         self._corrections.measure_curvature()
         if epoch.in_stage == 0:
-            self.penalty_light.copy_(floored(len(self._frames) * mean_illumination(self.problem.model)))
+            light = len(self._frames) * mean_illumination(self.problem.model)
+            self.penalty_light.copy_(floored(light, self._territory))
+
+    def begin_steps(self) -> None:
+        self.coarse_phase.prepare()
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         if self.settings != self.stage.objective_fingerprint:
@@ -102,7 +116,8 @@ class MaximumLikelihood(Engine):
     def _move_jointly(self, epoch: Epoch) -> None:
         before = {name: unknown.value.clone() for name, unknown in self._unknowns.items()}
         self._corrections.move_jointly(self.stage, epoch)
-        if not all(torch.equal(unknown.value, before[name]) for name, unknown in self._unknowns.items()):
+        is_same = all(torch.equal(unknown.value, before[name]) for name, unknown in self._unknowns.items())
+        if self._territory.anywhere(not is_same):
             self.settings.fill_(-1)  # so the next epoch measures anew
 
     def step_report(self) -> dict[str, float]:
@@ -111,7 +126,7 @@ class MaximumLikelihood(Engine):
     def _descend(self, start: dict[str, Tensor], step_scale: float) -> None:
         direction, square = self._direction()
         objective = float(self.tally[LOSS])
-        slope = dot(direction.flat, self.gradient)
+        slope = self._dot(direction.flat, self.gradient)
         guess = step_scale * float(self.last_length)
         visited: list[Tensor] = []  # the gradient and the tally at the last visit
 
@@ -123,7 +138,7 @@ class MaximumLikelihood(Engine):
             self._place(start, direction, length)
             gradient, tally = self._measure()
             visited[:] = gradient, tally
-            return float(tally[LOSS]) if gradient.isfinite().all() else math.inf
+            return math.inf if self._territory.anywhere(~gradient.isfinite().all()) else float(tally[LOSS])
 
         length = 0.0
         rounding = torch.finfo(self.problem.dtype).eps * abs(objective)
@@ -150,6 +165,12 @@ class MaximumLikelihood(Engine):
             vector.flat.copy_(values)
         return vector
 
+    def _dot(self, first: Tensor, second: Tensor) -> float:
+        """Of two flat vectors, over all ranks' pixels."""
+        own = dot(first[: self._rest.start], second[: self._rest.start])
+        of_object = self._territory.total(self.tally.new_tensor(own))
+        return float(of_object) + dot(first[self._rest], second[self._rest])
+
     def _place(self, start: dict[str, Tensor], direction: FlatBuffer, length: float) -> None:
         for name, unknown in self._unknowns.items():
             torch.add(start[name], direction[name], alpha=length, out=unknown.value)
@@ -160,7 +181,7 @@ class MaximumLikelihood(Engine):
     def _summed(self, values: Tensor) -> Tensor:
         buffer = self.problem.ranks.buffer({"values": values.shape}, values.dtype)
         buffer["values"].copy_(values)
-        self.problem.model.store.exchange(buffer)
+        self.problem.ranks.all_reduce(buffer)
         return buffer["values"]
 
     def _add_penalties_(self, gradient: FlatBuffer) -> Tensor | float:
@@ -168,7 +189,10 @@ class MaximumLikelihood(Engine):
         total: Tensor | float = 0.0
         if self._penalty:
             specimen = self.problem.model.object
-            total = self._penalty.add_gradient_(specimen.value, self.penalty_light, gradient["object"])
+            own = self._penalty.add_gradient_(
+                specimen.value, self.penalty_light, gradient["object"], self._territory
+            )
+            total = self._territory.total(own)
         for correction in self._corrections.shared:
             total = total + correction.add_penalty_(gradient[correction.name], len(self._frames))
         return total
@@ -194,7 +218,8 @@ class MaximumLikelihood(Engine):
         own = problem.fit_counts(problem.batches(self._rounds), self._noise, Gradients(summed, by_row))
         for name, rows in by_row.items():
             gradient[name][problem.experiment.own_frames] = rows
-        gradient.flat.copy_(self._summed(gradient.flat))
+        unsummed = gradient.flat[self._rest] if self._territory.is_split else gradient.flat
+        unsummed.copy_(self._summed(unsummed))
         figures = Figures(*self._summed(own))
         tally = self.tally_of(
             loss=figures.loss + self._add_penalties_(gradient),
@@ -215,13 +240,13 @@ class MaximumLikelihood(Engine):
         self._precondition_(steepest)
         self._fix_gauge_(steepest)
         self._respect_bounds_(steepest, sign_as_step=-1)
-        square = dot(steepest.flat, self.gradient)
+        square = self._dot(steepest.flat, self.gradient)
         memory = 0.0
         if self.last_square > 0:
-            memory = max(0, (square - dot(steepest.flat, self.last_gradient)) / float(self.last_square))
+            memory = max(0, (square - self._dot(steepest.flat, self.last_gradient)) / float(self.last_square))
         direction = self._vector(memory * self.direction - steepest.flat)
         self._respect_bounds_(direction, sign_as_step=1)
-        if dot(direction.flat, self.gradient) < -MIN_DESCENT * square:
+        if self._dot(direction.flat, self.gradient) < -MIN_DESCENT * square:
             return direction, square
         return self._vector(-steepest.flat), square
 
@@ -248,11 +273,11 @@ class MaximumLikelihood(Engine):
         light = frames * mean_illumination(model)
         transmitted = transmitted_share(model, light)
         if not self.stage.precondition:  # one factor for all, which only gives the first length a meaning
-            vector.flat.div_(2 * torch.maximum(light.max(), frames * transmitted))
+            vector.flat.div_(2 * torch.maximum(self._territory.largest(light.max()), frames * transmitted))
             return
         if "object" in self._unknowns:
             per_light = 2 * model.object.curvature_factor(transmitted) + self._penalty.stiffness
-            weights = self.stage.lr.object / (floored(light) * per_light)
+            weights = self.stage.lr.object / (floored(light, self._territory) * per_light)
             self.coarse_phase.step_from_(vector["object"], weights, slice_steps(model.object))
         if "probe" in self._unknowns:
             vector["probe"].mul_(

@@ -21,6 +21,8 @@ from ptyrecon.model.guide import Guide
 from ptyrecon.model.light import floored, mean_illumination
 from ptyrecon.model.network import FlatNetwork
 from ptyrecon.model.problem import Problem
+from ptyrecon.physics.comparisons import Figures
+from ptyrecon.physics.noise import NOISE_MODELS
 
 # The network costs the same for any batch, so a few large steps are cheaper than many small ones.
 STEPS_PER_EPOCH = 15
@@ -55,12 +57,12 @@ class NeuralEngine(StochasticEngine):
         super().__init__(stage, problem, {"weights": weights.shape}, merged)
         self._network = network
         self._by_object = torch.zeros_like(model.object.value)
-        self._gradients = self.gradients_into(self._by_object)
+        self._gradients = self.gradients_into(torch.view_as_complex(self._by_object))
         self._rate = 0.0
         self.guide = Guide(model.object.value)
         guide_epochs = min(MAX_GUIDE_EPOCHS, stage.epochs // 2)
         guide_stage = stage.model_copy(update={"epochs": guide_epochs, "decay_epochs": None})
-        self.guide_maker = GradientEngine(guide_stage, problem)
+        self.guide_maker = GradientEngine(guide_stage, problem, updates_every_step=True)
 
         self.register_buffer("weights", weights)
         self.register_buffer("mean_weights", weights.clone())
@@ -91,6 +93,10 @@ class NeuralEngine(StochasticEngine):
         super().begin_epoch(epoch)
         self.step_sizes.probe.mul_(PROBE_SHARE)
 
+    def begin_steps(self) -> None:
+        if self.steps_done == 0:
+            self.guide_maker.begin_steps()
+
     def _take_guide(self) -> None:
         problem = self.problem
         light = mean_illumination(problem.model) * len(problem.partition.training)
@@ -118,10 +124,14 @@ class NeuralEngine(StochasticEngine):
         random = generator(problem.partition.seed, Stream.DITHER, 1 + int(self.steps_done))
         made = self._generate(weights, self.guide.dithered(random))
         frame_shares = self.shares(self.corrections.per_frame, epoch)
-        self.fit_batch(problem.batch(rows), self.noise_name(), self._gradients, frame_shares)
+        batch = problem.batch(rows)
+        figures = problem.fit_counts([batch], NOISE_MODELS[self.noise_name()], self._gradients)
+        self.note_batch(batch, Figures(*figures), frame_shares)
         if self.penalty and problem.ranks.is_first:  # once, as it is summed over the ranks
-            light = self.merged * floored(self.step_sizes.usual_light)
-            self.penalty.add_gradient_(problem.model.object.value, light, self._by_object)
+            light = self.merged * floored(self.step_sizes.usual_light, problem.model.territory)
+            self.penalty.add_gradient_(
+                problem.model.object.value, light, self._by_object, problem.model.territory
+            )
         # The network's backward pass is linear, so each rank takes its own frames' gradient through it.
         (by_weights,) = torch.autograd.grad(made, weights, self._by_object)
         self.sums["weights"].copy_(by_weights)

@@ -1,5 +1,7 @@
 """The gradient engine's step on the object: in plain torch, and the same in compiled passes."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -10,9 +12,9 @@ from ptyrecon.engines.preconditioners.step_sizes import StepSizes
 from ptyrecon.engines.stochastic import MOMENTUM, nesterov_
 from ptyrecon.kernels.cpu import update
 from ptyrecon.kernels.cpu.library import why_not_compiled
-from ptyrecon.model.light import ILLUMINATION_FLOOR, floored
-from ptyrecon.model.objects import Object
+from ptyrecon.model.light import ILLUMINATION_FLOOR
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.regularizers import Penalty
 from ptyrecon.physics.patches import patches_for
 
 # While a potential warms up, each slice's phase sinks by this share of its RMS step. The frames do not see
@@ -21,61 +23,91 @@ WARM_UP_SINK = 0.2
 
 
 class ObjectStep:
+    """Its methods run on all ranks together, each on its own territory."""
+
     def __init__(
-        self, specimen: Object, sizes: StepSizes, coarse: CoarsePhase, sums: FlatBuffer, velocity: Tensor
+        self,
+        problem: Problem,
+        sizes: StepSizes,
+        coarse: CoarsePhase,
+        sums: FlatBuffer,
+        velocity: Tensor,
+        steps_per_update: int,
     ) -> None:
-        """A step uses up the "object" and "light" of `sums`."""
-        self._object = specimen
+        """An update uses up the "object" and "light" of `sums`."""
+        self._object = problem.model.object
+        self._territory = problem.model.territory
+        self._by_first_rules = problem.experiment.source.by_first_rules
         self._sizes = sizes
         self._coarse = coarse
         self._gradient = sums["object"]  # (slices, y, x, 2)
         self._light = sums["light"]  # (y, x)
         self._velocity = velocity
+        # Momentum fades by the step. What it would have carried on between two updates is given at once.
+        self._momentum = MOMENTUM**steps_per_update
+        self._gain = (1 - self._momentum) / (1 - MOMENTUM)
+        self._brightest_usual = problem.experiment.zeros()
 
-    def note_light(self, corners: Tensor) -> None:
+    def prepare(self) -> None:
+        """Once the epoch's step sizes are set."""
+        self._brightest_usual.copy_(self._territory.largest(self._sizes.usual_light.max()))
+
+    def add_light_(self, light: Tensor, corners: Tensor) -> None:
         intensity = self._sizes.intensity
-        patches = patches_for(corners, (intensity.shape[0], intensity.shape[1]), self._light)
-        patches.scatter(intensity.expand(len(corners), -1, -1), self._light.zero_())
+        patches = patches_for(corners, (intensity.shape[0], intensity.shape[1]), light)
+        patches.scatter(intensity.expand(len(corners), -1, -1), light)
+
+    def add_penalty(self, penalty: Penalty) -> None:
+        light = self._sizes.usual_light + ILLUMINATION_FLOOR * self._brightest_usual
+        penalty.add_gradient_(self._object.value, light, self._gradient, self._territory)
+
+    def _light_floor(self) -> Tensor:
+        """A share of the batch's brightest light. That is estimated, to spare an all-reduce."""
+        brightest = self._brightest_usual + self._sizes.intensity.max()
+        if self._by_first_rules:
+            brightest = torch.maximum(self._territory.largest(self._light.max()), self._brightest_usual)
+        return ILLUMINATION_FLOOR * brightest
+
+    def _size(self) -> Tensor:
+        return self._gain * self._sizes.object * self._sizes.pace
 
     def take(self, is_warming_up: bool, depth_gain: float = 1.0) -> None:
         usual = self._sizes.usual_light
         # The larger of this batch's light and the usual, so that a rarely lit pixel takes no leap.
-        weights = self._sizes.object * self._sizes.pace / floored(torch.maximum(self._light, usual))
+        weights = self._size() / (torch.maximum(self._light, usual) + self._light_floor())
         step = self._coarse.step_from_(
             self._gradient, weights, slice_steps(self._object, is_warming_up, depth_gain)
         )
         if is_warming_up and self._object.is_unwrapped:
             self._sink((step[..., 1].square() * usual).sum(2))
-        nesterov_(self._object.value, self._velocity, step)
+        nesterov_(self._object.value, self._velocity, step, self._momentum)
         self._object.project_()
 
     def _sink(self, lit_squares: Tensor) -> None:
-        rms_rad = (lit_squares.sum(1) / self._sizes.usual_light.sum()).sqrt().to(self._gradient.dtype)
+        sums = self._territory.total(torch.cat([lit_squares.sum(1), self._sizes.usual_light.sum()[None]]))
+        rms_rad = (sums[:-1] / sums[-1]).sqrt().to(self._gradient.dtype)
         self._object.phase_rad().sub_(rms_rad[:, None, None], alpha=WARM_UP_SINK)
 
 
 class CompiledObjectStep(ObjectStep):
-    def __init__(
-        self, specimen: Object, sizes: StepSizes, coarse: CoarsePhase, sums: FlatBuffer, velocity: Tensor
-    ) -> None:
-        super().__init__(specimen, sizes, coarse, sums, velocity)
-        self._passes = update.CompiledUpdate(
-            is_potential=specimen.kind == "potential",
-            floor_share=ILLUMINATION_FLOOR,
-            momentum=MOMENTUM,
-            unknown=specimen.value,
+    @cached_property
+    def _passes(self) -> update.CompiledUpdate:
+        return update.CompiledUpdate(
+            is_potential=self._object.kind == "potential",
+            momentum=self._momentum,
+            unknown=self._object.value,
             gradient=self._gradient,
             light=self._light,
-            usual_light=sizes.usual_light,
-            velocity=velocity,
+            usual_light=self._sizes.usual_light,
+            velocity=self._velocity,
         )
 
-    def note_light(self, corners: Tensor) -> None:
-        update.add_windows_(self._light.zero_(), self._sizes.intensity, corners)
+    def add_light_(self, light: Tensor, corners: Tensor) -> None:
+        update.add_windows_(light, self._sizes.intensity, corners)
 
     def take(self, is_warming_up: bool, depth_gain: float = 1.0) -> None:
         shared, differing = slice_steps(self._object, is_warming_up, depth_gain).by_part(len(self._gradient))
-        weights, by_phase, power = self._passes.weigh(float(self._sizes.object) * float(self._sizes.pace))
+        weights, by_phase, power = self._passes.weigh(float(self._size()), float(self._light_floor()))
         boost_rad = self._coarse.boost_rad(by_phase / power.clamp(min=1), weights * shared[1])
         is_sinking = is_warming_up and self._object.is_unwrapped
         lit_squares = self._passes.step(boost_rad, shared, differing, is_clamped=not is_sinking)

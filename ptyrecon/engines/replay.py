@@ -49,12 +49,18 @@ class Replay:
     from then on replayed. Such work must change only `state`, and never wait for the device.
     """
 
-    def __init__(self, state: Sequence[Tensor], record: Recorder | None, warnings: list[RunWarning]) -> None:
-        self._state = state
+    def __init__(self, record: Recorder | None, warnings: list[RunWarning]) -> None:
+        self._state: Sequence[Tensor] = ()
         self._record = record
         self._warnings = warnings
         self._seen: set[tuple[Hashable, ...]] = set()
         self._replays: dict[tuple[Hashable, ...], Callable[[], None]] = {}
+
+    def start_over(self, state: Sequence[Tensor]) -> None:
+        """The work now has other memory, so what was recorded no longer serves."""
+        self._state = state
+        self._seen.clear()
+        self._replays.clear()
 
     def __call__(self, work: Callable[..., None], *arguments: Hashable) -> None:
         key = (work.__name__, *arguments)

@@ -23,9 +23,9 @@ MOMENTUM = 0.8
 FRAME_DECAY_POWER = 0.5
 
 
-def nesterov_(unknown: Tensor, velocity: Tensor, step: Tensor) -> None:
-    torch.add(step, velocity, alpha=MOMENTUM, out=velocity)
-    unknown.sub_(step).sub_(velocity, alpha=MOMENTUM)
+def nesterov_(unknown: Tensor, velocity: Tensor, step: Tensor, momentum: float) -> None:
+    torch.add(step, velocity, alpha=momentum, out=velocity)
+    unknown.sub_(step).sub_(velocity, alpha=momentum)
 
 
 class StochasticEngine(Engine):
@@ -35,7 +35,7 @@ class StochasticEngine(Engine):
     def __init__(
         self, stage: Stage, problem: Problem, shapes: dict[str, tuple[int, ...]], merged: int = 1
     ) -> None:
-        """`shapes` are the engine's own arrays in the flat buffer. A step takes `merged` rounds."""
+        """`shapes` are the engine's own arrays, which end the flat buffer. A step takes `merged` rounds."""
         super().__init__(stage, problem)
         probe = problem.model.probe
         self.merged = merged
@@ -53,14 +53,14 @@ class StochasticEngine(Engine):
                 "positions", problem.experiment.zeros(len(problem.scan.frames), 2)
             )
         shapes = (
-            shapes | {"probe": probe.value.shape, "tally": (len(TALLY),)} | self.corrections.shared_shapes
+            {"probe": probe.value.shape, "tally": (len(TALLY),)} | self.corrections.shared_shapes | shapes
         )
         self.sums = problem.ranks.buffer(shapes, problem.dtype)
 
     def gradients_into(self, by_object: Tensor) -> Gradients:
-        """The places for a kernel's results: a real-split array for the object, and the flat buffer."""
+        """The places for a kernel's results: a complex array for the object, and the flat buffer."""
         summed = {key: self.sums[key] for key in self.corrections.shared_shapes}
-        summed["object"] = torch.view_as_complex(by_object)
+        summed["object"] = by_object
         if "probe" in self.stage.refine:
             summed["probe"] = torch.view_as_complex(self.sums["probe"])
         return Gradients(summed, self.corrections.by_row)
@@ -69,7 +69,7 @@ class StochasticEngine(Engine):
         return self.problem.own_rows(self.problem.partition.epoch_rounds(epoch.in_run + 1), self.merged)
 
     def begin_epoch(self, epoch: Epoch) -> None:
-        self.step_sizes.set_for(self.stage, epoch)
+        self.step_sizes.set_for(self.stage, epoch, self.steps_per_update)
         self.corrections.measure_curvature()
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
@@ -96,7 +96,7 @@ class StochasticEngine(Engine):
         if self._notes_pulls:
             self.problem.share_rows_(self.pulls)
             # What the object has had no time to take up would be followed again in every epoch.
-            pulls = self.pulls * self.step_sizes.relaxation(self.stage, epoch)
+            pulls = self.pulls * self.step_sizes.relaxation(self.stage, epoch, self.steps_per_update)
         self.corrections.move_jointly(self.stage, epoch, pulls)
 
     def drop_momentum(self) -> None:
@@ -122,11 +122,8 @@ class StochasticEngine(Engine):
             for each in corrections
         )
 
-    def fit_batch(
-        self, batch: Batch, noise: str, gradients: Gradients, frame_shares: Sequence[float]
-    ) -> None:
-        """Fill the gradients and the tally. The frames' own values need no other rank, so they step now."""
-        figures = Figures(*self.problem.fit_counts([batch], NOISE_MODELS[noise], gradients))
+    def note_batch(self, batch: Batch, figures: Figures, frame_shares: Sequence[float]) -> None:
+        """Tally a kernel's run. The frames' own values need no other rank, so they step now."""
         tally = self.tally_of(
             loss=figures.loss,
             amplitude_error=figures.amplitude_error,
@@ -135,14 +132,13 @@ class StochasticEngine(Engine):
         )
         self.sums["tally"].copy_(tally)
         if self._notes_pulls:
-            self.pulls[self.problem.experiment.own_frames[batch.rows]] = gradients.by_row["positions"][
-                batch.rows
-            ]
+            frames = self.problem.experiment.own_frames[batch.rows]
+            self.pulls[frames] = self.corrections.by_row["positions"][batch.rows]
         self.corrections.step_frames(batch.rows, frame_shares)
 
     def update_shared(self, shared_shares: Sequence[float]) -> None:
         """Step the probe and the corrections that all frames share."""
         if "probe" in self.stage.refine:
             step = self.sums["probe"].mul_(self.step_sizes.probe * self.step_sizes.pace / self.merged)
-            nesterov_(self.problem.model.probe.value, self.probe_velocity, step)
+            nesterov_(self.problem.model.probe.value, self.probe_velocity, step, MOMENTUM)
         self.corrections.step_shared(self.sums, self.sums["tally"][TALLY.index("frames")], shared_shares)

@@ -5,6 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from ptyrecon.io.large_images import bands, thinning
+
 # What has phase 0 and amplitude 1: empty space that was found, the design's region, or the scan's mean.
 Reference = Literal["found", "stated", "none"]
 
@@ -30,8 +32,14 @@ class Projection:
     @property
     def box(self) -> tuple[slice, slice]:
         """The smallest that holds all that was scanned."""
-        rows = np.flatnonzero(self.scanned.any(1))
-        columns = np.flatnonzero(self.scanned.any(0))
+        in_row = np.zeros(self.scanned.shape[0], bool)
+        in_column = np.zeros(self.scanned.shape[1], bool)
+        for band in bands(self.scanned.shape):
+            scanned = self.scanned[band, :]
+            in_row[band] = scanned.any(1)
+            in_column |= scanned.any(0)
+        rows = np.flatnonzero(in_row)
+        columns = np.flatnonzero(in_column)
         return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
     @property
@@ -44,8 +52,9 @@ class Projection:
         """(2, 2): the positions of the first and of the last pixel."""
         return self.origin_m + np.outer([0, 1], np.subtract(self.scanned.shape, 1) * self.pixel_m)
 
-    def cropped(self) -> "Projection":
-        rows, columns = box = self.box
+    def cropped(self, stride: int = 1) -> "Projection":
+        rows, columns = self.box
+        box = slice(rows.start, rows.stop, stride), slice(columns.start, columns.stop, stride)
         top_m, left_m = np.add(self.origin_m, np.multiply((rows.start, columns.start), self.pixel_m))
         return replace(
             self,
@@ -53,16 +62,22 @@ class Projection:
             amplitude=self.amplitude[box],
             scanned=self.scanned[box],
             empty=self.empty[box],
+            pixel_m=(stride * self.pixel_m[0], stride * self.pixel_m[1]),
             origin_m=(float(top_m), float(left_m)),
         )
 
+    def overview(self) -> "Projection":
+        """Cropped, and thinned if it is wide."""
+        return self.cropped(thinning(self.scanned.shape))
+
     def describe(self) -> dict[str, str | float]:
         """For the summary."""
-        if not self.empty.any():
+        seen = self.overview()
+        if not seen.empty.any():
             return {"kind": self.reference}
         return {
             "kind": self.reference,
-            "share": float(self.empty.sum() / self.scanned.sum()),
-            "phase_rms_rad": float(self.phase_rad[self.empty].std()),
-            "amplitude_rms": float(self.amplitude[self.empty].std()),
+            "share": float(seen.empty.sum() / seen.scanned.sum()),
+            "phase_rms_rad": float(seen.phase_rad[seen.empty].std()),
+            "amplitude_rms": float(seen.amplitude[seen.empty].std()),
         }

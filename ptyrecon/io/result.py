@@ -1,7 +1,7 @@
 """`recon.h5`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 from ptyrecon.io.files import DeferringFile, replacing
 from ptyrecon.io.folder import RESULT_NAME
 from ptyrecon.io.formats import Container, find_array, open_container, read_whole, reading
+from ptyrecon.io.formats.hdf5 import open_hdf5
+from ptyrecon.io.large_images import bands, is_wide
 from ptyrecon.io.projection import REFERENCE_TEXTS, Projection
 from ptyrecon.messages import InputError
 from ptyrecon.physics.optics import interaction_rad_per_va
@@ -37,6 +39,8 @@ _CORE_DATASETS = {
 
 @dataclass(frozen=True)
 class Reconstruction:
+    """The images of a wide object may lie in a file; see `large_images`."""
+
     transmission: np.ndarray  # (slices, y, x) complex
     phase_rad: np.ndarray  # (slices, y, x)
     is_unwrapped: bool
@@ -79,31 +83,59 @@ class Reconstruction:
             and recorded_m.shape == positions_m.shape
             and (self.is_used is None or self.is_used.shape == positions_m.shape[:1])
         )
-        arrays = (self.transmission, self.phase_rad, self.probe, positions_m, recorded_m)
-        is_finite = all(np.isfinite(array).all() for array in (*arrays, self.pixel_m, self.origin_m))
         if projection := self.projection:
             images = (projection.phase_rad, projection.amplitude, projection.scanned, projection.empty)
             fit_together &= all(image.shape == self.phase_rad.shape[1:] for image in images)
-            fit_together &= projection.reference in REFERENCE_TEXTS and bool(projection.scanned.any())
-        return fit_together and is_finite and bool(self.probe.any() and self.transmission.any())
+            fit_together &= projection.reference in REFERENCE_TEXTS and bool(projection.scanned[:, :].any())
+        arrays = (self.probe, positions_m, recorded_m, self.pixel_m, self.origin_m)
+        if not (fit_together and all(np.isfinite(array).all() for array in arrays) and self.probe.any()):
+            return False
+        is_blank = True
+        for rows in bands(self.transmission.shape):
+            transmission = self.transmission[:, rows, :]
+            if not (np.isfinite(transmission).all() and np.isfinite(self.phase_rad[:, rows, :]).all()):
+                return False
+            is_blank &= not transmission.any()
+        return not is_blank
+
+    def in_memory(self) -> "Reconstruction":
+        return replace(self, transmission=self.transmission[:, :, :], phase_rad=self.phase_rad[:, :, :])
 
     def complex_correction(self, name: str) -> np.ndarray | None:
         """One that is stored with a last axis of 2, for its real and imaginary parts."""
         split = self.corrections.get(name)
         return None if split is None else split[..., 0] + 1j * split[..., 1]
 
-    def projected_potential_va(self) -> np.ndarray | None:
+    def projected_potential_va(self, rows: slice = slice(None)) -> np.ndarray | None:
         """(y, x) in V·Å, up to an offset; None unless the beam is of electrons of a known wavelength."""
         if self.radiation != "electron" or self.wavelength_m is None:
             return None
-        return self.phase_rad.sum(0) / interaction_rad_per_va(self.wavelength_m)
+        return self.phase_rad[:, rows, :].sum(0) / interaction_rad_per_va(self.wavelength_m)
+
+
+def _write_by_bands(file: h5py.File, name: str, images: np.ndarray) -> h5py.Dataset:
+    dataset = file.create_dataset(name, images.shape, images.dtype)
+    for rows in bands(images.shape):
+        dataset[..., rows, :] = images[..., rows, :]
+    return dataset
 
 
 def _write_projection(projection: Projection, file: h5py.File) -> None:
-    file["projected_phase"] = projection.phase_rad
-    file["projected_amplitude"] = projection.amplitude
-    file["projected_phase"].attrs.update(units="rad", reference=projection.reference)
-    file.update(scanned=projection.scanned, empty_space=projection.empty)
+    phase = _write_by_bands(file, "projected_phase", projection.phase_rad)
+    phase.attrs.update(units="rad", reference=projection.reference)
+    _write_by_bands(file, "projected_amplitude", projection.amplitude)
+    _write_by_bands(file, "scanned", projection.scanned)
+    _write_by_bands(file, "empty_space", projection.empty)
+
+
+def _write_potential(result: Reconstruction, file: h5py.File) -> None:
+    shape = result.phase_rad.shape[1:]
+    for rows in bands(shape):
+        potential_va = result.projected_potential_va(rows)
+        if potential_va is None:
+            return
+        file.require_dataset("projected_potential", shape, potential_va.dtype)[rows] = potential_va
+    file["projected_potential"].attrs["units"] = "V Å"
 
 
 def write_result(result: Reconstruction, folder: Path) -> None:
@@ -113,17 +145,14 @@ def write_result(result: Reconstruction, folder: Path) -> None:
         h5py.File(raw, "w") as file,
     ):
         file.attrs["format_version"] = FORMAT_VERSION
-        file["object"] = result.transmission
+        _write_by_bands(file, "object", result.transmission)
         file["object"].attrs.update(pixel_m=result.pixel_m, origin_m=result.origin_m)
-        file["phase"] = result.phase_rad
+        _write_by_bands(file, "phase", result.phase_rad)
         file["phase"].attrs["unwrapped"] = int(result.is_unwrapped)
         file["probe"] = result.probe
         file["positions"] = result.positions_m
         file.attrs.update({key: getattr(result, key) for key in _FACTS if getattr(result, key)})
-        potential_va = result.projected_potential_va()
-        if potential_va is not None:
-            file["projected_potential"] = potential_va
-            file["projected_potential"].attrs["units"] = "V Å"
+        _write_potential(result, file)
         if result.slice_m:
             file["object"].attrs["slice_m"] = result.slice_m
         optional = {
@@ -159,8 +188,8 @@ def _read_corrections(container: Container, key: str) -> dict[str, np.ndarray]:
     }
 
 
-def read_result(path: Path, key: str) -> Reconstruction:
-    """`key` is the design key that named the file."""
+def read_result(path: Path, key: str, as_start: bool = False) -> Reconstruction:
+    """`key` is the design key that named the file. `as_start` leaves a wide object in it, unprojected."""
     container = open_container(path, key)
     _check_version(container, path, key)
 
@@ -170,8 +199,17 @@ def read_result(path: Path, key: str) -> Reconstruction:
     def optional(name: str) -> np.ndarray | None:
         return dataset(name) if name in container.names() else None
 
-    transmission = dataset("object")
-    phase_rad = dataset("phase")
+    stays_in_file = as_start and is_wide(find_array(container, "object", key).shape)
+
+    def images(name: str) -> np.ndarray:
+        if not stays_in_file:
+            return dataset(name)
+        find_array(container, name, key)
+        with reading(path, key):
+            return open_hdf5(path)[name]
+
+    transmission = images("object")
+    phase_rad = images("phase")
     with reading(path, key):
         stated = container.attributes(("pixel_m", "origin_m", "slice_m"), of="object")
         fields: dict[str, Any] = {
@@ -184,7 +222,7 @@ def read_result(path: Path, key: str) -> Reconstruction:
         reference = "projected_phase" in container.names() and container.attributes(
             ("reference",), of="projected_phase"
         ).get("reference")
-    if reference:
+    if reference and not stays_in_file:
         fields["projection"] = Projection(
             phase_rad=dataset("projected_phase"),
             amplitude=dataset("projected_amplitude"),
@@ -207,6 +245,8 @@ def read_result(path: Path, key: str) -> Reconstruction:
         lost_pixels=optional("lost_pixels"),
         **fields,
     )
-    if not result.is_whole:
+    with reading(path, key):
+        is_whole = result.is_whole
+    if not is_whole:
         raise InputError(f"{path} is damaged: its arrays are empty, not finite, or do not fit together.", key)
     return result

@@ -81,3 +81,7 @@ class Kernel(ABC):
         self, shared: SharedValues, batches: Iterable[Batch], comparison: Comparison, gradients: Gradients
     ) -> Tensor:
         """Overwrite `gradients` with those of the comparison's loss, and return its `Figures` in float64."""
+
+    @abstractmethod
+    def complete_(self, total: Tensor) -> None:
+        """Turn one of `Gradients.running` into the gradient of all runs since it was zero."""

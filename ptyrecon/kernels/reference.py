@@ -32,7 +32,8 @@ class ReferenceKernel(Kernel):
 
     def _split(self, batch: Batch, shared: SharedValues) -> Iterator[Batch]:
         wave_bytes = shared["probe"].nbytes * (len(shared["object_modes"]) if "object_modes" in shared else 1)
-        return batch.split(frames_per_chunk(wave_bytes, self.setup.slices, self.setup.device.type))
+        frames = frames_per_chunk(wave_bytes, self.setup.slices, self.setup.device.type)
+        return batch.on_object_of(shared).split(frames)
 
     def expected_counts(self, shared: SharedValues, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
         for part in self._split(batch, shared):
@@ -50,8 +51,14 @@ class ReferenceKernel(Kernel):
             for part in self._split(batch, shared):
                 if figures := self._forward_backward(Chunk(shared, part, gradients), comparison):
                     sums[: len(figures)] += torch.stack(figures)
-        gradients.conjugate_()
+        for total in gradients.overwritten():
+            self.complete_(total)
         return sums
+
+    def complete_(self, total: Tensor) -> None:
+        """The operators add up derivatives by complex values, dL/dψ."""
+        if total.is_complex():
+            torch.view_as_real(total.conj_physical_()).mul_(2)
 
     def _forward_backward(self, chunk: Chunk, comparison: Comparison) -> list[Tensor]:
         """Add to the chunk's derivatives, and return the first of its figures."""

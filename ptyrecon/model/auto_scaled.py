@@ -9,6 +9,7 @@ from torch import Tensor
 from ptyrecon.model.correction import ALL_FRAMES, Correction
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.sample import Sample
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import Batch, SharedValues
 from ptyrecon.physics.noise import POISSON_FLOOR_COUNTS
@@ -36,23 +37,24 @@ class AutoScaledCorrection(Correction):
         self.register_buffer("compliance", experiment.zeros(numbers, numbers))
 
     def measure_curvature(self, problem: Problem) -> None:
-        frames = problem.model.sample_frames(SAMPLED_FRAMES)
+        sample = Sample(problem.model, SAMPLED_FRAMES)
         identity = torch.eye(len(self.compliance), dtype=self.value.dtype, device=self.value.device)
         nudge = NUDGE_SHARE * self.max_step
-        present = self._amplitudes(problem, frames, torch.zeros_like(identity[0]))
-        nudged = torch.stack([self._amplitudes(problem, frames, nudge * axis) for axis in identity])
+        present = self._amplitudes(problem, sample, torch.zeros_like(identity[0]))
+        nudged = torch.stack([self._amplitudes(problem, sample, nudge * axis) for axis in identity])
         jacobian = (nudged - present) / nudge  # (numbers, frames · y · x)
-        curvature = 2 * jacobian @ jacobian.T / len(frames)
+        curvature = 2 * jacobian @ jacobian.T / len(sample.frames)
         least = LEAST_CURVATURE * self.experiment.scan.counts_per_frame / self.max_step**2
         self.compliance.copy_(torch.linalg.inv_ex(curvature + least * identity).inverse)
 
-    def _amplitudes(self, problem: Problem, frames: Tensor, change: Tensor) -> Tensor:
-        """Of some frames, under a flat change of the value."""
-        shared = problem.model.shared_values()
-        batch = problem.blank_batch(frames)
+    def _amplitudes(self, problem: Problem, sample: Sample, change: Tensor) -> Tensor:
+        """Of the sample, under a flat change of the value."""
+        shared = dict(sample.shared)
+        batch = sample.batch
         change = change.view(self.shape())
         if self.scope is Scope.FRAME:
-            batch = replace(batch, own_values={**batch.own_values, self.name: self.value[frames] + change})
+            changed = self.value[sample.frames] + change
+            batch = replace(batch, own_values={**batch.own_values, self.name: changed})
         else:
             shared[self.name] = shared[self.name] + change
         return amplitudes(problem, shared, batch)

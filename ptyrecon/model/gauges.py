@@ -2,6 +2,7 @@
 
 import torch
 
+from ptyrecon.cluster.boxes import Box
 from ptyrecon.model.light import mean_illumination, transmitted_share
 from ptyrecon.model.model import Model
 from ptyrecon.model.warping import pixel_grid
@@ -15,18 +16,23 @@ def hold_phase_ramp_(model: Model) -> None:
     The prior is that the specimen, on average over the scan, does not deflect the beam.
     """
     light = mean_illumination(model)
-    transmission = model.store.read()
-    along_y = transmission[:, 1:] * transmission[:, :-1].conj() * light[1:]
-    along_x = transmission[:, :, 1:] * transmission[:, :, :-1].conj() * light[:, 1:]
-    slopes_rad = torch.stack(
-        [each.sum((1, 2)).angle() for each in (along_y, along_x)]
-    )  # (2, slices), a pixel
+    territory = model.territory
+    halo = territory.surroundings(1)
+    (transmission,) = halo.fetched(model.object.transmission())
+    # Each step to a pixel from the one before counts by the light on that pixel.
+    wider_light = light.new_zeros(halo.box.shape)
+    wider_light[territory.own.inside(halo.box)] = light
+    along_y = transmission[:, 1:] * transmission[:, :-1].conj() * wider_light[1:]
+    along_x = transmission[:, :, 1:] * transmission[:, :, :-1].conj() * wider_light[:, 1:]
+    steps = territory.total(torch.stack([along_y.sum((1, 2)), along_x.sum((1, 2))]))
+    slopes_rad = steps.angle()  # (2, slices), a pixel
 
-    def centred_px(shape: tuple[int, int]) -> torch.Tensor:
-        return pixel_grid(shape, light) - light.new_tensor(shape) // 2
+    def centred_px(box: Box, within: tuple[int, int]) -> torch.Tensor:
+        return pixel_grid(box, light) - light.new_tensor(within) // 2
 
-    model.object.turn_(-(centred_px(model.canvas.shape) @ slopes_rad).movedim(-1, 0))
-    ramp = torch.exp(1j * (centred_px(model.canvas.window) @ slopes_rad.sum(1)))
+    window = model.canvas.window
+    model.object.turn_(-(centred_px(territory.own, model.canvas.shape) @ slopes_rad).movedim(-1, 0))
+    ramp = torch.exp(1j * (centred_px(Box.of_shape(window), window) @ slopes_rad.sum(1)))
     for spectra in model.probe_spectra():
         spectra.copy_(torch.fft.fft2(torch.fft.ifft2(spectra) * ramp))
 

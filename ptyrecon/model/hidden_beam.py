@@ -19,11 +19,18 @@ def settle_unseen_constant_(model: Model) -> None:
         return
     light = mean_illumination(model)
     transmission = model.object.as_complex
-    lit = transmission[0, light > LIT_SHARE * light.max()]
-    variation = lit - lit.mean()
-    direction = torch.exp(0.5j * variation.square().sum().angle())  # along which it varies most
-    skew = (variation / direction).real.pow(3).sum()
+    territory = model.territory
+    lit = transmission[0, light > LIT_SHARE * territory.largest(light.max())]
+    lit_px = territory.total(light.new_tensor(len(lit)))
+
+    def mean(values: torch.Tensor) -> torch.Tensor:
+        return territory.total(values.sum()) / lit_px
+
+    level = mean(lit)
+    variation = lit - level
+    direction = torch.exp(0.5j * mean(variation.square()).angle())  # along which it varies most
+    skew = mean((variation / direction).real.pow(3))
     matter_sign = 1 if model.experiment.source.optics.radiation == "electron" else -1
     turn = 1j * matter_sign * torch.where(skew < 0, -1, 1) / direction
-    mean_amplitude = (1 - variation.abs().square().mean()).clamp(min=MIN_MEAN_AMPLITUDE**2).sqrt()
-    transmission.sub_(lit.mean()).mul_(turn).add_(mean_amplitude)
+    mean_amplitude = (1 - mean(variation.abs().square())).clamp(min=MIN_MEAN_AMPLITUDE**2).sqrt()
+    transmission.sub_(level).mul_(turn).add_(mean_amplitude)

@@ -1,6 +1,6 @@
 """How much light the scan puts where, which sets the curvature of the loss for each unknown.
 
-Every rank knows all positions, so these are convolutions that need no communication.
+Every rank knows all positions, so each works out the light on its own territory by a convolution.
 """
 
 import math
@@ -8,7 +8,10 @@ import math
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ptyrecon.cluster.boxes import Box
+from ptyrecon.cluster.territory import Territory
 from ptyrecon.model.model import Model
 from ptyrecon.model.warping import pixel_grid
 from ptyrecon.physics.optics import power
@@ -16,26 +19,51 @@ from ptyrecon.physics.optics import power
 ILLUMINATION_FLOOR = 0.05  # of the brightest pixel
 
 
-def _quick_shape(model: Model) -> list[int]:
-    """The canvas, padded for its FFTs. Every window lies inside it, so the padding changes nothing."""
-    return [4 * next_fast_len(math.ceil(size / 4), real=True) for size in model.canvas.shape]
+class _Surroundings:
+    """The grid for those convolutions: it holds every window that touches the territory."""
 
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._own = model.territory.own
+        self._box = self._own.widened(max(model.canvas.window), within=model.territory.canvas)
+        # No window reaches into the padding, so it changes nothing.
+        self._shape = [4 * next_fast_len(math.ceil(size / 4), real=True) for size in self._box.shape]
 
-def _visits(model: Model) -> Tensor:
-    """The spectrum of a map of the training windows' corners, which sums to 1."""
-    height, width = _quick_shape(model)
-    corners, _ = model.located(model.experiment.training_frames)
-    visits = model.experiment.zeros(height * width)
-    visits.index_add_(0, corners[:, 0] * width + corners[:, 1], visits.new_ones(len(corners)))
-    return torch.fft.rfft2(visits.view(height, width) / len(corners))
+    def corners_of(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """The (frames, 2) corners on this grid, and whether each window lies on it. Others get [0, 0]."""
+        corners, _ = self._model.located(frames)
+        corners = corners - corners.new_tensor(self._box[:2])
+        last = corners.new_tensor(self._box.shape) - corners.new_tensor(self._model.canvas.window)
+        is_inside = ((corners >= 0) & (corners <= last)).all(1)
+        return corners * is_inside[:, None], is_inside
+
+    def of_visits(self) -> Tensor:
+        """The spectrum of a map of the training windows' corners. Over the whole canvas it sums to 1."""
+        height, width = self._shape
+        corners, is_inside = self.corners_of(self._model.experiment.training_frames)
+        visits = self._model.experiment.zeros(height * width)
+        visits.index_add_(0, corners[:, 0] * width + corners[:, 1], is_inside.to(visits.dtype))
+        return torch.fft.rfft2(visits.view(height, width).div_(len(corners)))
+
+    def of_beam(self) -> Tensor:
+        return torch.fft.rfft2(self._model.probe.intensity(), s=self._shape)
+
+    def of_own(self, image: Tensor) -> Tensor:
+        """The spectrum of a (y, x) image on the territory, which is zero elsewhere."""
+        placed = pad(image, (self._own.left - self._box.left, 0, self._own.top - self._box.top, 0))
+        return torch.fft.rfft2(placed, s=self._shape)
+
+    def image(self, spectrum: Tensor) -> Tensor:
+        return torch.fft.irfft2(spectrum, s=self._shape)
+
+    def own_part(self, spectrum: Tensor) -> Tensor:
+        return self.image(spectrum)[self._own.inside(self._box)]
 
 
 def mean_illumination(model: Model) -> Tensor:
-    """(object y, object x): the probe's intensity, averaged over the training positions."""
-    shape = _quick_shape(model)
-    height, width = model.canvas.shape
-    spectrum = _visits(model) * torch.fft.rfft2(model.probe.intensity(), s=shape)
-    return torch.fft.irfft2(spectrum, s=shape)[:height, :width].clamp(min=0)
+    """(y, x) on the territory: the probe's intensity, averaged over the training positions."""
+    grid = _Surroundings(model)
+    return grid.own_part(grid.of_visits().mul_(grid.of_beam())).clamp(min=0)
 
 
 def brightest_beam(model: Model) -> Tensor:
@@ -49,28 +77,30 @@ def brightest_beam(model: Model) -> Tensor:
 
 
 def mean_window(model: Model, image: Tensor) -> Tensor:
-    """(y, x): the average of the training frames' windows on an (object y, object x) image."""
-    shape = _quick_shape(model)
+    """(y, x): the average of the training frames' windows on a (y, x) image on the territory."""
+    grid = _Surroundings(model)
     height, width = model.canvas.window
-    spectrum = _visits(model).conj() * torch.fft.rfft2(image, s=shape)
-    return torch.fft.irfft2(spectrum, s=shape)[:height, :width].clamp(min=0)
+    own = grid.image(grid.of_visits().conj() * grid.of_own(image))[:height, :width]
+    return model.territory.total(own).clamp(min=0)
 
 
 def seen_by_probe(model: Model, images: Tensor) -> Tensor:
-    """(all frames, images): each (object y, object x) image, summed under each frame's probe intensity."""
-    shape = _quick_shape(model)
-    beam = torch.fft.rfft2(model.probe.intensity(), s=shape).conj()
-    corners, _ = model.located(torch.arange(model.experiment.num_frames, device=images.device))
-    seen = torch.fft.irfft2(torch.fft.rfft2(images, s=shape) * beam, s=shape)
-    return seen[:, corners[:, 0], corners[:, 1]].T
+    """(all frames, images): each (y, x) image on the territory, summed under each frame's probe intensity."""
+    grid = _Surroundings(model)
+    beam = grid.of_beam().conj()
+    corners, is_inside = grid.corners_of(torch.arange(model.experiment.num_frames, device=images.device))
+    seen = [grid.image(grid.of_own(image).mul_(beam))[corners[:, 0], corners[:, 1]] for image in images]
+    return model.territory.total(torch.stack(seen, 1) * is_inside[:, None])
 
 
-def floored(light: Tensor) -> Tensor:
-    return light + ILLUMINATION_FLOOR * light.max()
+def floored(light: Tensor, territory: Territory) -> Tensor:
+    return light + ILLUMINATION_FLOOR * territory.largest(light.max())
 
 
 def transmitted_share(model: Model, light: Tensor) -> Tensor:
-    return (power(model.store.read()).prod(0) * light).sum() / light.sum()
+    passed = model.object.passed_share().mul_(light).sum()
+    passed, incident = model.territory.total(torch.stack([passed, light.sum()]))
+    return passed / incident
 
 
 def probe_radius_px(model: Model) -> float:
@@ -88,6 +118,6 @@ def probe_offsets_px(model: Model) -> tuple[Tensor, Tensor]:
     """The probe's centre in its window, and each pixel's (2, y, x) offset from it, in float64."""
     weights = model.probe.intensity().double()
     weights /= weights.sum()
-    pixels = pixel_grid(model.canvas.window, weights).movedim(-1, 0)
+    pixels = pixel_grid(Box.of_shape(model.canvas.window), weights).movedim(-1, 0)
     centre_px = (pixels * weights).sum((1, 2))
     return centre_px, pixels - centre_px[:, None, None]

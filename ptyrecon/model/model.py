@@ -6,14 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ptyrecon.data.territories import box_under
 from ptyrecon.model.correction import Correction
 from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.objects import Object
 from ptyrecon.model.probe import Probe
-from ptyrecon.model.store import ObjectStore
 from ptyrecon.model.unknown import Unknown
+from ptyrecon.model.view import View
 from ptyrecon.model.warping import sampled
 from ptyrecon.physics.forward_model import ForwardModel
 from ptyrecon.physics.operator import Setup
+from ptyrecon.physics.optics import SLOPE_REACH_PX
 
 # Fewer slices may well be separate layers.
 MIN_CONTINUOUS_SLICES = 4
@@ -21,12 +24,12 @@ MIN_CONTINUOUS_SLICES = 4
 
 class Model(nn.Module):
     def __init__(
-        self, experiment: Experiment, store: ObjectStore, probe: Probe, corrections: Sequence[Correction]
+        self, experiment: Experiment, specimen: Object, probe: Probe, corrections: Sequence[Correction]
     ) -> None:
         super().__init__()
         self.experiment = experiment
-        self.store = store
-        self.object = store.held
+        self.object = specimen
+        self.territory = specimen.territory
         self.probe = probe
         self.corrections = {correction.name: correction for correction in corrections}
         for correction in corrections:
@@ -58,9 +61,21 @@ class Model(nn.Module):
         for unknown in self.unknowns().values():
             unknown.project_()
 
+    def view(self, margin_px: int = SLOPE_REACH_PX) -> View:
+        """On all ranks together: the object under this rank's frames where they now are, and a margin."""
+        box = self.territory.canvas
+        if self.territory.is_split:
+            corners, _ = self.located(self.experiment.own_frames)
+            under = box_under(corners.cpu().numpy(), self.canvas.window)
+            box = under.widened(margin_px, within=box) if len(corners) else under
+        return View(self.object, box)
+
     def shared_values(self) -> dict[str, Tensor]:
-        """What a kernel needs beside a batch."""
-        values = {"object": self.store.read(), "probe": self.probe.as_complex}
+        """On all ranks together: what a kernel needs beside a batch of this rank's frames."""
+        return self.shared_values_with(self.view().for_kernel())
+
+    def shared_values_with(self, of_object: dict[str, Tensor]) -> dict[str, Tensor]:
+        values = {**of_object, "probe": self.probe.as_complex}
         for correction in self.corrections.values():
             correction.offer_(values)
         return values
@@ -122,12 +137,13 @@ class Model(nn.Module):
         return [self.probe.as_complex, *([torch.view_as_complex(basis.value)] if basis else [])]
 
     def warp_object_(self, sources_px: Tensor) -> None:
-        """Give each pixel what lies at its (y, x, 2) or (slices, y, x, 2) source."""
+        """Give each pixel of the territory what lies at its (y, x, 2) or (slices, y, x, 2) source."""
         images = [self.object.value]
         if "object_modes" in self.corrections:
             images += self.corrections["object_modes"].value.unbind()
+        is_aimed = not self.experiment.source.by_first_rules
         for image in images:
-            image.copy_(sampled(image, sources_px, is_aimed=not self.experiment.source.by_first_rules))
+            image.copy_(sampled(image, sources_px, self.territory, is_aimed))
 
     @property
     def positions_m(self) -> np.ndarray:
@@ -136,9 +152,3 @@ class Model(nn.Module):
         if "positions" not in self.corrections:
             return recorded_m
         return recorded_m + self.corrections["positions"].value.cpu().double().numpy() * self.canvas.pixel_m
-
-    def sample_frames(self, count: int) -> Tensor:
-        """A few training frames from all over the scan, the same on every rank."""
-        training = self.experiment.training_frames
-        stride = len(training) // count or 1
-        return training[stride // 2 :: stride][:count]

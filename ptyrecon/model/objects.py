@@ -1,11 +1,13 @@
-"""The two ways to describe a specimen. Each holds a (slices, y, x) complex unknown."""
+"""The two ways to describe a specimen. Each holds a (slices, y, x) complex unknown on a rank's territory."""
 
 from abc import ABC, abstractmethod
+from functools import reduce
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from ptyrecon.cluster.territory import Territory
 from ptyrecon.model.unknown import RealSplitUnknown, Scope
 from ptyrecon.physics.optics import power
 
@@ -20,9 +22,23 @@ class Object(RealSplitUnknown, ABC):
     empty_space: ClassVar[float]
     is_unwrapped: ClassVar[bool]  # whether its phase may pass 2π; that phase is then never negative
 
-    @abstractmethod
+    on_territory = ("value",)
+
+    def __init__(self, start: Tensor, territory: Territory) -> None:
+        super().__init__(start)
+        self.territory = territory
+
     def transmission(self) -> Tensor:
         """(slices, y, x) complex."""
+        return self.transmission_of(self.as_complex)
+
+    @abstractmethod
+    def transmission_of(self, values: Tensor) -> Tensor:
+        """Of any of the unknown's complex values."""
+
+    @abstractmethod
+    def passed_share(self) -> Tensor:
+        """(y, x): of the intensity, through all slices."""
 
     @abstractmethod
     def phase_rad(self) -> Tensor:
@@ -79,8 +95,11 @@ class ComplexObject(Object):
     empty_space = 1
     is_unwrapped = False
 
-    def transmission(self) -> Tensor:
-        return self.as_complex
+    def transmission_of(self, values: Tensor) -> Tensor:
+        return values
+
+    def passed_share(self) -> Tensor:
+        return reduce(Tensor.mul_, map(power, self.as_complex))
 
     def phase_rad(self) -> Tensor:
         return self.as_complex.angle()
@@ -114,7 +133,7 @@ class ComplexObject(Object):
         step[..., 1].addcmul_(self.value[..., 0], phase_rad)
 
     def as_amplitude_and_phase(self, light: Tensor) -> Tensor:
-        offsets_rad = (self.as_complex * light).sum((1, 2), keepdim=True).angle()
+        offsets_rad = self.territory.total((self.as_complex * light).sum((1, 2), keepdim=True)).angle()
         return torch.view_as_real(self.as_complex * torch.exp(-1j * offsets_rad))
 
     def projected(self, value: Tensor) -> Tensor:
@@ -128,24 +147,33 @@ class PotentialObject(Object):
     empty_space = 0
     is_unwrapped = True
 
-    def transmission(self) -> Tensor:
+    def transmission_of(self, values: Tensor) -> Tensor:
         # On a CPU, real functions of contiguous arrays are several times faster than a complex exp().
-        log_amplitude, phase = self.value.movedim(-1, 0).contiguous()
+        log_amplitude, phase = torch.view_as_real(values).movedim(-1, 0).contiguous()
         amplitude = log_amplitude.exp()
         return torch.complex(phase.cos().mul_(amplitude), phase.sin().mul_(amplitude))
+
+    def passed_share(self) -> Tensor:
+        return self.value[..., 0].sum(0).mul_(2).exp_()
+
+    def _lowest(self, phase_rad: Tensor) -> Tensor:
+        """(slices, 1, 1), over the whole canvas."""
+        return self.territory.least(phase_rad.amin((1, 2), keepdim=True).to(self.value.device)).to(
+            phase_rad.device
+        )
 
     def phase_rad(self) -> Tensor:
         return self.value[..., 1]
 
     def assign_(self, exponent: Tensor) -> None:
-        lowest_rad = exponent.imag.amin((1, 2), keepdim=True).clamp(max=0)
+        lowest_rad = self._lowest(exponent.imag).clamp(max=0)
         self.as_complex.copy_(exponent - 1j * lowest_rad)
 
     def move_to_(self, transmission: Tensor) -> None:
         # Adding the change keeps the phase unwrapped. Its offset is free, so the bound need not bend it.
         phase_rad = self.phase_rad() + (transmission * self.transmission().conj()).angle()
         log_amplitude = transmission.abs().clamp(min=MIN_AMPLITUDE).log()
-        self.as_complex.copy_(torch.complex(log_amplitude, phase_rad - phase_rad.amin((1, 2), keepdim=True)))
+        self.as_complex.copy_(torch.complex(log_amplitude, phase_rad - self._lowest(phase_rad)))
 
     def turn_(self, phase_rad: Tensor) -> None:
         self.phase_rad().add_(phase_rad)

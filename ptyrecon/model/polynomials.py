@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ptyrecon.cluster.boxes import Box
+
 
 def terms_up_to(degree: int) -> int:
     return (degree + 1) * (degree + 2) // 2
@@ -31,10 +33,11 @@ def polynomials(places_px: Tensor, scan_px: Tensor, degree: int) -> Tensor:
     return along_y[..., of_y] * along_x[..., of_x]
 
 
-def polynomial_image(multiples: Tensor, shape: tuple[int, int], scan_px: Tensor, degree: int) -> Tensor:
-    """(y, x): the sum of those terms on every pixel, without making an image of each."""
+def polynomial_image(multiples: Tensor, box: Box, scan_px: Tensor, degree: int) -> Tensor:
+    """(y, x): the sum of those terms on a box's pixels, without making an image of each."""
     along_y, along_x = (
-        _along(torch.arange(side).to(scan_px), scan_px[:, axis], degree) for axis, side in enumerate(shape)
+        _along(torch.arange(box[axis], box[axis + 2]).to(scan_px), scan_px[:, axis], degree)
+        for axis in (0, 1)
     )
     of_y, of_x = _orders(degree)
     return (along_y[:, of_y] * multiples) @ along_x[:, of_x].T

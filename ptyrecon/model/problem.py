@@ -1,6 +1,7 @@
 """What every engine works on: a model, this rank's frames, and the kernel that connects them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -63,12 +64,6 @@ class Problem:
         counts, is_recorded = self.scan.select(rows, self.dtype)
         return Batch(counts, corners, rows, own_values, is_recorded)
 
-    def blank_batch(self, frames: Tensor) -> Batch:
-        """Any rank's frames, without their counts. It serves only to model them."""
-        corners, own_values = self.model.own_values(frames)
-        counts = self.experiment.zeros(len(frames), *self.experiment.setup.frame_shape)
-        return Batch(counts, corners, torch.zeros_like(frames), own_values)
-
     def own_rows(self, rounds: np.ndarray, merged: int = 1) -> list[Tensor]:
         """This rank's rows for each group of `merged` rounds of a (rounds, lanes) table of frames."""
         own = self.partition.own(rounds, self.ranks.rank)
@@ -89,12 +84,22 @@ class Problem:
     def fit_counts(
         self, batches: Iterable[Batch], noise: Noise, gradients: Gradients | None = None
     ) -> Tensor:
-        """The `Figures` of this rank's batches. `gradients` are overwritten with those by the unknowns."""
+        """On all ranks together: the `Figures` of this rank's batches.
+
+        `gradients` are overwritten with those by the unknowns. The object's is on the territory. If that is
+        split it holds all ranks' frames, and otherwise this rank's, like the other gradients.
+        """
         gradients = gradients or Gradients()
-        shared = self.model.shared_values()
+        view = self.model.view(margin_px=0)
+        shared = self.model.shared_values_with(view.for_kernel())
+        if "object" not in gradients:
+            return self.fitting_kernel.run(shared, batches, FitCounts(noise), gradients)
+        owned = gradients.summed["object"].zero_()
+        in_view = view.sum_for(owned)
+        gradients = replace(gradients, summed={**gradients.summed, "object": in_view})
         figures = self.fitting_kernel.run(shared, batches, FitCounts(noise), gradients)
-        if "object" in gradients:
-            self.model.store.accumulate_(gradients.summed["object"], shared["object"])
+        view.pull_back_(in_view)
+        view.deposit_([in_view], [owned])
         return figures
 
     def share_rows_(self, by_frame: Tensor) -> None:

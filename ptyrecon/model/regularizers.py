@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ptyrecon.cluster.territory import Territory
 from ptyrecon.design.stages import Stage
 from ptyrecon.model.experiment import Experiment
 
@@ -42,23 +43,18 @@ class Penalty:
         """The same of all terms, with total variation at its knee."""
         return self.stiffness + 8 * self.tv / TV_KNEE
 
-    def add_gradient_(self, unknown: Tensor, light: Tensor, gradient: Tensor) -> Tensor:
-        """Add the penalty's gradient to `gradient`, and return the penalty, in float64."""
+    def add_gradient_(self, unknown: Tensor, light: Tensor, gradient: Tensor, territory: Territory) -> Tensor:
+        """On all ranks together. Returns the penalty on the territory's own pixels, in float64."""
         value = unknown.new_zeros((), dtype=torch.float64)
         if self.smooth or self.tv:
-            here = unknown[:, :-1, :-1]
-            light_here = light[:-1, :-1]
-            down = unknown[:, 1:, :-1] - here
-            right = unknown[:, :-1, 1:] - here
-            squares = torch.add(*(down * down).addcmul_(right, right).unbind(-1))
-            lengths = (squares + TV_KNEE**2).sqrt_()
-            density = squares.mul_(self.smooth).add_(lengths - TV_KNEE, alpha=self.tv).mul_(light_here)
-            value += density.sum(dtype=torch.float64)
-            pull = lengths.reciprocal_().mul_(self.tv).add_(2 * self.smooth).mul_(light_here)
-            pull = torch.stack([pull, pull], -1)
-            gradient[:, 1:, :-1].add_(down.mul_(pull))
-            gradient[:, :-1, 1:].add_(right.mul_(pull))
-            gradient[:, :-1, :-1].sub_(down.add_(right))
+            halo = territory.surroundings(1)
+            wider, wider_light = halo.fetched(torch.view_as_complex(unknown), light)
+            wider = torch.view_as_real(wider)
+            by_wider = torch.zeros_like(wider) if territory.is_split else gradient
+            own = territory.own.inside(halo.box)
+            value += self._add_lateral_(wider, wider_light, by_wider)[own].sum(dtype=torch.float64)
+            if territory.is_split:
+                gradient += by_wider[(*own, slice(None))]
         if self.depth and len(unknown) > 1:
             deeper = unknown.diff(dim=0)
             pull = deeper * (self.depth * light[..., None])
@@ -66,6 +62,22 @@ class Penalty:
             gradient[1:].add_(pull, alpha=2)
             gradient[:-1].sub_(pull, alpha=2)
         return value
+
+    def _add_lateral_(self, unknown: Tensor, light: Tensor, gradient: Tensor) -> Tensor:
+        """Returns the (slices, y - 1, x - 1) penalty of each pixel, on its steps down and to the right."""
+        here = unknown[:, :-1, :-1]
+        light_here = light[:-1, :-1]
+        down = unknown[:, 1:, :-1] - here
+        right = unknown[:, :-1, 1:] - here
+        squares = torch.add(*(down * down).addcmul_(right, right).unbind(-1))
+        lengths = (squares + TV_KNEE**2).sqrt_()
+        density = squares.mul_(self.smooth).add_(lengths - TV_KNEE, alpha=self.tv).mul_(light_here)
+        pull = lengths.reciprocal_().mul_(self.tv).add_(2 * self.smooth).mul_(light_here)
+        pull = torch.stack([pull, pull], -1)
+        gradient[:, 1:, :-1].add_(down.mul_(pull))
+        gradient[:, :-1, 1:].add_(right.mul_(pull))
+        gradient[:, :-1, :-1].sub_(down.add_(right))
+        return density
 
 
 def penalty_of(stage: Stage, experiment: Experiment) -> Penalty:

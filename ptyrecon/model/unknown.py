@@ -11,12 +11,17 @@ from torch import Tensor, nn
 class Scope(Enum):
     SHARED = "one value for the whole scan, whose gradient is summed over the ranks"
     FRAME = "a value for each frame, which only that frame's rank changes within an epoch"
-    OBJECT = "an image under the scan, which the object store holds"
+    OBJECT = "an image under the scan, of which each rank holds its territory"
 
 
-class Unknown(nn.Module):
+class Stateful(nn.Module):
     """Its buffers go into checkpoints, and are taken back when an epoch blows up."""
 
+    # Those of which a rank holds only its own pixels. Each is (y, x), or real-split (slices, y, x, 2).
+    on_territory: ClassVar[tuple[str, ...]] = ()
+
+
+class Unknown(Stateful):
     name: ClassVar[str]  # as `train_conf.refine` has it
     scope: ClassVar[Scope]
     has_gradient: ClassVar[bool] = True  # if not, it changes only by steps of its own making

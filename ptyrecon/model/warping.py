@@ -1,15 +1,29 @@
 """Moves the object's matter about, for steps that change it together with the scan or the tilt."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import avg_pool2d, grid_sample
+
+from ptyrecon.cluster.boxes import Box
+from ptyrecon.cluster.territory import Territory
 
 AIMING_STEPS = 2
+BICUBIC_REACH_PX = 3
 
 
-def pixel_grid(shape: tuple[int, int], like: Tensor) -> Tensor:
+def pixel_grid(box: Box, like: Tensor) -> Tensor:
     """(y, x, 2): each pixel's own indices."""
-    return torch.stack(torch.meshgrid(*map(torch.arange, shape), indexing="ij"), -1).to(like)
+    rows = torch.arange(box.top, box.bottom).to(like)
+    columns = torch.arange(box.left, box.right).to(like)
+    return torch.stack(torch.meshgrid(rows, columns, indexing="ij"), -1)
+
+
+def local_mean(images: Tensor, side_px: int, territory: Territory) -> Tensor:
+    """Of (images, y, x) on the territory, over a square of odd side around each pixel."""
+    pool = partial(avg_pool2d, kernel_size=side_px, stride=1, padding=side_px // 2, count_include_pad=False)
+    return territory.filtered(pool, images, side_px // 2)
 
 
 def _aimed(sources_px: Tensor) -> Tensor:
@@ -25,12 +39,25 @@ def _aimed(sources_px: Tensor) -> Tensor:
     return sources_px.floor() + fraction
 
 
-def sampled(images: Tensor, sources_px: Tensor, is_aimed: bool = True) -> Tensor:
-    """(images, y, x, parts), each read at its own (images, y, x, 2) places, or at the same (y, x, 2)."""
+def _box_around(sources_px: Tensor, canvas: Box) -> Box:
+    """All that is read for these sources. One beyond the canvas reads its edge."""
+    last_px = sources_px.new_tensor(canvas.shape) - 1
+    places_px = torch.minimum(sources_px.nan_to_num().flatten(0, -2).clamp(min=0), last_px).long()
+    reached = Box(*places_px.amin(0).tolist(), *(places_px.amax(0) + 1).tolist())
+    return reached.widened(BICUBIC_REACH_PX, within=canvas)
+
+
+def sampled(images: Tensor, sources_px: Tensor, territory: Territory, is_aimed: bool = True) -> Tensor:
+    """(images, y, x, parts) on the territory, each read at its own (images, y, x, 2) places on the canvas.
+
+    The places may also be the same (y, x, 2) for all. It runs on all ranks together.
+    """
     sources_px = _aimed(sources_px) if is_aimed else sources_px
-    sizes = sources_px.new_tensor(images.shape[1:3])
-    grid = (2 * sources_px / (sizes - 1) - 1).flip(-1).expand(len(images), -1, -1, -1)
-    warped = grid_sample(
-        images.movedim(-1, 1), grid, mode="bicubic", padding_mode="border", align_corners=True
+    halo = territory.halo_for(
+        _box_around(sources_px, territory.canvas) if territory.is_split else territory.own
     )
-    return warped.movedim(1, -1)
+    (planes,) = halo.fetched(images.movedim(-1, 1))
+    sizes = sources_px.new_tensor(halo.box.shape)
+    grid = 2 * (sources_px - sources_px.new_tensor(halo.box[:2])) / (sizes - 1) - 1
+    grid = grid.flip(-1).expand(len(images), -1, -1, -1)
+    return grid_sample(planes, grid, mode="bicubic", padding_mode="border", align_corners=True).movedim(1, -1)

@@ -1,20 +1,20 @@
 """What a kernel takes, and where it writes. Everything is keyed by the name of its unknown."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-import torch
 from torch import Tensor
 
 # What all frames share. "object" is the complex (slices, object y, object x) transmission, and "probe" is the
 # complex (modes, y, x) unitary FFT of the probe. The others are real.
+# If the object is only a part of the canvas, "origin" is the (2,) int64 place of its pixel [0, 0].
 SharedValues = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Batch:
     counts: Tensor  # (frames, y, x) in their stored type; in the far field, zero frequency at [0, 0]
-    corners: Tensor  # (frames, 2) int64, the object pixel under each window's pixel [0, 0]
+    corners: Tensor  # (frames, 2) int64, the canvas's pixel under each window's pixel [0, 0]
     rows: Tensor  # (frames,) int64, each frame's row in a rank's per-frame arrays
     # Each is (frames, ...). "positions" is always there: what the corners leave over, within ±0.5 pixels.
     own_values: Mapping[str, Tensor]
@@ -22,6 +22,10 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.counts)
+
+    def on_object_of(self, shared: SharedValues) -> "Batch":
+        """With its corners counted from that object's first pixel."""
+        return replace(self, corners=self.corners - shared["origin"]) if "origin" in shared else self
 
     def split(self, size: int) -> Iterator["Batch"]:
         """Parts of up to `size` frames. An empty batch has none."""
@@ -45,9 +49,9 @@ class Gradients:
     """A kernel computes those that have an array here. As in torch, a complex one is dL/dRe + i·dL/dIm."""
 
     summed: Mapping[str, Tensor] = field(default_factory=dict)  # over the frames; each like its shared value
-    by_row: Mapping[str, Tensor] = field(
-        default_factory=dict
-    )  # each (rows, ...); other rows stay as they are
+    by_row: Mapping[str, Tensor] = field(default_factory=dict)  # each (rows, ...); other rows are left alone
+    # Those of `summed` that go on adding up, in the kernel's own form, until `Kernel.complete_` ends the sum.
+    running: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
         return bool(self.summed or self.by_row)
@@ -58,12 +62,9 @@ class Gradients:
     def get(self, name: str) -> Tensor | None:
         return self.summed.get(name, self.by_row.get(name))
 
-    def clear_(self) -> None:
-        for total in self.summed.values():
-            total.zero_()
+    def overwritten(self) -> list[Tensor]:
+        return [total for name, total in self.summed.items() if name not in self.running]
 
-    def conjugate_(self) -> None:
-        """Turn the derivatives by complex values, dL/dψ, into their gradients."""
-        for total in self.summed.values():
-            if total.is_complex():
-                torch.view_as_real(total.conj_physical_()).mul_(2)
+    def clear_(self) -> None:
+        for total in self.overwritten():
+            total.zero_()

@@ -10,6 +10,7 @@ PLANCK_TIMES_C_EV_M = 1.239841984e-6
 ELECTRON_REST_ENERGY_EV = 510998.95
 # h² / (2π·m·e): times an atom's scattering length in Å, the volume integral of its potential in V·Å³.
 VOLT_A2_PER_SCATTERING_LENGTH = 47.8776
+SLOPE_REACH_PX = 2
 
 
 def photon_wavelength_m(energy_ev: float) -> float:
@@ -52,11 +53,16 @@ def sum_along_(waves: Tensor, axis: int) -> Tensor:
 
 
 def image_slopes(image: Tensor) -> tuple[Tensor, Tensor]:
-    """The derivatives of a (..., y, x) image along y and x, per pixel, by differences of fourth order."""
-    along_y, along_x = (
-        (8 * (image.roll(-1, axis) - image.roll(1, axis)) - (image.roll(-2, axis) - image.roll(2, axis))) / 12
-        for axis in (-2, -1)
-    )
+    """The derivatives of a (..., y, x) image along y and x, per pixel, by differences of fourth order.
+
+    They are zero within `SLOPE_REACH_PX` of the edges that they would have to look across.
+    """
+    along_y = torch.zeros_like(image)
+    along_x = torch.zeros_like(image)
+    for lines, slopes in ((image.mT, along_y.mT), (image, along_x)):
+        near = lines[..., 3:-1] - lines[..., 1:-3]
+        far = lines[..., 4:] - lines[..., :-4]
+        slopes[..., 2:-2] = (8 * near - far) / 12
     return along_y, along_x
 
 

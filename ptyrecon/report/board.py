@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from ptyrecon.io.folder import BOARD_NAME
 from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.io.result import Reconstruction
 
-MIN_S_BETWEEN_IMAGES = 5
 MAX_SIDE_PX = 512
 
 
@@ -34,7 +33,6 @@ class Board:
         name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}.{SIGNATURE}"
         self._path = folder / BOARD_NAME / name
         self._failed = failed
-        self._drawn_s = -np.inf
         self._drawn_epoch = -1
         self._append(file_version="brain.Event:2")
         # A killed run may have logged epochs that its checkpoint lacks. This makes TensorBoard drop them.
@@ -59,16 +57,12 @@ class Board:
                 os.truncate(self._path, whole_bytes)
                 raise
 
-    def add_epoch(
-        self, entry: Mapping[str, Any], steps: Mapping[str, float], result: Callable[[], Reconstruction]
-    ) -> None:
+    def add_epoch(self, entry: Mapping[str, Any], steps: Mapping[str, float]) -> None:
         from torch.utils.tensorboard.summary import scalar
 
         scalars = {key: value for key, value in entry.items() if key not in ("epoch", "engine", "frames")}
         for key, value in (scalars | {f"step/{name}": size for name, size in steps.items()}).items():
             self._append(step=entry["epoch"], summary=scalar(key, value))
-        if time.monotonic() - self._drawn_s >= MIN_S_BETWEEN_IMAGES:
-            self.draw(result(), entry["epoch"])
 
     def draw(self, result: Reconstruction, epoch: int) -> None:
         from torch.utils.tensorboard.summary import image
@@ -82,5 +76,4 @@ class Board:
         images = {"phase": _grey(phase_rad, scanned), "amplitude": _grey(amplitude, scanned)}
         for name, grey in (images | {"probe": _grey(abs(result.probe[0]))}).items():
             self._append(step=epoch, summary=image(name, grey, dataformats="HW"))
-        self._drawn_s = time.monotonic()
         self._drawn_epoch = epoch

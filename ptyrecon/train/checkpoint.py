@@ -1,8 +1,8 @@
 """Saving a run so that any number of ranks can continue it exactly.
 
-`state.npz` holds the shared tensors and a JSON manifest, which names the folder of per-frame state that
-belongs to it. That folder is written first and `state.npz` is replaced last, so at any moment one whole
-checkpoint stands.
+`state.npz` holds the whole model, whether or not the ranks had split it, and a JSON manifest, which names the
+folder of per-frame state that belongs to it. That folder is written first and `state.npz` is replaced last,
+so at any moment one whole checkpoint stands.
 """
 
 import json
@@ -29,8 +29,9 @@ from ptyrecon.train.frame_store import FrameStore
 from ptyrecon.train.migration import migrate_manifest, migrate_tensors
 from ptyrecon.train.progress import Progress
 from ptyrecon.train.state import StageState
+from ptyrecon.train.state_file import Streamed, check_arrays, map_arrays, write_arrays
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,10 @@ class Manifest:
 
 
 @contextmanager
-def _opened(run: Path) -> Iterator[np.lib.npyio.NpzFile]:
+def _reading(run: Path) -> Iterator[Path]:
     path = run / CHECKPOINT_NAME
     try:
-        with np.load(path, allow_pickle=False) as arrays:
-            yield arrays
+        yield path
     except (OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, zipfile.BadZipFile) as error:
         raise InputError(
             f"the checkpoint {path} is damaged: {' '.join(str(error).split()):.200}. "
@@ -62,7 +62,7 @@ def _opened(run: Path) -> Iterator[np.lib.npyio.NpzFile]:
 
 
 def read_manifest(run: Path) -> Manifest:
-    with _opened(run) as arrays:
+    with _reading(run) as path, np.load(path, allow_pickle=False) as arrays:
         tree = json.loads(arrays["manifest"].tobytes())
         if tree["format_version"] > FORMAT_VERSION:
             raise InputError(
@@ -82,6 +82,20 @@ def _failing_together(ranks: Ranks, path: Path) -> Iterator[None]:
         cause = error.cause
     if failed := ranks.those_where(bool(cause)):
         raise WriteError(path, ranks.text_from(failed[0], cause))
+
+
+@contextmanager
+def _streamed(state: StageState) -> Iterator[dict[str, Streamed]]:
+    """On all ranks together: the state's whole arrays, for rank 0 to take in this order."""
+    tensors = state.tensors()
+    images = {name: tensors.pop(name) for name in sorted(state.on_territory())}
+    planes = [each[None] if each.ndim == 2 else torch.view_as_complex(each) for each in images.values()]
+    with state.problem.model.territory.passing(planes) as arriving:
+        arrays = {name: Streamed.of(tensor.cpu().numpy()) for name, tensor in tensors.items()}
+        for (name, image), bands in zip(images.items(), arriving, strict=True):
+            dtype = image[:0].cpu().numpy().dtype
+            arrays[name] = Streamed(state.whole_shape(image), dtype, (band for _, band in bands))
+        yield arrays
 
 
 @dataclass(kw_only=True)
@@ -104,9 +118,12 @@ class Checkpointer:
     def load(self, state: StageState) -> None:
         if self.resumed is None:
             return
-        with state.problem.ranks.refusing_together(), _opened(self.folder) as arrays:
-            saved = {name: torch.from_numpy(arrays[name]) for name in arrays if name != "manifest"}
-            state.restore_(migrate_tensors(saved, self.resumed.format_version))
+        ranks = state.problem.ranks
+        with ranks.refusing_together(), _reading(self.folder) as path:
+            if ranks.is_first:
+                check_arrays(path)
+            refines_object = "object" in self.resumed.stages[self.resumed.progress.stage]["refine"]
+            state.restore_(migrate_tensors(map_arrays(path), self.resumed.format_version, refines_object))
             self._frame_store(state, self.resumed.frame_folder).read_into(state.engine.frame_state())
 
     def save(self, state: StageState, progress: Progress) -> bool:
@@ -124,9 +141,9 @@ class Checkpointer:
                     store.create(frame_state)
             with _failing_together(ranks, path):
                 store.write(frame_state)
-            with _failing_together(ranks, path):
+            with _failing_together(ranks, path), _streamed(state) as arrays:
                 if ranks.is_first:
-                    self._write_shared(state, progress, name)
+                    self._write_shared(state, arrays, progress, name)
         is_saved = path not in self.failed
         if ranks.is_first:
             self._tidy(store.folder, is_saved)
@@ -148,7 +165,9 @@ class Checkpointer:
         folder = (self.folder / CHECKPOINT_NAME).with_name(name)
         return FrameStore(folder, state.problem.partition, state.problem.ranks.rank)
 
-    def _write_shared(self, state: StageState, progress: Progress, frame_folder: str) -> None:
+    def _write_shared(
+        self, state: StageState, arrays: dict[str, Streamed], progress: Progress, frame_folder: str
+    ) -> None:
         problem = state.problem
         manifest = Manifest(
             format_version=FORMAT_VERSION,
@@ -163,7 +182,6 @@ class Checkpointer:
             searched=self.searched,
             cleaning_rules=1 if problem.experiment.source.by_first_rules else 2,
         )
-        arrays: dict[str, Any] = {name: tensor.cpu().numpy() for name, tensor in state.tensors().items()}
-        arrays["manifest"] = np.frombuffer(json.dumps(asdict(manifest)).encode(), np.uint8)
+        text = np.frombuffer(json.dumps(asdict(manifest)).encode(), np.uint8)
         with replacing(self.folder / CHECKPOINT_NAME) as partial, partial.open("wb") as file:
-            np.savez(file, **arrays)
+            write_arrays(file, arrays | {"manifest": Streamed.of(text)})

@@ -13,7 +13,6 @@ from ptyrecon.train.checkpoint import Checkpointer
 from ptyrecon.train.guard import Diverged
 from ptyrecon.train.initial import initial_model
 from ptyrecon.train.observer import NullObserver, Observer
-from ptyrecon.train.outcome import reconstruction_of
 from ptyrecon.train.progress import Progress
 from ptyrecon.train.spec import FitSpec
 from ptyrecon.train.trainer import Trainer
@@ -30,7 +29,8 @@ class Fit:
         return self.trainer.problem
 
     def result(self) -> Reconstruction:
-        return reconstruction_of(self.problem.model)
+        """On all ranks together. Only rank 0 gets the object."""
+        return self.trainer.result()
 
 
 def fit(
@@ -52,10 +52,16 @@ def fit(
     progress = progress or Progress()
     observer = observer or NullObserver()
     started_s = time.perf_counter()
-    with ranks.refusing_together():
-        problem = Problem(initial_model(spec, scan, ranks, beam_from), ranks)
+    problem = Problem(initial_model(spec, scan, ranks, beam_from), ranks)
     progress.train_s += time.perf_counter() - started_s
-    trainer = Trainer(problem, progress=progress, stop=stop, observer=observer, checkpointer=checkpointer)
+    trainer = Trainer(
+        problem,
+        progress=progress,
+        stop=stop,
+        observer=observer,
+        checkpointer=checkpointer,
+        scratch=spec.scratch,
+    )
     observer.begin(problem, progress)
     try:
         trainer.train()

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+
+from ptyrecon.cluster.buffer import aligned
 
 _VERSION_1_NAMES = {
     "model.object.parametrizations.value.original": "model.object.value",
@@ -11,6 +13,7 @@ _VERSION_1_NAMES = {
     "model.log_flux": "model.flux.value",
     "model.background": "model.background.value",
 }
+_VERSION_2_VECTORS = ("engine.gradient", "engine.last_gradient", "engine.direction")
 
 
 def migrate_manifest(tree: dict[str, Any]) -> dict[str, Any]:
@@ -21,11 +24,30 @@ def migrate_manifest(tree: dict[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def migrate_tensors(saved: dict[str, Tensor], format_version: int) -> dict[str, Tensor]:
-    return _from_version_1(saved) if format_version == 1 else saved
+def migrate_tensors(
+    saved: dict[str, np.ndarray], format_version: int, refines_object: bool
+) -> dict[str, np.ndarray]:
+    """`refines_object` is of the stage that was under way."""
+    if format_version < 2:
+        saved = _from_version_1(saved)
+    if format_version < 3:
+        saved = _from_version_2(saved, refines_object)
+    return saved
 
 
-def _from_version_1(saved: dict[str, Tensor]) -> dict[str, Tensor]:
+def _from_version_2(saved: dict[str, np.ndarray], refines_object: bool) -> dict[str, np.ndarray]:
+    # Each of ml's vectors was one flat array, which began with the object.
+    specimen = saved["model.object.value"]
+    size = specimen.size * refines_object
+    for name in [name for name in saved if name.removeprefix("good.") in _VERSION_2_VECTORS]:
+        flat = saved.pop(name)
+        saved[f"{name}_of_rest"] = flat[aligned(size) :]
+        if size:
+            saved[f"{name}_of_object"] = flat[:size].reshape(specimen.shape)
+    return saved
+
+
+def _from_version_1(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     # The guard numbered its copies: object and probe, the engine's buffers, and then the rest of the model.
     of_model = [name for name in saved if name.startswith("model.")]
     watched = [name for name in of_model if "parametrizations" in name]
@@ -37,7 +59,7 @@ def _from_version_1(saved: dict[str, Tensor]) -> dict[str, Tensor]:
     return present | {f"good.{name}": tensor for name, tensor in good.items()} | unchanged
 
 
-def _renamed(watched: dict[str, Tensor]) -> dict[str, Tensor]:
+def _renamed(watched: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     renamed = {}
     for name, tensor in watched.items():
         if name == "engine.lengths":

@@ -1,9 +1,12 @@
 """The result that a model ends as."""
 
 import math
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from ptyrecon.io.large_images import new_images
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.model import Model
 from ptyrecon.physics.optics import orthogonal_modes
@@ -23,14 +26,43 @@ def _probe_scale(model: Model, gain: float) -> float:
     return math.sqrt(beam.sum() / seen.sum()) or 1.0
 
 
-def reconstruction_of(model: Model) -> Reconstruction:
-    """A copy on the host. An unknown that was given and never refined stays as it came."""
+def _common_gain(model: Model) -> float:
+    """On the amplitude."""
+    return math.sqrt(math.prod(correction.common_gain() for correction in model.corrections.values()))
+
+
+def reconstruction_of(model: Model, is_first: bool, scratch: Path | None) -> Reconstruction:
+    """On all ranks together: a copy on the host. Ranks but the first get only the `outline_of` it.
+
+    The images of a wide, split object go to a file in `scratch`. If that fails, the first rank alone raises.
+    """
+    outline = outline_of(model)
+    if not (is_first or model.territory.is_split):
+        return outline
+    gain = _common_gain(model)
+    factor = (gain / _probe_scale(model, gain)) ** (1 / model.slices)
+    owned = (model.object.transmission() * factor, model.object.phase_rad().contiguous())
+    if not model.territory.is_split:
+        transmission, phase_rad = (own.cpu().numpy() for own in owned)
+        return replace(outline, transmission=transmission, phase_rad=phase_rad)
+    with model.territory.passing(owned) as arriving:
+        if not is_first:
+            return outline
+        shape = outline.phase_rad.shape
+        transmission, phase_rad = (new_images(shape, own[:0].cpu().numpy().dtype, scratch) for own in owned)
+        for whole, bands in zip((transmission, phase_rad), arriving, strict=True):
+            for place, band in bands:
+                whole[place] = band
+    return replace(outline, transmission=transmission, phase_rad=phase_rad)
+
+
+def outline_of(model: Model) -> Reconstruction:
+    """All but the object, which is blank. An unknown that was given and never refined stays as it came."""
     experiment = model.experiment
     source = experiment.source
     corrections = model.corrections.values()
-    whole = model.store.gather()
-    gain = math.sqrt(math.prod(correction.common_gain() for correction in corrections))  # on the amplitude
-    scale = _probe_scale(model, gain)
+    scale = _probe_scale(model, _common_gain(model))
+    blank = np.broadcast_to(np.nan, (model.slices, *model.canvas.shape))
     probe = model.probe.waves().cpu()
     saved = {each.dataset: each.saved() for each in corrections if each.dataset}
     if "probe_basis" in saved:  # which adds to the first mode, so that must not be mixed with the others
@@ -46,8 +78,8 @@ def reconstruction_of(model: Model) -> Reconstruction:
     lost_px = np.zeros(len(positions_m), int)
     lost_px[input_frames] = experiment.scan.lost_px
     result = Reconstruction(
-        transmission=(whole.transmission * (gain / scale) ** (1 / model.slices)).numpy(),
-        phase_rad=whole.phase_rad.numpy(),
+        transmission=blank,
+        phase_rad=blank,
         is_unwrapped=model.object.is_unwrapped,
         probe=(probe * scale).numpy(),
         positions_m=positions_m,

@@ -15,6 +15,7 @@ class Progress:
     warnings: list[RunWarning] = field(default_factory=list)
     train_s: float = 0.0
     comm_s: float = 0.0
+    sent_bytes_per_step: int = 0  # on average, by the rank that sends most
 
     @property
     def epochs_done(self) -> int:

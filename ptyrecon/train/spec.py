@@ -1,11 +1,13 @@
 """What `fit` is to do."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ptyrecon.data.lanes import Partition
 from ptyrecon.data.source import ScanSource
+from ptyrecon.data.territories import Split
 from ptyrecon.design.model_keys import ObjectKind
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
@@ -20,6 +22,8 @@ class FitSpec:
     start: Reconstruction | None = None  # from `model.start_from`
     room_px: int = 0  # by which the source's canvas was widened, for positions to move in
     corrections: tuple[str, ...] = ()  # the model has these, and any that the frames call for
+    split: Split | None = None  # of the object over the ranks
+    scratch: Path | None = None  # where rank 0 may put the result of a split object
 
     @property
     def object_kind(self) -> ObjectKind:

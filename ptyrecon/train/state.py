@@ -1,12 +1,13 @@
 """All the tensors that the stage under way needs in order to go on exactly."""
 
-from collections.abc import Mapping
-
+import numpy as np
+import torch
 from torch import Tensor
 
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines import ENGINES
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.unknown import Stateful
 from ptyrecon.train.guard import Guard
 
 
@@ -25,11 +26,37 @@ class StageState:
         guard = {"guard.deviances": self.guard.deviances, "guard.setbacks": self.guard.setbacks}
         return self._watched | good | guard | {"tally": self.tally}
 
-    def restore_(self, saved: Mapping[str, Tensor]) -> None:
-        """Take over a checkpoint's tensors. If the stage now refines other unknowns, theirs start afresh."""
-        own = self.tensors()
-        fitting = {name for name, tensor in saved.items() if name in own and own[name].shape == tensor.shape}
-        if lacking := {"model.object.value", "model.probe.value"} - fitting:
-            raise KeyError(min(lacking))
-        for name in fitting:
-            own[name].copy_(saved[name])
+    def on_territory(self) -> set[str]:
+        """The names of those tensors of which a rank holds only its own pixels."""
+        modules = [
+            *self.problem.model.named_modules(prefix="model"),
+            *self.engine.named_modules(prefix="engine"),
+        ]
+        names = {
+            f"{path}.{name}"
+            for path, module in modules
+            if isinstance(module, Stateful)
+            for name in module.on_territory
+        }
+        return (names | {f"good.{name}" for name in names}) & self.tensors().keys()
+
+    def whole_shape(self, tensor: Tensor) -> tuple[int, ...]:
+        """Of one that is on the territory."""
+        canvas = self.problem.model.canvas.shape
+        return canvas if tensor.ndim == 2 else (len(tensor), *canvas, 2)
+
+    def restore_(self, saved: dict[str, np.ndarray]) -> None:
+        """Use up a checkpoint's arrays. If the stage now refines other unknowns, theirs start afresh."""
+        territory = self.problem.model.territory
+        _, rows, columns = territory.own.inside(territory.canvas)
+        images = self.on_territory()
+        for name, tensor in self.tensors().items():
+            array = saved.pop(name, None)
+            shape = self.whole_shape(tensor) if name in images else tensor.shape
+            if array is None or array.shape != shape:
+                if name in ("model.object.value", "model.probe.value"):
+                    raise KeyError(name)
+                continue
+            if name in images:
+                array = array[rows, columns] if array.ndim == 2 else array[:, rows, columns]
+            tensor.copy_(torch.from_numpy(np.array(array)))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,12 +13,14 @@ from torch import Tensor
 from ptyrecon.cluster.ranks import Vote
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.engines.base import Epoch
-from ptyrecon.messages import RunWarning
+from ptyrecon.io.result import Reconstruction
+from ptyrecon.messages import RunWarning, WriteError
 from ptyrecon.model.hidden_beam import settle_unseen_constant_
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.checkpoint import Checkpointer
 from ptyrecon.train.evaluation import validate
-from ptyrecon.train.observer import Observer
+from ptyrecon.train.observer import Glimpse, Observer
+from ptyrecon.train.outcome import reconstruction_of
 from ptyrecon.train.progress import Progress
 from ptyrecon.train.state import StageState
 
@@ -34,17 +37,20 @@ class Trainer:
         stop: StopRequest,
         observer: Observer,
         checkpointer: Checkpointer | None,
+        scratch: Path | None = None,
     ) -> None:
         self.problem = problem
         self.progress = progress
         self.ranks = problem.ranks
-        self.store = problem.model.store
         self.stages = problem.experiment.design.train_conf.stages
         self._stop = stop
+        self._scratch = scratch
         self._observer = observer
         self._checkpointer = checkpointer
         self._steps_per_poll = 1 if problem.device.type == "cpu" else GPU_STEPS_PER_POLL
         self._only_votes = self.ranks.buffer({}, torch.float32)
+        self._sent_bytes = 0.0  # in the steps of this job
+        self._steps_taken = 0
         problem.poll = self._stop_if_asked
         self._begin_stage()
         if checkpointer:
@@ -54,9 +60,22 @@ class Trainer:
         """One batch, of which this rank has `rows`. Returns the tally of the whole batch."""
         engine = self.state.engine
         sums = engine.compute_gradients(rows, epoch)  # on this rank's frames, into one flat, real buffer
-        self.store.exchange(sums)  # the all-reduce, with the votes riding along
+        with self.ranks.all_reducing(sums):  # with the votes riding along
+            engine.meanwhile(epoch)  # a split object's gradients go to their owners, who update it
         engine.update(epoch)  # the same on every rank
         return sums["tally"]
+
+    def result(self) -> Reconstruction:
+        """On all ranks together. Only rank 0 gets the object."""
+        return reconstruction_of(self.problem.model, self.ranks.is_first, self._scratch)
+
+    def _glimpse(self) -> Glimpse:
+        started_s = time.perf_counter()
+        try:
+            result = self.result()
+        except WriteError:  # a picture is not worth the run
+            result = None
+        return Glimpse(result, time.perf_counter() - started_s)
 
     def train(self) -> None:
         """Run what is left of the stages. May raise Stopped or Diverged on all ranks."""
@@ -100,10 +119,11 @@ class Trainer:
             if progress.step == 0:
                 self.state.tally.zero_()
                 self.state.engine.begin_epoch(epoch)
+            self.state.engine.begin_steps()
         steps = len(schedule) + 1  # the last is the engine's work on the whole scan
         while progress.step < steps:
             with self._timed():
-                for _ in range(min(self._steps_per_poll, steps - progress.step)):
+                for _ in range(min(self._steps_to_poll(), steps - progress.step)):
                     self._advance(schedule, epoch)
                 votes = self.ranks.take_votes()
             self._observer.step_done(progress, steps)
@@ -111,16 +131,34 @@ class Trainer:
                 raise Stopped
             if Vote.SAVE in votes:
                 self._save_in_passing()
+            if Vote.SHOW in votes:
+                self._observer.preview(self._glimpse())
+
+    def _steps_to_poll(self) -> int:
+        """Votes are read only after an update of the object, when no gradient is left to save."""
+        step = self.progress.step
+        return self._steps_per_poll + -(step + self._steps_per_poll) % self.state.engine.steps_per_update
 
     def _advance(self, schedule: Sequence[Tensor], epoch: Epoch) -> None:
+        engine = self.state.engine
         step = self.progress.step
+        sent_bytes = self.ranks.sent_bytes
         self._cast_votes()
         if step < len(schedule):
-            tally = self.train_step(schedule[step], replace(epoch, share_done=(step + 0.5) / len(schedule)))
+            updates_object = (step + 1) % engine.steps_per_update == 0 or step + 1 == len(schedule)
+            epoch = replace(epoch, share_done=(step + 0.5) / len(schedule), updates_object=updates_object)
+            tally = self.train_step(schedule[step], epoch)
         else:
-            tally = self.state.engine.finish_epoch(epoch)
+            tally = engine.finish_epoch(epoch)
+        if step < max(1, len(schedule)):  # an engine with no batches takes one step an epoch
+            self._sent_bytes += self.ranks.sent_bytes - sent_bytes
+            self._steps_taken += 1
         self.state.tally.add_(tally)
         self.progress.step += 1
+
+    def _note_traffic(self) -> None:
+        own = torch.tensor(self._sent_bytes / max(1, self._steps_taken), device=self.problem.device)
+        self.progress.sent_bytes_per_step = round(float(self.ranks.from_each(own).max()))
 
     def _close_epoch(self) -> None:
         """Enter the epoch in the history, or take it back if it blew up."""
@@ -145,7 +183,9 @@ class Trainer:
             guard.keep()
         progress.history.append(self._history_entry(tally) | validation | {"train_s": progress.train_s})
         progress.epoch_in_stage += 1
-        self._observer.epoch_done(progress, engine.step_report())
+        self._note_traffic()
+        is_wanted = self.ranks.those_where(self._observer.wants_epochs_result())
+        self._observer.epoch_done(progress, engine.step_report(), self._glimpse() if is_wanted else Glimpse())
 
     def _history_entry(self, tally: dict[str, float]) -> dict[str, Any]:
         counts = tally["counts"] or 1
@@ -169,6 +209,8 @@ class Trainer:
             self.ranks.vote(Vote.STOP)
         if self.ranks.is_first and self._checkpointer and self._checkpointer.is_due():
             self.ranks.vote(Vote.SAVE)
+        if self._observer.wants_preview():
+            self.ranks.vote(Vote.SHOW)
 
     def _stop_if_asked(self) -> None:
         if self._stop:

@@ -29,7 +29,7 @@ def _with_scale_over(start: Reconstruction, optics: Optics) -> Reconstruction:
 
 
 def read_start(path: Path, source: ScanSource) -> Reconstruction:
-    start = read_result(path / RESULT_NAME if path.is_dir() else path, KEY)
+    start = read_result(path / RESULT_NAME if path.is_dir() else path, KEY, as_start=True)
     if "pixel_scale" in start.corrections:
         start = _with_scale_over(start, source.optics)
     scale = start.corrections.get("pixel_scale", 1.0)

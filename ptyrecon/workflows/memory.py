@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ptyrecon.design.stages import Stage
 from ptyrecon.design.units import format_size
 from ptyrecon.kernels.reference import frames_per_chunk
@@ -16,6 +18,7 @@ NETWORK_COPIES = 1.1
 # Its many arrays of middling size also leave holes in the heap: this share more, up to so many bytes.
 NETWORK_SLACK = (0.2, 2e8)
 OBJECT_MODE_COPIES = 10
+VIEW_COPIES = 3  # of what a rank's windows cover of a split object: its values, their gradient, and messages
 PROBE_COPIES = 8
 # Of each frame in the kernel, beside those kept for the slices.
 PASSING_WAVES = 5
@@ -31,6 +34,10 @@ def _object_bytes(stage: Stage, slices: int, slice_bytes: int) -> int:
     return round(needed)
 
 
+def _largest_px(boxes: np.ndarray) -> int:
+    return int((boxes[:, 2:] - boxes[:, :2]).prod(1).max())
+
+
 def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
     """An estimate, by what it is for."""
     complex_bytes = COMPLEX_BYTES[spec.design.precision]
@@ -39,13 +46,16 @@ def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
     patch_bytes = math.prod(spec.source.optics.window) * complex_bytes
     object_modes = spec.design.model.object.modes
     wave_bytes = spec.modes * object_modes * patch_bytes
-    slice_bytes = math.prod(spec.source.canvas.shape) * complex_bytes
+    own_px = _largest_px(spec.split.owned) if spec.split else math.prod(spec.source.canvas.shape)
+    slice_bytes = own_px * complex_bytes
     chunk = min(frames_per_chunk(wave_bytes, slices, device_type), partition.local_batch_size)
     frames = max(len(partition.frames_of(rank)) for rank in range(partition.world_size))
     memory = {"frames": frames * spec.source.frame_bytes}
     if any(stage.engine == "dm" for stage in spec.design.train_conf.stages):
         memory["exit_waves"] = frames * wave_bytes
     object_bytes = max(_object_bytes(stage, slices, slice_bytes) for stage in spec.design.train_conf.stages)
+    if spec.split:
+        object_bytes += VIEW_COPIES * slices * _largest_px(spec.split.seen) * complex_bytes
     if object_modes > 1:
         object_bytes += OBJECT_MODE_COPIES * object_modes * slices * slice_bytes
     probes = spec.modes + spec.design.model.probe.varying
@@ -71,6 +81,7 @@ def fits_frames(spec: FitSpec, device_type: str, budget_bytes: float) -> bool:
         )
     raise InputError(
         f"the model takes {format_size(memory['model'])} {excess}. "
-        "Use data.crop, data.bin or data.region, fewer slices or the gradient engine, and check the units.",
+        "Use more ranks with object_split, data.crop, data.bin or data.region, "
+        "fewer slices or the gradient engine, and check the units.",
         "memory_budget",
     )

@@ -24,6 +24,7 @@ from ptyrecon.train.spec import FitSpec, corrections_for
 from ptyrecon.workflows.descan import check_descan, wants_descan
 from ptyrecon.workflows.earlier import read_start, with_earlier_positions
 from ptyrecon.workflows.memory import memory_bytes
+from ptyrecon.workflows.splitting import choices, chosen_split
 
 
 @dataclass(frozen=True)
@@ -131,11 +132,18 @@ class Plan(FitSpec):
             "held_out_frames": len(partition.held_out),
             "kernel": self.describe_kernel(device_type),
             "world_size": partition.world_size,
+            "object_split": self.split is not None,
             "global_batch_size": partition.global_batch_size,
             "local_batch_size": partition.local_batch_size,
             "steps_per_epoch": partition.steps_per_epoch,
             "memory_per_rank_mb": {name: round(size / 1e6, 1) for name, size in memory.items()},
         }
+
+    def describe_splits(self, device_type: str) -> dict[str, Any]:
+        """What a whole object and a split one would each cost."""
+        if self.partition.world_size == 1:
+            return {}
+        return {f"if_object_{name}": each.describe() for name, each in choices(self, device_type).items()}
 
 
 def _idle_ranks(partition: Partition) -> list[RunWarning]:
@@ -165,7 +173,7 @@ def make_plan(inputs: Inputs, world_size: int, resumed: Manifest | None = None) 
         if design.descan == "auto":
             corrects_descan = bool(resumed.identity.get("data.descan"))
     partition = Partition.of(design, inputs.source.positions_m, world_size)
-    return Plan(
+    plan = Plan(
         design=design,
         source=replace(inputs.source, canvas=inputs.source.canvas.widened(room_px)),
         partition=partition,
@@ -175,3 +183,5 @@ def make_plan(inputs: Inputs, world_size: int, resumed: Manifest | None = None) 
         corrects_descan=corrects_descan,
         warnings=(*inputs.warnings, *inputs.source.warnings, *_idle_ranks(partition)),
     )
+    split, unsplit = chosen_split(plan)
+    return replace(plan, split=split, warnings=(*plan.warnings, *unsplit))

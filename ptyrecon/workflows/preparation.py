@@ -166,7 +166,7 @@ def prepare(
         failed=failed,
     )
     return Prepared(
-        plan=replace(plan, partition=partition),
+        plan=replace(plan, partition=partition, scratch=folder),
         scan=scan,
         progress=progress,
         checkpointer=checkpointer,

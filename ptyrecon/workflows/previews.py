@@ -26,8 +26,8 @@ class PreviewClock:
         return self.is_due and (self._interval_s is not None or left_s > MIN_AUTO_LEFT_S)
 
     @contextmanager
-    def drawing(self) -> Iterator[None]:
-        started_s = time.monotonic()
+    def drawing(self, gathering_s: float = 0.0) -> Iterator[None]:
+        started_s = time.monotonic() - gathering_s
         yield
         now_s = time.monotonic()
         self.spent_s += now_s - started_s

@@ -30,14 +30,15 @@ from ptyrecon.io.projection import REFERENCE_TEXTS
 from ptyrecon.io.result import Reconstruction, write_result
 from ptyrecon.io.run_folder import RunFolder
 from ptyrecon.io.summary import Status, Summary, SummaryFile
-from ptyrecon.messages import RunWarning
+from ptyrecon.messages import RunWarning, WriteError
 from ptyrecon.model.model import Model
 from ptyrecon.model.problem import Problem
 from ptyrecon.report.board import Board
 from ptyrecon.report.display import Display
 from ptyrecon.report.html import banner, write_page
 from ptyrecon.report.text import pairs, verdict_text
-from ptyrecon.train.outcome import reconstruction_of
+from ptyrecon.train.observer import Glimpse
+from ptyrecon.train.outcome import outline_of
 from ptyrecon.train.progress import Progress
 from ptyrecon.workflows.plan import Plan
 from ptyrecon.workflows.previews import PreviewClock
@@ -45,6 +46,7 @@ from ptyrecon.workflows.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
+BOARD_INTERVAL_S = 5.0
 EVERY_STEP = logging.DEBUG - 1
 _HEADLINE_FACTS = ("num_frames", "frame_shape", "object_pixel", "global_batch_size", "kernel")
 _LOGGED_SCORES = ("loss", "misfit", "val_loss", "nrmse")
@@ -95,7 +97,9 @@ class Record:
         self._watching = watching
         self._epoch_s = math.inf  # until one has been timed
         self._previews = PreviewClock(plan.design.preview_interval_s)
-        self._saved: Reconstruction | None = None
+        self._is_preview_due = False
+        self._board_pictures = PreviewClock(None, BOARD_INTERVAL_S)
+        self.result: Reconstruction | None = None  # the last, with its projection
         self.summary = summary
         self._folder = folder
         self._plan = plan
@@ -112,11 +116,8 @@ class Record:
         self._throughput = Throughput()
         self._epoch_began_s: float | None = None  # None in an epoch that an earlier job began
 
-    def _result(self) -> Reconstruction:
-        return reconstruction_of(self._model)
-
-    def _projected(self) -> Reconstruction:
-        return with_projection(self._result(), self._plan.design.empty_space)
+    def _projected(self, result: Reconstruction) -> Reconstruction:
+        return with_projection(result, self._plan.design.empty_space)
 
     def _write(self, status: Status = "running") -> None:
         with self._writing:
@@ -129,13 +130,14 @@ class Record:
         self.summary.history = progress.history
         self.summary.epochs_done = progress.epochs_done
         self.summary.timing |= {"train_s": progress.train_s, "comm_s": progress.comm_s}
+        self.summary.timing["sent_bytes_per_step"] = progress.sent_bytes_per_step
         if self._throughput.epochs:
             self.summary.timing["frames_per_s"] = self._throughput.frames / self._throughput.seconds
 
     def begin(self, problem: Problem, progress: Progress) -> None:
         self._model = problem.model
         if self._plan.source.truth is not None:
-            self._scorer = Scorer(self._plan.source.truth, self._result())
+            self._scorer = Scorer(self._plan.source.truth, outline_of(problem.model))
         if problem.model.given_probe_scale is not None:
             self.summary.calibration["probe_scale"] = problem.model.given_probe_scale
         self._open_folder()
@@ -179,6 +181,8 @@ class Record:
             "Run %s on %d x %s", self._folder.path, self.summary.world_size, describe_device(problem.device)
         )
         log.info("%s", pairs({key: derived[key] for key in _HEADLINE_FACTS}))
+        if self._plan.split:
+            log.info("The object is split over the ranks.")
         for note in self._plan.source.notes:
             log.info("%s", note)
         if self.summary.calibration:
@@ -196,21 +200,28 @@ class Record:
         epochs_done = progress.epochs_done + progress.step / steps_per_epoch
         self._display.show_progress(epochs_done, self.summary.epochs_planned)
         left_s = self._epoch_s * (self.summary.epochs_planned - epochs_done)
-        if self._watching.wants_pictures and self._previews.is_worth_drawing(left_s):
-            with self._previews.drawing():
-                self._preview()
-            self.summary.timing["preview_s"] = self._previews.spent_s
+        self._is_preview_due = self._watching.wants_pictures and self._previews.is_worth_drawing(left_s)
 
-    def _preview(self) -> None:
-        result = self._result()
-        if result.is_whole:  # half an epoch has not been checked, and may have blown up
-            self._is_live = True
-            self._draw(with_projection(result, self._plan.design.empty_space), "running", None)
+    def wants_preview(self) -> bool:
+        return self._is_preview_due
 
-    def epoch_done(self, progress: Progress, step_sizes: dict[str, float]) -> None:
+    def preview(self, glimpse: Glimpse) -> None:
+        self._is_preview_due = False
+        result = glimpse.result
+        with self._previews.drawing(glimpse.gathering_s), suppress(WriteError):
+            if result and result.is_whole:  # half an epoch has not been checked, and may have blown up
+                self._is_live = True
+                self._draw(self._projected(result), "running", None)
+        self.summary.timing["preview_s"] = self._previews.spent_s
+
+    def wants_epochs_result(self) -> bool:
+        return bool(self._scorer or self._watching.on_epoch or (self._board and self._board_pictures.is_due))
+
+    def epoch_done(self, progress: Progress, step_sizes: dict[str, float], glimpse: Glimpse) -> None:
         entry = progress.history[-1]
-        if self._scorer:
-            entry |= self._scorer.scores(self._result())
+        result = glimpse.result
+        if self._scorer and result:
+            entry |= self._scorer.scores(result)
         epoch_s = progress.train_s / progress.epochs_done
         if self._epoch_began_s is not None:
             epoch_s = progress.train_s - self._epoch_began_s
@@ -220,13 +231,16 @@ class Record:
         self._update(progress)
         self._write()
         if self._board:
-            self._board.add_epoch(entry, step_sizes, self._result)
+            self._board.add_epoch(entry, step_sizes)
+        if self._board and result and self._board_pictures.is_due:
+            with self._board_pictures.drawing(glimpse.gathering_s):
+                self._board.draw(result, entry["epoch"])
         planned = self.summary.epochs_planned
         left = timedelta(seconds=round(epoch_s * (planned - progress.epochs_done)))
         scores = {key: entry[key] for key in _LOGGED_SCORES if key in entry}
         log.info("epoch %d/%d  %s  %s left", entry["epoch"], planned, pairs(scores), left)
-        if self._watching.on_epoch:
-            self._watching.on_epoch(entry, self._projected)
+        if self._watching.on_epoch and result:
+            self._watching.on_epoch(entry, lambda: self._projected(result.in_memory()))
 
     def _refinement(self, result: Reconstruction) -> dict[str, Any]:
         found = describe_refinement(result)
@@ -234,14 +248,14 @@ class Record:
             found |= correction.describe(result)
         return found
 
-    def save_result(self) -> None:
+    def save_result(self, result: Reconstruction) -> None:
         """Once. It comes before all else that the end of a run writes, for which there may be no room."""
         path = self._folder.path / RESULT_NAME
         if self.has_result:
             return
-        self._saved = self._projected()
         with self._failed.noting(path):
-            write_result(self._saved, path.parent)
+            self.result = self._projected(result)
+            write_result(self.result, path.parent)
             self.has_result = True
         if self.has_result:
             with naming(path.parent):
@@ -249,7 +263,7 @@ class Record:
 
     def check_projection(self) -> None:
         """What the saved result adds to the warnings so far, and takes from them."""
-        result = self._saved
+        result = self.result
         assert result and result.projection
         for warning in () if result.is_unwrapped else diagnose_unwrapping(result.projection):
             self.warn(warning)
@@ -274,12 +288,11 @@ class Record:
 
     def finish(self, progress: Progress, status: Status, verdict: Verdict) -> None:
         self._display.hide_progress()
-        self.save_result()
         self._update(progress)
         if not self.has_result:
             return
         summary = self.summary
-        result = self._saved
+        result = self.result
         assert result and result.projection
         summary.reference = result.projection.describe()
         for warning in verdict.warnings:

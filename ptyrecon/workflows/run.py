@@ -174,13 +174,23 @@ class Run:
             warnings=[*self._placement.warnings, *plan.warnings, *scan.warnings, *prepared.progress.warnings],
         )
 
+    def _save_result(self, fitted: Fit, path: Path) -> None:
+        """On all ranks together, unless rank 0 has it already."""
+        record = self._record
+        if not fitted.problem.ranks.those_where(record is not None and not record.has_result):
+            return
+        result = None
+        with self._failed.noting(path / RESULT_NAME):
+            result = fitted.result()
+        if record and result:
+            record.save_result(result)
+
     def _judge(self, fitted: Fit, verdict: Verdict, path: Path) -> Status:
         """The passes of all ranks that follow the last epoch."""
         cause = fitted.cut_short_by
         if isinstance(cause, Stopped):
             return "interrupted"
-        if self._record:
-            self._record.save_result()
+        self._save_result(fitted, path)
         if cause and self._record:
             log.error("Diverged: %s Check lr and the geometry. The result is the last good state.", cause)
         try:
@@ -198,15 +208,16 @@ class Run:
         is_resumable = fitted.trainer.save()
         # A job that is requeued without a checkpoint would never get further.
         exit_status = _EXIT_STATUS[status] if is_resumable else ExitStatus.FAILED
+        fitted.trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up
+        self._save_result(fitted, path)
         if not self._record:
             return exit_status
-        fitted.trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up
-        if status == "completed" and self._record.has_result:
+        if status == "completed" and self._record.has_result and (result := self._record.result):
             self._record.check_projection()
             found = frozenset(prepared.calibration)
             frames = trial_frames(fitted.spec.source.optics.frame_shape)
             bench = Bench(prepared.inputs, found, frames, fitted.problem.device, self._stop)
-            verdict.diagnose(fitted, bench, self._record.summary.warnings, prepared.tried is not None)
+            verdict.diagnose(fitted, result, bench, self._record.summary.warnings, prepared.tried is not None)
         self._record.finish(fitted.trainer.progress, status, verdict)
         if not self._record.has_result:
             again = " --resume will write the result." if is_resumable else ""

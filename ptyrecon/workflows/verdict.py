@@ -20,6 +20,7 @@ from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Grade
 from ptyrecon.messages import InputError, RunWarning
+from ptyrecon.model.corrections.slice_lean import total_lean_px
 from ptyrecon.train.evaluation import final_figures
 from ptyrecon.train.fit import Fit
 from ptyrecon.train.guard import Diverged
@@ -111,6 +112,7 @@ class Verdict:
     final: dict[str, Any] = field(default_factory=dict)
     residuals: Residuals | None = None
     clues: dict[str, float] = field(default_factory=dict)
+    lean: tuple[float, float] = (0.0, 0.0)  # as `total_lean_px` gives it
     correlation: RingCorrelation | None = None
     warnings: list[RunWarning] = field(default_factory=list)
     grade: Grade | None = None
@@ -124,6 +126,7 @@ class Verdict:
         self.residuals = gather_residuals(fitted.problem)
         self.final["chi2"] = self.residuals.chi2
         self.clues = gather_clues(fitted.problem)
+        self.lean = total_lean_px(fitted.problem)
 
     def as_precedent(self) -> Precedent:
         return Precedent(self.final["chi2"], self.clues, self.grade, self.cause)
@@ -131,7 +134,7 @@ class Verdict:
     def _try_causes(
         self, fitted: Fit, result: Reconstruction, residuals: Residuals, bench: Bench
     ) -> Entry | None:
-        evidence = evidence_of(fitted.problem, result, residuals, self.clues)
+        evidence = evidence_of(fitted.problem, result, residuals, self.clues, self.lean)
         log.debug("%s", evidence)
         if self.precedent and self.precedent.answers_for(self.final["chi2"], self.clues):
             self.followed = self.precedent
@@ -146,7 +149,14 @@ class Verdict:
             self.is_checked = False
         return None
 
-    def diagnose(self, fitted: Fit, bench: Bench, earlier: Sequence[RunWarning], is_searched: bool) -> None:
+    def diagnose(
+        self,
+        fitted: Fit,
+        result: Reconstruction,
+        bench: Bench,
+        earlier: Sequence[RunWarning],
+        is_searched: bool,
+    ) -> None:
         """On rank 0 alone. `earlier` are the run's warnings so far."""
         if self.residuals is None:
             return
@@ -154,7 +164,9 @@ class Verdict:
             self.residuals = self.residuals.with_noise(bench.noise)
         residuals = self.residuals
         cause = (
-            self._diagnose(fitted, residuals, bench, is_searched) if fitted.trainer.progress.history else None
+            self._diagnose(fitted, result, residuals, bench, is_searched)
+            if fitted.trainer.progress.history
+            else None
         )
         fault = cause.remedy.name if cause else None
         if self.followed and self.followed.cause in FAULTS:
@@ -173,10 +185,11 @@ class Verdict:
             del self.final["resolution_m"], self.final["resolution_limit"]
             self.warnings.append(NO_RESOLUTION)
 
-    def _diagnose(self, fitted: Fit, residuals: Residuals, bench: Bench, is_searched: bool) -> Entry | None:
+    def _diagnose(
+        self, fitted: Fit, result: Reconstruction, residuals: Residuals, bench: Bench, is_searched: bool
+    ) -> Entry | None:
         """Adds the warnings, the likeliest cause first."""
         design = fitted.spec.design
-        result = fitted.result()
         settings = _settings(fitted, bench.found, is_searched)
         last_stage = [stage for stage in design.train_conf.stages if stage.epochs][-1]
         history = fitted.trainer.progress.history

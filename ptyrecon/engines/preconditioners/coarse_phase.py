@@ -1,20 +1,26 @@
 """Longer steps for the coarse features of the phase, which the frames see only weakly.
 
 A slow phase variation only tilts the beam a little, so its curvature falls with the spatial frequency. How
-fast it falls is measured on the model itself, and the step makes up for it.
+fast it falls is measured on the model itself, and the step makes up for it. On a wide canvas that filter
+reaches about a window, so a rank needs only its neighbours' blocks. `long_range` sees to what is slower.
 """
 
 import math
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate
+from scipy.fft import next_fast_len
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate, pad
 
+from ptyrecon.data.canvas import Canvas
+from ptyrecon.data.territories import BLOCK_PX
 from ptyrecon.engines.preconditioners.slice_steps import SliceSteps, weigh_slices_
-from ptyrecon.kernels.cpu.update import BLOCK_PX
 from ptyrecon.model.model import Model
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import Penalty
+from ptyrecon.model.sample import Sample
+from ptyrecon.model.unknown import Stateful
+from ptyrecon.physics.filters import gains_of, tapered_taps
 from ptyrecon.physics.optics import power
 from ptyrecon.physics.patches import patches_for
 
@@ -29,13 +35,16 @@ DARK_FLOOR = 1e-4  # of the mean intensity
 # The grid is padded so that the object's opposite edges do not feel each other, and so that FFTs are quick.
 PADDING = 1.2
 QUICK_MULTIPLE = 16
+MAX_NARROW_SIDE_PX = 640  # up to which the filter spans the whole canvas
+MIN_REACH_PX = 128
+GRID_REACHES = 4  # the side of the grid on which a filter of limited reach is designed
 
 
 def _contrasts(model: Model, cycles_per_px: Tensor) -> Tensor:
     """For each frequency, the share of the light on which a phase grating shows at the detector."""
-    corners, _ = model.located(model.sample_frames(SAMPLED_FRAMES))
-    projected = model.store.read().prod(0)
-    patches = patches_for(corners, model.canvas.window, projected).gather(projected)
+    sample = Sample(model, SAMPLED_FRAMES)
+    projected = sample.shared["object"].prod(0)
+    patches = patches_for(sample.batch.corners, model.canvas.window, projected).gather(projected)
     y, x = (torch.arange(size).to(cycles_per_px) for size in model.canvas.window)
     probe = model.probe.waves()
 
@@ -62,21 +71,42 @@ def _block_means(image: Tensor) -> Tensor:
     return avg_pool2d(image[None], BLOCK_PX, ceil_mode=True)[0]
 
 
-class CoarsePhase(nn.Module):
-    extra: Tensor  # (blocks y, blocks x // 2 + 1): the boost less 1, by frequency
+def _quick(blocks: float) -> int:
+    return QUICK_MULTIPLE * math.ceil(blocks / QUICK_MULTIPLE)
+
+
+def reach_in_blocks(canvas: Canvas) -> int:
+    """How far from its territory a rank needs the blocks' gradients."""
+    is_narrow = max(canvas.shape) <= MAX_NARROW_SIDE_PX
+    reach_px = max(canvas.shape) if is_narrow else max(MIN_REACH_PX, *canvas.window)
+    return math.ceil(reach_px / BLOCK_PX)
+
+
+class CoarsePhase(Stateful):
+    """Its methods run on all ranks together."""
+
+    extra: Tensor  # (grid y, grid x // 2 + 1): the boost less 1, by frequency
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self._problem = problem
         model = problem.model
-        self._blocks = [
-            QUICK_MULTIPLE * math.ceil(PADDING * size / BLOCK_PX / QUICK_MULTIPLE)
-            for size in model.canvas.shape
-        ]
-        self.register_buffer("extra", model.experiment.zeros(self._blocks[0], self._blocks[1] // 2 + 1))
+        self._blocks = model.territory.in_blocks(BLOCK_PX)
+        self._reach = reach_in_blocks(model.canvas)
+        self._halo = self._blocks.surroundings(self._reach)
+        self._is_narrow = max(model.canvas.shape) <= MAX_NARROW_SIDE_PX
+        if self._is_narrow:
+            self._grid = [_quick(PADDING * size / BLOCK_PX) for size in model.canvas.shape]
+            self._padded = self._grid
+        else:
+            self._grid = 2 * [GRID_REACHES * self._reach]
+            self._padded = [_quick(next_fast_len(size + self._reach)) for size in self._halo.box.shape]
+        self.register_buffer("extra", model.experiment.zeros(self._grid[0], self._grid[1] // 2 + 1))
+        self._gains = model.experiment.zeros(self._padded[0], self._padded[1] // 2 + 1)
 
     def measure(self, penalty: Penalty, epoch_in_stage: int) -> None:
-        if epoch_in_stage not in MEASURED_EPOCHS:
+        is_missing = not self._is_narrow and not self.extra.any()  # from a checkpoint with another grid
+        if epoch_in_stage not in MEASURED_EPOCHS and not is_missing:
             return
         cycles_per_px = 0.5 / BLOCK_PX * 2.0 ** -torch.arange(OCTAVES).to(self.extra)
         contrasts = _contrasts(self._problem.model, cycles_per_px).nan_to_num(1.0)
@@ -85,17 +115,32 @@ class CoarsePhase(nn.Module):
         contrasts = contrasts.flip(0).cummax(0).values.flip(0)
         log_boosts = (LEAST_CONTRAST / contrasts).clamp(1, MAX_BOOST).log()
 
-        along_y = torch.fft.fftfreq(self._blocks[0])
-        along_x = torch.fft.rfftfreq(self._blocks[1])
+        along_y = torch.fft.fftfreq(self._grid[0])
+        along_x = torch.fft.rfftfreq(self._grid[1])
         octave = (-(2 * torch.hypot(along_y[:, None], along_x)).log2()).clamp(0, OCTAVES - 1).to(self.extra)
         finer = octave.long().clamp(max=OCTAVES - 2)
         self.extra.copy_(torch.lerp(log_boosts[finer], log_boosts[finer + 1], octave - finer).expm1())
 
+    def prepare(self) -> None:
+        """Make the filter from what was last measured."""
+        if self._is_narrow:
+            self._gains.copy_(self.extra)
+        else:  # one block short, as the boost is also needed one block beyond the territory
+            self._gains.copy_(gains_of(tapered_taps(self.extra, self._reach - 1), self._padded))
+
     def boost_rad(self, by_phase: Tensor, weights: Tensor) -> Tensor:
-        """The further step of each block's phase, from the blocks' mean gradient by it and their weights."""
+        """The further step of each block's phase, from the blocks' mean gradient by it and their weights.
+
+        It has a border of one block, for interpolation.
+        """
         roots = weights.sqrt()
-        spectrum = torch.fft.rfft2(by_phase * roots, s=self._blocks).mul_(self.extra)
-        return torch.fft.irfft2(spectrum, s=self._blocks)[: len(roots), : roots.shape[1]] * roots
+        weighted, roots = self._halo.fetched(by_phase * roots, roots)
+        spectrum = torch.fft.rfft2(weighted, s=self._padded).mul_(self._gains)
+        boost_rad = torch.fft.irfft2(spectrum, s=self._padded)[: len(roots), : roots.shape[1]] * roots
+        bordered_rad = pad(boost_rad[None], (1, 1, 1, 1), mode="replicate")[0]
+        own = self._blocks.own
+        shifted = own._replace(bottom=own.bottom + 2, right=own.right + 2)
+        return bordered_rad[shifted.inside(self._halo.box)].contiguous()
 
     def step_from_(self, gradient: Tensor, weights: Tensor, factors: SliceSteps) -> Tensor:
         """Turn a (slices, y, x, 2) gradient into a step, given the (y, x) weights of fine detail."""
@@ -108,5 +153,5 @@ class CoarsePhase(nn.Module):
         (_, shared_phase_factor), _ = factors.by_part(len(step))
         coarse_rad = self.boost_rad(by_block, _block_means(weights) * shared_phase_factor)
         phase_rad = interpolate(coarse_rad[None, None], scale_factor=BLOCK_PX, mode="bilinear")[0, 0]
-        specimen.add_phase_(step, phase_rad[: step.shape[1], : step.shape[2]])
+        specimen.add_phase_(step, phase_rad[BLOCK_PX:, BLOCK_PX:][: step.shape[1], : step.shape[2]])
         return step

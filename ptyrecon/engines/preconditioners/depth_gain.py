@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.model.auto_scaled import amplitudes
-from ptyrecon.model.light import brightest_beam, floored, mean_illumination
+from ptyrecon.model.light import ILLUMINATION_FLOOR, brightest_beam, mean_illumination
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.sample import Sample
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.comparisons import FitCounts
 from ptyrecon.physics.noise import amplitude
@@ -28,15 +29,21 @@ MAX_GAIN = 6.0
 
 
 def depth_gain(problem: Problem) -> Tensor:
-    """From the best step against a made-up error of the phase. It is the same on every rank."""
+    """From the best step against a made-up error of the phase. On all ranks together."""
     model = problem.model
-    batch = problem.blank_batch(model.sample_frames(min(MAX_FRAMES, problem.partition.global_batch_size)))
-    shared = model.shared_values()
+    sample = Sample(model, min(MAX_FRAMES, problem.partition.global_batch_size))
+    batch = sample.batch
+    shared = sample.shared
+    # The sample's windows may overlap on the canvas, so sums are taken over the pixels that they lie on.
+    pixels, in_strip = (sample.rows * model.canvas.shape[1] + sample.columns).unique(return_inverse=True)
+
+    def by_pixel(strip: Tensor) -> Tensor:
+        return strip.new_zeros(len(pixels)).index_add_(0, in_strip.flatten(), strip.flatten())
 
     def turned(phase_rad: Tensor) -> dict[str, Tensor]:
-        return shared | {"object": shared["object"] * torch.exp(1j * phase_rad / model.slices)}
+        return shared | {"object": shared["object"] * torch.exp(1j * phase_rad[in_strip] / model.slices)}
 
-    noise = generator(problem.partition.seed, Stream.DEPTH_GAIN).standard_normal(model.canvas.shape)
+    noise = generator(problem.partition.seed, Stream.DEPTH_GAIN).standard_normal(len(pixels))
     made_up = amplitudes(problem, turned(NUDGE_RAD * problem.experiment.on_device(noise)), batch)
     present = amplitudes(problem, shared, batch)
     expected = torch.cat([counts for _, counts in problem.kernel.expected_counts(shared, batch)])
@@ -45,12 +52,15 @@ def depth_gain(problem: Problem) -> Tensor:
     problem.kernel.run(
         shared, [replace(batch, counts=counts)], FitCounts(amplitude), Gradients({"object": by_object})
     )
-    by_phase = (by_object * shared["object"].conj()).imag.mean(0)
+    by_phase = by_pixel((by_object * shared["object"].conj()).imag.mean(0))
 
-    light = torch.zeros_like(by_phase)
+    light = problem.experiment.zeros(*in_strip.shape)
     beams = brightest_beam(model).expand(len(batch), -1, -1)
     patches_for(batch.corners, model.canvas.window, light).scatter(beams, light)
-    step_rad = by_phase / floored(torch.maximum(light, len(batch) * mean_illumination(model)))
+    usual = len(batch) * mean_illumination(model)
+    light = torch.maximum(by_pixel(light), by_pixel(sample.cut(usual)) / by_pixel(torch.ones_like(light)))
+    brightest = torch.maximum(light.max(), model.territory.largest(usual.max()))
+    step_rad = by_phase / (light + ILLUMINATION_FLOOR * brightest)
     share = NUDGE_RAD / step_rad.abs().max()
     jacobian = (amplitudes(problem, turned(share * step_rad), batch) - present) / share
     length = (by_phase * step_rad).sum() / (2 * jacobian.square().sum())

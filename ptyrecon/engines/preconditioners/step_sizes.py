@@ -7,12 +7,13 @@ That makes it independent of the dose, the probe and the batch size.
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Epoch
 from ptyrecon.model.light import brightest_beam, mean_illumination, transmitted_share
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.unknown import Stateful
 
 
 class GrowingStep(NamedTuple):
@@ -45,14 +46,16 @@ def decay(stage: Stage, epochs_done: float) -> float:
     return LAST_STEP + (1 - LAST_STEP) * left ** min(shrinking_epochs, MAX_DECAY_POWER)
 
 
-class StepSizes(nn.Module):
+class StepSizes(Stateful):
     """Set once an epoch. They are tensors, so that setting them never waits for a GPU."""
 
-    usual_light: Tensor  # (object y, object x): what a full batch deposits on average
+    usual_light: Tensor  # (y, x) on the territory: what the frames of one update deposit on average
     intensity: Tensor  # (y, x), of the probe in whichever slice is brightest
     object: Tensor  # a scalar, still to be divided by the light
     probe: Tensor  # a scalar
     pace: Tensor  # a scalar on both, which changes with every step
+
+    on_territory = ("usual_light",)
 
     def __init__(self, problem: Problem, stiffness: float = 0.0) -> None:
         """`stiffness` is the curvature that regularisers add, over the light."""
@@ -60,16 +63,18 @@ class StepSizes(nn.Module):
         self._problem = problem
         self._stiffness = stiffness
         experiment = problem.experiment
-        self.register_buffer("usual_light", experiment.zeros(*experiment.canvas.shape))
+        self.register_buffer("usual_light", experiment.zeros(*problem.model.territory.own.shape))
         self.register_buffer("intensity", experiment.zeros(*experiment.canvas.window))
         for name in ("object", "probe", "pace"):
             self.register_buffer(name, experiment.zeros())
 
-    def _overlap(self) -> Tensor:
+    def _overlap(self, steps_per_update: int) -> Tensor:
         """How many of a batch's frames light a typical pixel."""
-        light = self.usual_light
-        intensity = self._problem.model.probe.intensity()
-        return (light / light.sum() * light).sum() / (intensity / intensity.sum() * intensity).sum()
+        model = self._problem.model
+        shares = self.usual_light / model.territory.total(self.usual_light.sum())
+        typical_light = model.territory.total((shares * self.usual_light).sum()) / steps_per_update
+        intensity = model.probe.intensity()
+        return typical_light / (intensity / intensity.sum() * intensity).sum()
 
     def _noise_damping(self, overlap: Tensor) -> Tensor:
         """Below 1 where the frames of a step differ more by their shot noise than by what they saw."""
@@ -79,21 +84,21 @@ class StepSizes(nn.Module):
         signal_to_noise = max(0, scan.variance_over_mean - 1) * overlap.clamp(min=1)
         return (signal_to_noise / (signal_to_noise + HALF_STEP_SIGNAL_TO_NOISE)).clamp(min=MIN_NOISE_DAMPING)
 
-    def relaxation(self, stage: Stage, epoch: Epoch) -> float:
+    def relaxation(self, stage: Stage, epoch: Epoch, steps_per_update: int) -> float:
         """How far the object gets towards its balance within this epoch, where 1 is usual."""
         steps = min(1, self._problem.partition.steps_per_epoch / RELAXING_STEPS)
-        damping = float(self._noise_damping(self._overlap()))
+        damping = float(self._noise_damping(self._overlap(steps_per_update)))
         return min(1, stage.lr.object) * steps * damping * decay(stage, epoch.in_stage + 0.5)
 
-    def set_for(self, stage: Stage, epoch: Epoch) -> None:
+    def set_for(self, stage: Stage, epoch: Epoch, steps_per_update: int) -> None:
         model = self._problem.model
         partition = self._problem.partition
         # A short last batch is not scaled up, so every frame has the same weight.
         frames = min(partition.global_batch_size, partition.frames_per_epoch)
-        self.usual_light.copy_(frames * mean_illumination(model))
+        torch.mul(mean_illumination(model), frames * steps_per_update, out=self.usual_light)
         self.intensity.copy_(brightest_beam(model))
         transmitted = transmitted_share(model, self.usual_light)
-        overlap = self._overlap()
+        overlap = self._overlap(steps_per_update)
         damping = self._noise_damping(overlap)
         scale = epoch.step_scale / 2  # the curvature of |z|² is 2
         if model.experiment.is_near:

@@ -121,6 +121,9 @@ class CompiledKernel(Kernel):
                 sums += self._run_job(job, shared, part, gradients)
         return sums
 
+    def complete_(self, total: Tensor) -> None:
+        """It adds up the gradients themselves."""
+
     def _split(self, batch: Batch) -> Iterator[Batch]:
         frame_bytes = torch.float32.itemsize * math.prod(self.setup.frame_shape)
         return batch.split(max(torch.get_num_threads(), CHUNK_BYTES // frame_bytes))
@@ -160,9 +163,10 @@ class CompiledKernel(Kernel):
         job.frames = len(batch)
         self._describe_experiment(job, shared)
         # The job holds only addresses, so every array needs a name until it has run.
-        values = {name: value.contiguous() for name, value in {**shared, **batch.own_values}.items()}
+        given = {**shared, **batch.own_values}
+        values = {name: value.contiguous() for name, value in given.items() if name != "origin"}
         counts = batch.counts.float()
-        corners = batch.corners.contiguous()
+        corners = batch.on_object_of(shared).corners.contiguous()
         figures = torch.zeros(len(batch), FIGURES, dtype=torch.float64)
         for name, value in values.items():
             unknown = getattr(job, name)

@@ -1,17 +1,17 @@
-/* The gradient engine's work on the whole object, in two passes. engines/object_step.py is its reference. */
+/* The gradient engine's update of a territory, in two passes. engines/object_step.py is its reference. */
 #include <stdint.h>
 
-#define BLOCK 4 /* pixels a side, as in coarse_phase.py */
+#define BLOCK 4 /* pixels a side, as in territories.py */
 
 /* `_Update` in update.py mirrors this. Real-split arrays are (slices, y, x, 2). */
 typedef struct {
     int64_t slices, height, width, threads, is_potential, is_clamped;
     /* The first two pairs are factors on the real and the imaginary part. */
-    double shared[2], differing[2], size, floor_share, momentum;
+    double shared[2], differing[2], size, floor, momentum;
     const float *gradient, *usual_light;
     float *light;    /* (y, x): the batch's, which becomes the weights */
     float *blocks;   /* (3, blocks y, blocks x): the means of the weights, the gradient by phase, and the power */
-    float *boost;    /* (blocks y, blocks x), in radians */
+    float *boost;    /* (blocks y + 2, blocks x + 2), in radians, with a border of one block */
     float *unknown, *velocity;
     double *squares; /* (slices, y): the squared imaginary step times the usual light, unless clamped */
 } Update;
@@ -27,11 +27,15 @@ void add_windows(const float *window, int64_t height, int64_t width, const int64
         }
 }
 
-static void add_row(const Update *job, int64_t y, float floor, float *restrict sums) {
+static void add_row(const Update *job, int64_t y, float *restrict sums) {
     const int64_t width = job->width;
-    const float size = job->size, each = 1.f / job->slices;
+    const float size = job->size, floor = job->floor, each = 1.f / job->slices;
     float *restrict light = job->light + y * width;
-    for (int64_t x = 0; x < width; x++) sums[x] += light[x] = size / (light[x] + floor);
+    const float *restrict usual = job->usual_light + y * width;
+    for (int64_t x = 0; x < width; x++) {
+        light[x] = size / ((light[x] > usual[x] ? light[x] : usual[x]) + floor);
+        sums[x] += light[x];
+    }
     for (int64_t slice = 0; slice < job->slices; slice++) {
         const int64_t first = 2 * (slice * job->height + y) * width;
         const float *restrict gradient = job->gradient + first, *restrict value = job->unknown + first;
@@ -48,42 +52,31 @@ static void add_row(const Update *job, int64_t y, float floor, float *restrict s
 
 void weigh(const Update *job) {
     const int64_t height = job->height, width = job->width, rows = blocks_of(height), columns = blocks_of(width);
-    float brightest = 0;
-#pragma omp parallel num_threads(job->threads)
-    {
-#pragma omp for simd schedule(static) reduction(max : brightest)
-        for (int64_t at = 0; at < height * width; at++) {
-            const float light = job->light[at] > job->usual_light[at] ? job->light[at] : job->usual_light[at];
-            job->light[at] = light, brightest = light > brightest ? light : brightest;
-        }
-#pragma omp for schedule(static)
-        for (int64_t row = 0; row < rows; row++) {
-            const int64_t tall = height - row * BLOCK < BLOCK ? height - row * BLOCK : BLOCK;
-            float sums[3 * width];
-            for (int64_t x = 0; x < 3 * width; x++) sums[x] = 0;
-            for (int64_t y = row * BLOCK; y < row * BLOCK + tall; y++) add_row(job, y, job->floor_share * brightest, sums);
-            for (int64_t part = 0; part < 3; part++)
-                for (int64_t column = 0; column < columns; column++) {
-                    const int64_t wide = width - column * BLOCK < BLOCK ? width - column * BLOCK : BLOCK;
-                    float sum = 0;
-                    for (int64_t x = 0; x < wide; x++) sum += sums[part * width + column * BLOCK + x];
-                    job->blocks[(part * rows + row) * columns + column] = sum / (tall * wide);
-                }
-        }
+#pragma omp parallel for schedule(static) num_threads(job->threads)
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t tall = height - row * BLOCK < BLOCK ? height - row * BLOCK : BLOCK;
+        float sums[3 * width];
+        for (int64_t x = 0; x < 3 * width; x++) sums[x] = 0;
+        for (int64_t y = row * BLOCK; y < row * BLOCK + tall; y++) add_row(job, y, sums);
+        for (int64_t part = 0; part < 3; part++)
+            for (int64_t column = 0; column < columns; column++) {
+                const int64_t wide = width - column * BLOCK < BLOCK ? width - column * BLOCK : BLOCK;
+                float sum = 0;
+                for (int64_t x = 0; x < wide; x++) sum += sums[part * width + column * BLOCK + x];
+                job->blocks[(part * rows + row) * columns + column] = sum / (tall * wide);
+            }
     }
 }
 
 /* Row `y` of the boost, interpolated linearly between the blocks' centres. */
 static void boost_row(const Update *job, int64_t y, float *restrict phase) {
-    const int64_t rows = blocks_of(job->height), columns = blocks_of(job->width);
+    const int64_t columns = blocks_of(job->width);
     const int64_t below = (y + BLOCK / 2) / BLOCK;
     const float share = ((y + BLOCK / 2) % BLOCK + 0.5f) / BLOCK;
-    const float *upper = job->boost + (below ? below - 1 : 0) * columns;
-    const float *lower = job->boost + (below < rows ? below : rows - 1) * columns;
+    const float *upper = job->boost + below * (columns + 2), *lower = upper + columns + 2;
     float line[columns + 2];
-    for (int64_t column = 0; column < columns; column++)
-        line[column + 1] = upper[column] + share * (lower[column] - upper[column]);
-    line[0] = line[1], line[columns + 1] = line[columns];
+    for (int64_t column = 0; column < columns + 2; column++)
+        line[column] = upper[column] + share * (lower[column] - upper[column]);
     for (int64_t column = 0; column <= columns; column++)
         for (int x = 0; x < BLOCK; x++)
             phase[column * BLOCK + x] = line[column] + (x + 0.5f) / BLOCK * (line[column + 1] - line[column]);

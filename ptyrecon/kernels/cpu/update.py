@@ -1,13 +1,13 @@
-"""The compiled passes over the whole object, of update.c."""
+"""The compiled passes over a rank's part of the object, of update.c."""
 
 import ctypes
 
 import torch
 from torch import Tensor
 
+from ptyrecon.data.territories import BLOCK_PX
 from ptyrecon.kernels.cpu.library import address, library
 
-BLOCK_PX = 4
 # Rows are worked on on the stack.
 MAX_WIDTH_PX = 20_000
 
@@ -19,7 +19,7 @@ class _Update(ctypes.Structure):
             for name in ("slices", "height", "width", "threads", "is_potential", "is_clamped")
         ),
         *((name, ctypes.c_double * 2) for name in ("shared", "differing")),
-        *((name, ctypes.c_double) for name in ("size", "floor_share", "momentum")),
+        *((name, ctypes.c_double) for name in ("size", "floor", "momentum")),
         *((name, ctypes.c_void_p) for name in ("gradient", "usual_light", "light", "blocks", "boost")),
         *((name, ctypes.c_void_p) for name in ("unknown", "velocity", "squares")),
     )
@@ -36,20 +36,20 @@ def add_windows_(canvas: Tensor, window: Tensor, corners: Tensor) -> None:
 class CompiledUpdate:
     """Bound to one stage's real-split (slices, y, x, 2) arrays and (y, x) lights."""
 
-    def __init__(self, is_potential: bool, floor_share: float, momentum: float, **arrays: Tensor) -> None:
+    def __init__(self, is_potential: bool, momentum: float, **arrays: Tensor) -> None:
         slices, height, width, _ = arrays["unknown"].shape
         self._arrays = arrays  # kept alive
         self._blocks = torch.zeros(3, -(-height // BLOCK_PX), -(-width // BLOCK_PX))
         self._squares = torch.zeros(slices, height, dtype=torch.float64)
         addresses = {name: address(array) for name, array in (arrays | {"blocks": self._blocks}).items()}
         self._job = _Update(slices, height, width, torch.get_num_threads(), is_potential, **addresses)
-        self._job.floor_share = floor_share
         self._job.momentum = momentum
         self._job.squares = address(self._squares, torch.float64)
 
-    def weigh(self, size: float) -> Tensor:
+    def weigh(self, size: float, floor: float) -> Tensor:
         """Turn the light into weights. Returns blocks' means of: those, the gradient by phase, the power."""
         self._job.size = size
+        self._job.floor = floor
         library().weigh(ctypes.byref(self._job))
         return self._blocks
 

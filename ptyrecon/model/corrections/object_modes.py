@@ -78,7 +78,13 @@ class ObjectModes(Correction):
         model = problem.model
         light = mean_illumination(model)
         # Each mode has a share of the light, and all slices answer to the same residual.
-        curvature = 2 * floored(light) * transmitted_share(model, light) * model.slices / len(self.value)
+        curvature = (
+            2
+            * floored(light, model.territory)
+            * transmitted_share(model, light)
+            * model.slices
+            / len(self.value)
+        )
         self.compliance.copy_(curvature.reciprocal()[..., None])
 
     def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor:

@@ -13,6 +13,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from ptyrecon.model.problem import Problem
+from ptyrecon.physics.batch import SharedValues
 
 # Below this spread of the positions' errors, no frame can be lost.
 MIN_SPREAD_PX = 0.5
@@ -35,26 +36,28 @@ TRIED_OF_A_LINE = 8
 LINE_SHARE = 0.4  # of the errors' variance, from which on whole lines are tried
 
 
-def _misfits(problem: Problem, rows: Tensor, changes_px: Tensor | None = None) -> Tensor:
+def _misfits(
+    problem: Problem, shared: SharedValues, rows: Tensor, changes_px: Tensor | None = None
+) -> Tensor:
     """(rows,), each with its frame moved by so much."""
     batch = problem.batch(rows)
     if changes_px is not None:
         corners, shifts_px = problem.model.located(problem.experiment.own_frames[rows], changes_px)
         batch = replace(batch, corners=corners, own_values={**batch.own_values, "positions": shifts_px})
     misfits = []
-    for part, expected in problem.kernel.expected_counts(problem.model.shared_values(), batch):
+    for part, expected in problem.kernel.expected_counts(shared, batch):
         measured = problem.model.forward_model.detector.measured(part, expected)
         counts = measured.sum((1, 2)) + problem.scan.count_size
         misfits.append((expected.sqrt_() - measured.sqrt_()).square_().sum((1, 2)) / counts)
     return torch.cat(misfits) if misfits else problem.experiment.zeros(0)
 
 
-def _all_misfits(problem: Problem) -> Tensor:
+def _all_misfits(problem: Problem, shared: SharedValues) -> Tensor:
     """(all frames,)."""
     misfits = problem.experiment.zeros(problem.experiment.num_frames)
     rounds = (problem.partition.fitted_lanes, problem.partition.held_out_rounds())
     for rows in (rows for each in rounds for rows in problem.own_rows(each, problem.rounds_per_poll)):
-        misfits[problem.experiment.own_frames[rows]] = _misfits(problem, rows)
+        misfits[problem.experiment.own_frames[rows]] = _misfits(problem, shared, rows)
     return problem.ranks.sum_(misfits)
 
 
@@ -80,11 +83,13 @@ class _Search:
         self._problem = problem
         self._errors_px = errors_px
         self._spread_px = spread_px
-        self._misfits = _all_misfits(problem)
         steps = torch.arange(-GRID_RADIUS, GRID_RADIUS + 1).to(errors_px)
         grid = torch.cartesian_prod(steps, steps)
         reach_px = max(MIN_REACH_PX, REACH_SPREADS * spread_px)
         self._grid_px = grid[grid.norm(dim=1) <= GRID_RADIUS] * reach_px / GRID_RADIUS  # (places, 2)
+        farthest_px = math.ceil(reach_px + float(errors_px.nan_to_num().abs().max())) + 1
+        self._shared = problem.model.shared_values_with(problem.model.view(farthest_px).for_kernel())
+        self._misfits = _all_misfits(problem, self._shared)
 
     def _cost(self, errors_px: Tensor) -> Tensor:
         return 1 + DISTANCE_COST * errors_px.square().sum(-1) / self._spread_px**2
@@ -93,7 +98,7 @@ class _Search:
         """(places,): the misfit of this rank's among the frames, at each of the grid's errors."""
         tried = torch.zeros_like(self._grid_px[:, 0])
         for row in torch.isin(self._problem.experiment.own_frames, frames).nonzero():
-            tried += _misfits(self._problem, row.repeat(len(tried)), self._grid_px - error_px)
+            tried += _misfits(self._problem, self._shared, row.repeat(len(tried)), self._grid_px - error_px)
         return tried * self._cost(self._grid_px)
 
     def _change_px(self, tried: Tensor, frames: Tensor, error_px: Tensor) -> Tensor:

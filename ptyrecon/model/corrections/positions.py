@@ -12,8 +12,9 @@ from ptyrecon.model.corrections.scan_warp import refine_scan
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.light import seen_by_probe
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.sample import Sample
 from ptyrecon.model.unknown import Scope
-from ptyrecon.physics.optics import image_slopes
+from ptyrecon.physics.optics import SLOPE_REACH_PX, image_slopes
 
 # Shares of a frame's own and of the mean curvature. They keep a frame still along an edge or on a blank area.
 OWN_DAMPING = 0.05
@@ -56,9 +57,14 @@ class Positions(Correction):
 
     def measure_curvature(self, problem: Problem) -> None:
         """Moving a frame changes its wave by probe · ∇object, and the detector sees about half of that."""
-        along_y, along_x = image_slopes(problem.model.store.read().prod(0))
+        model = problem.model
+        along_y, along_x = model.territory.filtered(
+            lambda image: torch.stack(image_slopes(image)),
+            model.object.transmission().prod(0),
+            SLOPE_REACH_PX,
+        )
         products = [along_y * along_y.conj(), along_y * along_x.conj(), along_x * along_x.conj()]
-        yy, yx, xx = seen_by_probe(problem.model, torch.stack(products).real).unbind(1)
+        yy, yx, xx = seen_by_probe(model, torch.stack(products).real).unbind(1)
         trace = (yy + xx).clamp(min=0)
         mean_trace = trace[self.experiment.training_frames].mean()
         damping = (
@@ -75,16 +81,16 @@ class Positions(Correction):
 
     def _seen_share(self, problem: Problem, traces: Tensor) -> Tensor:
         """The measured curvature of a few frames over its estimate. A weak or smooth object shows less."""
-        frames = problem.model.sample_frames(SAMPLED_FRAMES)
-        shared = problem.model.shared_values()
-        batch = problem.blank_batch(frames)
+        sample = Sample(problem.model, SAMPLED_FRAMES)
+        shared = sample.shared
+        batch = sample.batch
         present = amplitudes(problem, shared, batch)
         measured = present.new_zeros(())
         for nudge_px in NUDGE_PX * torch.eye(2).to(self.value):
             own_values = {**batch.own_values, "positions": batch.own_values["positions"] + nudge_px}
             nudged = amplitudes(problem, shared, replace(batch, own_values=own_values))
             measured = measured + 2 * (nudged - present).square().sum() / NUDGE_PX**2
-        return (MARGIN * measured / traces[frames].sum()).nan_to_num(1.0).clamp(LEAST_SEEN_SHARE, 1)
+        return (MARGIN * measured / traces[sample.frames].sum()).nan_to_num(1.0).clamp(LEAST_SEEN_SHARE, 1)
 
     def precondition(
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.sample import Sample
 from ptyrecon.model.warping import pixel_grid
 from ptyrecon.physics.batch import Batch
-from ptyrecon.physics.optics import frequencies_per_m, image_slopes, power
+from ptyrecon.physics.optics import SLOPE_REACH_PX, frequencies_per_m, image_slopes, power
 
 MIN_FRAMES = 36
 SAMPLED_FRAMES = 11
@@ -55,15 +56,16 @@ def _nudged(
     problem: Problem, batch: Batch, shared: dict[str, Tensor], phases_rad: Tensor
 ) -> tuple[Tensor, Tensor]:
     """One frame's flat amplitudes, and their (4 + phases, pixels) derivatives by strains and phases."""
-    top, left = batch.corners[0].tolist()
+    top, left = batch.on_object_of(shared).corners[0].tolist()
     height, width = problem.model.canvas.window
-    # The slopes need two pixels beyond the window. The canvas's opposite edges meet, as for `image_slopes`.
+    border = SLOPE_REACH_PX
     rows, columns = (
-        torch.arange(start - 2, start + size + 2, device=problem.device) % side
-        for start, size, side in zip((top, left), (height, width), problem.model.canvas.shape, strict=True)
+        torch.arange(start - border, start + size + border, device=problem.device).clamp(0, side - 1)
+        for start, size, side in zip((top, left), (height, width), shared["object"].shape[1:], strict=True)
     )
     wider = shared["object"][:, rows[:, None], columns]
-    patch, *slopes = (each[:, 2:-2, 2:-2] for each in (wider, *image_slopes(wider)))
+    patch, *slopes = (each[:, border:-border, border:-border] for each in (wider, *image_slopes(wider)))
+    shared = {name: value for name, value in shared.items() if name != "origin"}
     if "object_modes" in shared:
         shared = shared | {
             "object_modes": shared["object_modes"][:, :, top : top + height, left : left + width]
@@ -94,10 +96,10 @@ def _nudged(
 
 def strain_stiffness(problem: Problem, phases_rad: Tensor) -> Tensor:
     """A typical frame's curvature of the loss, by the strains yy, yx, xy and xx, and then by the phases."""
-    shared = problem.model.shared_values()
-    batch = problem.blank_batch(problem.model.sample_frames(SAMPLED_FRAMES))
-    jacobian = torch.cat([_nudged(problem, frame, shared, phases_rad)[1] for frame in batch.split(1)], 1)
-    return 2 * jacobian @ jacobian.T / len(batch)
+    sample = Sample(problem.model, SAMPLED_FRAMES)
+    by_frame = [_nudged(problem, frame, sample.shared, phases_rad)[1] for frame in sample.batch.split(1)]
+    jacobian = torch.cat(by_frame, 1)
+    return 2 * jacobian @ jacobian.T / len(by_frame)
 
 
 def _gauss_newton_step(problem: Problem, epoch: int, strains: Tensor, phases_rad: Tensor) -> Tensor | None:
@@ -151,7 +153,7 @@ def refine_scan_map(problem: Problem, epoch: int, step_scale: float) -> None:
     if not moves_px[training].abs().max() > MIN_MOVE_PX:
         return
     offset_px = model.move_scan_(moves_px, problem.stage.refine)
-    grid_px = pixel_grid(model.canvas.shape, strain) - offset_px
+    grid_px = pixel_grid(model.territory.own, strain) - offset_px
     model.warp_object_(
         (grid_px - centre_px) @ torch.linalg.inv(torch.eye(2).to(strain) + strain).T + centre_px
     )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ptyrecon.cluster.boxes import Box
 from ptyrecon.model.correction import JointMove
 from ptyrecon.model.corrections.scan_map import pupil_phases_rad, refine_scan_map, strain_stiffness
 from ptyrecon.model.light import probe_radius_px
@@ -54,14 +55,12 @@ class _Warps:
         terms = polynomials(places_px, self._scan_px, self._degree)[..., 1:]
         return (torch.eye(2).to(terms)[:, None] * terms[..., None, :, None]).flatten(-2)
 
-    def on_pixels(self, shape: tuple[int, int], step: Tensor) -> Tensor:
+    def on_pixels(self, box: Box, step: Tensor) -> Tensor:
         """(y, x, 2): the moves that these multiples of the warps make."""
         if self._is_stretch:
-            return self.at(pixel_grid(shape, step)) @ step
+            return self.at(pixel_grid(box, step)) @ step
         by_axis = pad(step.view(-1, 2).T, (1, 0))  # with nothing of the constant term
-        return torch.stack(
-            [polynomial_image(each, shape, self._scan_px, self._degree) for each in by_axis], -1
-        )
+        return torch.stack([polynomial_image(each, box, self._scan_px, self._degree) for each in by_axis], -1)
 
     def strains(self, places_px: Tensor) -> Tensor:
         """(places, 4, warps): yy, yx, xy and xx."""
@@ -107,7 +106,7 @@ def _solved(matrix: Tensor, vector: Tensor) -> Tensor:
 
 
 def _warp_scan(problem: Problem, pulls: Tensor, move: JointMove) -> None:
-    """Alike on all ranks."""
+    """On all ranks together."""
     model = problem.model
     training = problem.experiment.training_frames
     all_px = model.centres_px().double()
@@ -136,8 +135,8 @@ def _warp_scan(problem: Problem, pulls: Tensor, move: JointMove) -> None:
     if not moves_px[training].abs().max() > MIN_MOVE_PX:  # nor if they are not finite
         return
     offset_px = model.move_scan_(moves_px.to(problem.dtype), problem.stage.refine)
-    grid_px = pixel_grid(model.canvas.shape, all_px)
-    model.warp_object_((grid_px - warps.on_pixels(model.canvas.shape, step) - offset_px).to(problem.dtype))
+    grid_px = pixel_grid(model.territory.own, all_px)
+    model.warp_object_((grid_px - warps.on_pixels(model.territory.own, step) - offset_px).to(problem.dtype))
     model.turn_pupil_(torch.tensordot((equations.answers @ step).to(problem.dtype), phases_rad, 1))
 
 

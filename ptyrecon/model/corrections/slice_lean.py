@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
+from ptyrecon.cluster.territory import Territory
 from ptyrecon.model.light import mean_illumination
 from ptyrecon.model.polynomials import polynomials, terms_up_to
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.warping import pixel_grid, sampled
-from ptyrecon.physics.optics import image_slopes
+from ptyrecon.model.warping import local_mean, pixel_grid, sampled
+from ptyrecon.physics.optics import SLOPE_REACH_PX, image_slopes
 
 MAX_DEGREE = 3
 BLOCKS_A_SIDE = 10
@@ -34,7 +34,7 @@ TINY = 1e-30
 class _Lean(NamedTuple):
     """By how much the slices lean in a gap."""
 
-    grid_px: Tensor  # (y, x, 2), the object's pixels
+    grid_px: Tensor  # (y, x, 2), the territory's pixels
     field_px: Tensor  # (y, x, 2), at those
     at_frames_px: Tensor  # (all frames, 2)
     error_px: Tensor  # of its mean
@@ -49,19 +49,31 @@ def _detail(problem: Problem) -> Tensor:
     """(slices, y, x): the fine structure of each slice's phase."""
     specimen = problem.model.object
     phase_rad = specimen.as_amplitude_and_phase(mean_illumination(problem.model))[..., 1]
-    return phase_rad - avg_pool2d(phase_rad, DETAIL_PX, 1, DETAIL_PX // 2, count_include_pad=False)
+    return phase_rad - local_mean(phase_rad, DETAIL_PX, specimen.territory)
 
 
-def _block_equations(detail: Tensor, weights: Tensor, block_px: int) -> tuple[Tensor, Tensor]:
+def _block_means(images: Tensor, block_px: int, territory: Territory) -> Tensor:
+    """(..., blocks) in float64, of (..., y, x) images. The blocks tile the whole canvas."""
+    members = []  # for each axis: (own pixels, blocks), one over the block's side where the pixel is in it
+    for pixels, side_px in zip(territory.pixels(images), territory.canvas.shape, strict=True):
+        starts = torch.arange(0, side_px, block_px).to(pixels)
+        is_member = (pixels[:, None] >= starts) & (pixels[:, None] < starts + block_px)
+        members.append(is_member / (side_px - starts).clamp(max=block_px))
+    return territory.total((members[0].T @ images @ members[1]).double()).flatten(-2)
+
+
+def _block_equations(
+    detail: Tensor, weights: Tensor, block_px: int, territory: Territory
+) -> tuple[Tensor, Tensor]:
     """Each block's (2, 2) JᵀJ and (2,) Jᵀr, for the shift from slice to slice that makes them most alike."""
     depths = (torch.arange(len(detail)).to(detail) - (len(detail) - 1) / 2)[:, None, None]
-    slopes = torch.stack(image_slopes(detail.mean(0)))  # (2, y, x)
+    # (2, y, x)
+    slopes = territory.filtered(
+        lambda image: torch.stack(image_slopes(image)), detail.mean(0), SLOPE_REACH_PX
+    )
     normal = slopes[:, None] * slopes * (depths.square().sum() * weights)
     pull = -slopes * ((depths * detail).sum(0) * weights)
-    normal, pull = (
-        avg_pool2d(each, block_px, ceil_mode=True).flatten(-2).double() for each in (normal, pull)
-    )
-    return normal.movedim(-1, 0), pull.T
+    return _block_means(normal, block_px, territory).movedim(-1, 0), _block_means(pull, block_px, territory).T
 
 
 def _fit(normals: Tensor, pulls: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
@@ -95,14 +107,15 @@ def _significant_step(normals: Tensor, pulls: Tensor, terms: Tensor) -> Tensor:
 
 def _find_lean(problem: Problem) -> _Lean:
     model = problem.model
+    territory = model.territory
     centres_px = model.centres_px()
     scan_px = centres_px[problem.experiment.training_frames]
-    grid_px = pixel_grid(model.canvas.shape, centres_px)
+    grid_px = pixel_grid(territory.own, centres_px)
     on_pixels = _polynomials(grid_px, scan_px)  # (y, x, terms)
     light = mean_illumination(model)
-    weights = (light / light.max()).square()
+    weights = (light / territory.largest(light.max())).square()
     block_px = max(DETAIL_PX, round(float((scan_px.amax(0) - scan_px.amin(0)).max()) / BLOCKS_A_SIDE))
-    in_blocks = avg_pool2d(on_pixels.movedim(-1, 0), block_px, ceil_mode=True).flatten(1).T.double()
+    in_blocks = _block_means(on_pixels.movedim(-1, 0), block_px, territory).T
     detail = _detail(problem)
     depths = torch.arange(model.slices).to(detail)[:, None, None, None]
 
@@ -110,10 +123,10 @@ def _find_lean(problem: Problem) -> _Lean:
     lean_px = detail.new_zeros(terms_up_to(MAX_DEGREE), 2)
     for iteration in range(ITERATIONS):
         sources_px = grid_px + depths * (on_pixels @ lean_px)
-        straightened = sampled(detail[..., None], sources_px)[..., 0] if iteration else detail
-        equations = _block_equations(straightened, weights, block_px)
+        straightened = sampled(detail[..., None], sources_px, territory)[..., 0] if iteration else detail
+        equations = _block_equations(straightened, weights, block_px, territory)
         step = _significant_step(*equations, in_blocks).to(detail)
-        outer_move_px = (on_pixels @ step).abs().max() * model.slices / 2
+        outer_move_px = territory.largest((on_pixels @ step).abs().max()) * model.slices / 2
         lean_px += step / (outer_move_px / MAX_MOVE_PX).clamp(min=1)
     return _Lean(
         grid_px=grid_px,
@@ -124,18 +137,23 @@ def _find_lean(problem: Problem) -> _Lean:
 
 
 def total_lean_px(problem: Problem) -> tuple[float, float]:
-    """By how much the last slice lies beside the first, as an RMS over the scan; and its standard error."""
-    lean = _find_lean(problem)
+    """By how much the last slice lies beside the first, as an RMS over the scan; and its standard error.
+
+    It runs on all ranks together.
+    """
     gaps = problem.model.slices - 1
+    if not gaps:
+        return 0.0, 0.0
+    lean = _find_lean(problem)
     return gaps * float(lean.at_frames_px.square().sum(1).mean().sqrt()), gaps * float(lean.error_px)
 
 
 def straighten_slices_(problem: Problem, step_scale: float) -> Tensor:
-    """Alike on all ranks. Returns the (all frames, 2) further walk a gap that then fits the frames."""
+    """On all ranks together. Returns the (all frames, 2) further walk a gap that then fits the frames."""
     model = problem.model
     lean = _find_lean(problem)
     field_px = step_scale * lean.field_px
-    if not field_px.abs().max() * model.slices > MIN_MOVE_PX:
+    if not model.territory.largest(field_px.abs().max()) * model.slices > MIN_MOVE_PX:
         return torch.zeros_like(lean.at_frames_px)
     walks_px = -step_scale * lean.at_frames_px
     depths = torch.arange(model.slices).to(field_px)[:, None, None, None]

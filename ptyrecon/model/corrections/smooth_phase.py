@@ -10,9 +10,11 @@ import math
 import torch
 from torch import Tensor
 
+from ptyrecon.cluster.boxes import Box
 from ptyrecon.model.auto_scaled import SAMPLED_FRAMES, amplitudes
 from ptyrecon.model.light import probe_offsets_px, probe_radius_px
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.sample import Sample
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
 
@@ -32,8 +34,9 @@ FRAMES_PER_BLOCK = 2048
 class CosineWaves:
     """Products of cosines along y and x that span the canvas, with their derivatives. All is in float64."""
 
-    def __init__(self, shape: tuple[int, int], shortest_px: float, device: torch.device) -> None:
-        self._shape = shape
+    def __init__(self, shape: tuple[int, int], own: Box, shortest_px: float, device: torch.device) -> None:
+        """Its images are those of the `own` part of the canvas."""
+        self._own = own
         counts = [min(MAX_WAVES_A_SIDE, math.ceil(2 * side / shortest_px) + 1) for side in shape]
         self._rad_per_px = [
             torch.arange(count, dtype=torch.float64, device=device) * math.pi / side
@@ -47,8 +50,8 @@ class CosineWaves:
 
     def _on_pixels(self) -> list[Tensor]:
         return [
-            self._along(axis, torch.arange(side).to(self._rad_per_px[0]))
-            for axis, side in enumerate(self._shape)
+            self._along(axis, torch.arange(self._own[axis], self._own[axis + 2]).to(self._rad_per_px[0]))
+            for axis in (0, 1)
         ]
 
     def derivatives(self, places_px: Tensor, orders: list[tuple[int, int]]) -> Tensor:
@@ -76,8 +79,9 @@ class CosineWaves:
 def _frame_stiffness(problem: Problem, offsets_px: Tensor, radius_px: float) -> Tensor:
     """(3, 3): a typical frame's curvature of the loss, by the phase's derivatives yy, yx and xx."""
     model = problem.model
-    shared = model.shared_values()
-    batch = problem.blank_batch(model.sample_frames(SAMPLED_FRAMES))
+    sample = Sample(model, SAMPLED_FRAMES)
+    shared = sample.shared
+    batch = sample.batch
     y, x = offsets_px
     nudge = NUDGE_RAD / radius_px**2
     nudged = []
@@ -89,7 +93,7 @@ def _frame_stiffness(problem: Problem, offsets_px: Tensor, radius_px: float) -> 
 
 
 def _gradients(problem: Problem, name: str) -> tuple[Tensor, Tensor]:
-    """Of this rank's training frames: by the (y, x) phase, and by the (all frames, 2) shifts."""
+    """This rank's shares of the gradients: by the (y, x) phase, and by the (all frames, 2) shifts."""
     model = problem.model
     by_object = torch.zeros_like(model.object.value)
     by_row = problem.experiment.zeros(len(problem.scan.frames), 2)
@@ -117,7 +121,9 @@ def trade_smooth_phase(
         return  # a blown-up state, which is the guard's business
     corners, fractions_px = model.located(torch.arange(len(wander_px), device=problem.device))
     places_px = corners + fractions_px + centre_px  # (all frames, 2)
-    waves = CosineWaves(model.canvas.shape, SHORTEST_WAVE_RADII * radius_px, problem.device)
+    waves = CosineWaves(
+        model.canvas.shape, model.territory.own, SHORTEST_WAVE_RADII * radius_px, problem.device
+    )
     # A slope moves the pattern by itself times the frame's side over 2π, which the shifts then take back.
     shift_per_slope = -centre_px.new_tensor(problem.experiment.source.optics.padded_shape)[:, None] / (
         2 * math.pi
@@ -152,10 +158,10 @@ def trade_smooth_phase(
     step = torch.zeros_like(gradient)  # the first wave is a constant, which does nothing
     step[1:] = -step_scale * torch.linalg.solve_ex(normal[1:, 1:], gradient[1:]).result
     phase_rad = waves.image(step)
-    if not phase_rad.isfinite().all():
+    if not step.isfinite().all():
         return
-    share = (MAX_PHASE_RAD / phase_rad.abs().max()).clamp(max=1)
+    share = (MAX_PHASE_RAD / model.territory.largest(phase_rad.abs().max())).clamp(max=1)
     turn = torch.exp(1j * (share * phase_rad / model.slices).to(problem.dtype))
-    model.object.move_to_(model.store.read() * turn)
+    model.object.move_to_(model.object.transmission() * turn)
     for frames in torch.arange(len(wander_px), device=problem.device).split(FRAMES_PER_BLOCK):
         model.corrections[name].value[frames] += (shifts_of_waves(frames) @ (share * step)).to(problem.dtype)

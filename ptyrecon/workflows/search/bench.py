@@ -18,6 +18,7 @@ from ptyrecon.design.changes import ENGINE, EPOCHS, Change, changed
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.stages import Stage
 from ptyrecon.messages import InputError
+from ptyrecon.model.corrections.slice_lean import total_lean_px
 from ptyrecon.workflows.patches import noise_of, telling_frames
 from ptyrecon.workflows.plan import Inputs, check_model, open_inputs
 from ptyrecon.workflows.residuals import gather_residuals
@@ -128,5 +129,6 @@ class Bench:
             return Outcome()
         problem = trial.fitted.problem
         residuals = gather_residuals(problem).with_noise(self.noise)
-        evidence = evidence_of(problem, trial.fitted.result(), residuals, gather_clues(problem))
+        clues = gather_clues(problem)
+        evidence = evidence_of(problem, trial.fitted.result(), residuals, clues, total_lean_px(problem))
         return Outcome(trial.losses, gain_of(trial.losses, trial.blank_losses).value, evidence)

@@ -47,9 +47,10 @@ def _refocused(probe: Tensor) -> list[Tensor]:
     return [probe * torch.exp(1j * NUDGE_RAD * shape / spread) for shape in (y * y, y * x, x * x)]
 
 
-def _patterns(problem: Problem, batch: Batch, modelled: Tensor) -> dict[str, list[Tensor]]:
+def _patterns(
+    problem: Problem, shared: SharedValues, batch: Batch, modelled: Tensor
+) -> dict[str, list[Tensor]]:
     """By fault; each is (frames, y, x)."""
-    shared = problem.model.shared_values()
     moved = [
         [_modelled(problem, shared, _moved(batch, axis, move_px)) for move_px in (MOVE_PX, -MOVE_PX)]
         for axis in (0, 1)
@@ -76,15 +77,15 @@ def _explained(normal: Tensor, pull: Tensor) -> Tensor:
     return (pull * torch.linalg.solve_ex(normal + damping, pull)[0]).sum(-1)
 
 
-def _add_batch_(sums: Mapping[str, Tensor], problem: Problem, batch: Batch) -> None:
-    modelled = _modelled(problem, problem.model.shared_values(), batch)
+def _add_batch_(sums: Mapping[str, Tensor], problem: Problem, shared: SharedValues, batch: Batch) -> None:
+    modelled = _modelled(problem, shared, batch)
     measured = problem.fitting_kernel.forward_model.detector.measured(batch, modelled)
     weights = (modelled > 0) * residual_weights(problem, batch, modelled)
     residuals = ((measured - modelled) * weights).double()
     squares = residuals.square()
     sums["squares"].add_(squares.sum())
     sums["by pixel"].add_(residuals.sum(0))
-    for name, patterns in _patterns(problem, batch, modelled).items():
+    for name, patterns in _patterns(problem, shared, batch, modelled).items():
         columns = (
             (torch.stack(patterns, 1) * weights[:, None]).flatten(2).double()
         )  # (frames, patterns, pixels)
@@ -114,10 +115,11 @@ def gather_clues(problem: Problem) -> dict[str, float]:
         shapes |= {f"{name} normal": (size, size), f"{name} pull": (size,)}
     buffer = problem.ranks.buffer(shapes, torch.float64)
     sums = {name: buffer[name] for name in shapes}
+    shared = problem.model.shared_values()
     rows = torch.from_numpy(problem.scan.rows_of(np.intersect1d(sampled, problem.scan.frames)))
     for part in rows.to(problem.device).split(max(1, MAX_SAMPLED_PIXELS // 8 // problem.scan.good.numel())):
         if len(part):
-            _add_batch_(sums, problem, problem.batch(part))
+            _add_batch_(sums, problem, shared, problem.batch(part))
     problem.ranks.sum_(buffer.flat)
 
     explained = {name: sums[name] for name in BY_FRAME}

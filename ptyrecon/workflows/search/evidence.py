@@ -9,7 +9,6 @@ from ptyrecon.analysis.judge import SIGNIFICANCE
 from ptyrecon.analysis.refinement import Strain, strain_of
 from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.corrections.slice_lean import total_lean_px
 from ptyrecon.model.problem import Problem
 
 # A fit is loose if its residuals are this much larger than noise or this much smoother, and miss some signal.
@@ -46,11 +45,15 @@ def _edge_share(problem: Problem) -> float:
 
 
 def evidence_of(
-    problem: Problem, result: Reconstruction, residuals: Residuals, clues: dict[str, float]
+    problem: Problem,
+    result: Reconstruction,
+    residuals: Residuals,
+    clues: dict[str, float],
+    lean: tuple[float, float],
 ) -> Evidence:
-    """On one rank. `clues` are those that all ranks have gathered from the residuals."""
+    """On one rank. All ranks have gathered the `clues`, and found the slices' `lean` and its error."""
     clues = dict(clues) if residuals.unmodelled > LOOSE_UNEXPLAINED else {}  # so little does no harm
-    lean_px, lean_error_px = total_lean_px(problem) if problem.model.slices > 1 else (0.0, 0.0)
+    lean_px, lean_error_px = lean
     if result.propagation == "far":
         clues["oversample"] = rim_power(result)
         clues["pad"] = _edge_share(problem)
