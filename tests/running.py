@@ -113,7 +113,7 @@ def assert_same_run(ours, theirs, tolerance=1e-8):
     assert ours.arrays.keys() == theirs.arrays.keys()
     for name in theirs.arrays:
         difference = abs(ours.arrays[name] * 1.0 - theirs.arrays[name]).max()
-        assert difference <= tolerance * abs(theirs.arrays[name]).max(), name
+        assert difference <= tolerance * abs(theirs.arrays[name]).max(), f"{name} differs by {difference:.1e}"
     entries = ([*run.summary["history"], run.summary["final"]] for run in (ours, theirs))
     for entry, expected in zip(*entries, strict=True):
         assert entry.keys() == expected.keys()

@@ -42,6 +42,8 @@ class Halo:
     def fetched(self, *owned: Tensor) -> list[Tensor]:
         """The images on the wanted box. They are not to be changed, as they may be the very same."""
         is_same = self.box == self._plan.own
+        if is_same and self._ranks.world_size == 1:
+            return list(owned)
         copies = [each if is_same else each.new_empty(*each.shape[:-2], *self.box.shape) for each in owned]
         self.fetch_(owned, copies)
         return copies

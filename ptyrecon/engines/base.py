@@ -82,6 +82,9 @@ class Engine(Stateful):
         """The sizes of the last epoch's steps, for plotting."""
         return {}
 
+    def before_saving(self) -> None:
+        """On all ranks together: make the buffers that each has filled for its own frames alike on all."""
+
     def frame_state(self) -> dict[str, Tensor]:
         """Real tensors with a row for each of this rank's frames, which a checkpoint restores in place."""
         return {}

@@ -174,6 +174,10 @@ class NeuralEngine(StochasticEngine):
             self.guide.detail += (specimen - generated).movedim(-1, 1)
         return tally
 
+    def before_saving(self) -> None:
+        super().before_saving()
+        self.guide_maker.before_saving()
+
     def drop_momentum(self) -> None:
         super().drop_momentum()
         self.guide_maker.drop_momentum()

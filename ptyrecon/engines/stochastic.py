@@ -99,6 +99,10 @@ class StochasticEngine(Engine):
             pulls = self.pulls * self.step_sizes.relaxation(self.stage, epoch, self.steps_per_update)
         self.corrections.move_jointly(self.stage, epoch, pulls)
 
+    def before_saving(self) -> None:
+        if self._notes_pulls:
+            self.problem.share_rows_(self.pulls)
+
     def drop_momentum(self) -> None:
         self.probe_velocity.zero_()
 

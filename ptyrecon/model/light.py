@@ -12,11 +12,14 @@ from torch.nn.functional import pad
 
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.territory import Territory
+from ptyrecon.kernels.cpu.library import why_not_compiled
+from ptyrecon.kernels.cpu.update import add_windows_
 from ptyrecon.model.model import Model
 from ptyrecon.model.warping import pixel_grid
 from ptyrecon.physics.optics import power
 
 ILLUMINATION_FLOOR = 0.05  # of the brightest pixel
+SPARSE_COVERAGE = 50  # windows on a pixel
 
 
 class _Surroundings:
@@ -45,6 +48,20 @@ class _Surroundings:
         visits.index_add_(0, corners[:, 0] * width + corners[:, 1], is_inside.to(visits.dtype))
         return torch.fft.rfft2(visits.view(height, width).div_(len(corners)))
 
+    def added_up(self) -> Tensor | None:
+        """The mean illumination, window by window, where that is quicker than by FFTs."""
+        model = self._model
+        training = model.experiment.training_frames
+        is_sparse = (
+            len(training) * math.prod(model.canvas.window) < SPARSE_COVERAGE * model.territory.canvas.area_px
+        )
+        if not (is_sparse and training.is_cpu and why_not_compiled(model.experiment.dtype) is None):
+            return None
+        corners, is_inside = self.corners_of(training)
+        light = model.experiment.zeros(*self._box.shape)
+        add_windows_(light, model.probe.intensity() / len(training), corners[is_inside])
+        return light[self._own.inside(self._box)].contiguous()
+
     def of_beam(self) -> Tensor:
         return torch.fft.rfft2(self._model.probe.intensity(), s=self._shape)
 
@@ -63,6 +80,8 @@ class _Surroundings:
 def mean_illumination(model: Model) -> Tensor:
     """(y, x) on the territory: the probe's intensity, averaged over the training positions."""
     grid = _Surroundings(model)
+    if (light := grid.added_up()) is not None:
+        return light
     return grid.own_part(grid.of_visits().mul_(grid.of_beam())).clamp(min=0)
 
 

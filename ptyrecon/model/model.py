@@ -136,14 +136,14 @@ class Model(nn.Module):
         basis = self.corrections.get("probe_basis")
         return [self.probe.as_complex, *([torch.view_as_complex(basis.value)] if basis else [])]
 
-    def warp_object_(self, sources_px: Tensor) -> None:
-        """Give each pixel of the territory what lies at its (y, x, 2) or (slices, y, x, 2) source."""
+    def warp_object_(self, sources_px: Tensor, slices: slice = slice(None)) -> None:
+        """Give each pixel of the territory, in these slices, what lies at its (y, x, 2) source."""
         images = [self.object.value]
         if "object_modes" in self.corrections:
             images += self.corrections["object_modes"].value.unbind()
         is_aimed = not self.experiment.source.by_first_rules
         for image in images:
-            image.copy_(sampled(image, sources_px, self.territory, is_aimed))
+            image[slices] = sampled(image[slices], sources_px, self.territory, is_aimed)
 
     @property
     def positions_m(self) -> np.ndarray:

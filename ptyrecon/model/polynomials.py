@@ -1,9 +1,9 @@
 """Smooth fields over a scan, as sums of Legendre's polynomials in y and x."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
-
-from ptyrecon.cluster.boxes import Box
 
 
 def terms_up_to(degree: int) -> int:
@@ -33,11 +33,8 @@ def polynomials(places_px: Tensor, scan_px: Tensor, degree: int) -> Tensor:
     return along_y[..., of_y] * along_x[..., of_x]
 
 
-def polynomial_image(multiples: Tensor, box: Box, scan_px: Tensor, degree: int) -> Tensor:
-    """(y, x): the sum of those terms on a box's pixels, without making an image of each."""
-    along_y, along_x = (
-        _along(torch.arange(box[axis], box[axis + 2]).to(scan_px), scan_px[:, axis], degree)
-        for axis in (0, 1)
-    )
+def polynomial_image(multiples: Tensor, pixels: Sequence[Tensor], scan_px: Tensor, degree: int) -> Tensor:
+    """(y, x): the sum of those terms on some rows and columns, without making an image of each."""
+    along_y, along_x = (_along(pixels[axis], scan_px[:, axis], degree) for axis in (0, 1))
     of_y, of_x = _orders(degree)
     return (along_y[:, of_y] * multiples) @ along_x[:, of_x].T

@@ -34,7 +34,10 @@ class View:
 
     def refresh_(self) -> None:
         """Follow the owners' changes, in the same memory."""
-        self._halo.fetch_([self._object.transmission()], [self.transmission])
+        if self.is_split:
+            self._halo.fetch_([self._object.transmission()], [self.transmission])
+        else:
+            self.transmission.copy_(self._object.transmission())
 
     def take_over_(self, other: "View") -> None:
         """Become a later view of the same box, in the same memory. The neighbours' boxes may have moved."""

@@ -42,16 +42,13 @@ def _aimed(sources_px: Tensor) -> Tensor:
 def _box_around(sources_px: Tensor, canvas: Box) -> Box:
     """All that is read for these sources. One beyond the canvas reads its edge."""
     last_px = sources_px.new_tensor(canvas.shape) - 1
-    places_px = torch.minimum(sources_px.nan_to_num().flatten(0, -2).clamp(min=0), last_px).long()
+    places_px = torch.minimum(sources_px.nan_to_num().flatten(0, 1).clamp(min=0), last_px).long()
     reached = Box(*places_px.amin(0).tolist(), *(places_px.amax(0) + 1).tolist())
     return reached.widened(BICUBIC_REACH_PX, within=canvas)
 
 
 def sampled(images: Tensor, sources_px: Tensor, territory: Territory, is_aimed: bool = True) -> Tensor:
-    """(images, y, x, parts) on the territory, each read at its own (images, y, x, 2) places on the canvas.
-
-    The places may also be the same (y, x, 2) for all. It runs on all ranks together.
-    """
+    """(images, y, x, parts) on the territory, read at (y, x, 2) places on the canvas; on all ranks."""
     sources_px = _aimed(sources_px) if is_aimed else sources_px
     halo = territory.halo_for(
         _box_around(sources_px, territory.canvas) if territory.is_split else territory.own

@@ -131,6 +131,7 @@ class Checkpointer:
         ranks = state.problem.ranks
         path = self.folder / CHECKPOINT_NAME
         state.problem.share_frame_unknowns()
+        state.engine.before_saving()
         # A name of its own, so that a straggler from an earlier job cannot write into it.
         name = ranks.text_from(0, FRAME_STATE_PREFIX + uuid.uuid4().hex[:12])
         store = self._frame_store(state, name)

@@ -126,7 +126,8 @@ class Verdict:
         self.residuals = gather_residuals(fitted.problem)
         self.final["chi2"] = self.residuals.chi2
         self.clues = gather_clues(fitted.problem)
-        self.lean = total_lean_px(fitted.problem)
+        if fitted.trainer.progress.epochs_done >= MIN_EPOCHS_FOR_TRIALS:  # which alone need it
+            self.lean = total_lean_px(fitted.problem)
 
     def as_precedent(self) -> Precedent:
         return Precedent(self.final["chi2"], self.clues, self.grade, self.cause)

@@ -59,8 +59,11 @@ class _Warps:
         """(y, x, 2): the moves that these multiples of the warps make."""
         if self._is_stretch:
             return self.at(pixel_grid(box, step)) @ step
+        pixels = [torch.arange(box[axis], box[axis + 2]).to(step) for axis in (0, 1)]
         by_axis = pad(step.view(-1, 2).T, (1, 0))  # with nothing of the constant term
-        return torch.stack([polynomial_image(each, box, self._scan_px, self._degree) for each in by_axis], -1)
+        return torch.stack(
+            [polynomial_image(each, pixels, self._scan_px, self._degree) for each in by_axis], -1
+        )
 
     def strains(self, places_px: Tensor) -> Tensor:
         """(places, 4, warps): yy, yx, xy and xx."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ptyrecon.cluster.territory import Territory
 from ptyrecon.model.light import mean_illumination
-from ptyrecon.model.polynomials import polynomials, terms_up_to
+from ptyrecon.model.polynomials import polynomial_image, polynomials, terms_up_to
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import local_mean, pixel_grid, sampled
 from ptyrecon.physics.optics import SLOPE_REACH_PX, image_slopes
@@ -111,26 +111,40 @@ def _find_lean(problem: Problem) -> _Lean:
     centres_px = model.centres_px()
     scan_px = centres_px[problem.experiment.training_frames]
     grid_px = pixel_grid(territory.own, centres_px)
-    on_pixels = _polynomials(grid_px, scan_px)  # (y, x, terms)
+    level_pixels = [
+        pixels.clamp(*scan_px[:, axis].aminmax()) for axis, pixels in enumerate(territory.pixels(grid_px))
+    ]
+
+    def image_of(multiples: Tensor) -> Tensor:
+        """(y, x), from (terms,)."""
+        return polynomial_image(multiples, level_pixels, scan_px, MAX_DEGREE)
+
+    def field_of(multiples: Tensor) -> Tensor:
+        """(y, x, 2), from (terms, 2)."""
+        return torch.stack([image_of(each) for each in multiples.T], -1)
+
     light = mean_illumination(model)
     weights = (light / territory.largest(light.max())).square()
     block_px = max(DETAIL_PX, round(float((scan_px.amax(0) - scan_px.amin(0)).max()) / BLOCKS_A_SIDE))
-    in_blocks = _block_means(on_pixels.movedim(-1, 0), block_px, territory).T
+    terms = torch.eye(terms_up_to(MAX_DEGREE)).to(grid_px)
+    in_blocks = torch.stack([_block_means(image_of(term), block_px, territory) for term in terms], 1)
     detail = _detail(problem)
-    depths = torch.arange(model.slices).to(detail)[:, None, None, None]
+    straightened = detail.clone()
 
     # Slices that lean by so much a gap stand for a beam that walks the other way.
     lean_px = detail.new_zeros(terms_up_to(MAX_DEGREE), 2)
     for iteration in range(ITERATIONS):
-        sources_px = grid_px + depths * (on_pixels @ lean_px)
-        straightened = sampled(detail[..., None], sources_px, territory)[..., 0] if iteration else detail
+        field_px = field_of(lean_px)
+        for depth in range(1, model.slices) if iteration else ():  # one at a time, to spare memory
+            layer = detail[depth, None, :, :, None]
+            straightened[depth] = sampled(layer, grid_px + depth * field_px, territory)[0, :, :, 0]
         equations = _block_equations(straightened, weights, block_px, territory)
         step = _significant_step(*equations, in_blocks).to(detail)
-        outer_move_px = territory.largest((on_pixels @ step).abs().max()) * model.slices / 2
+        outer_move_px = territory.largest(field_of(step).abs().max()) * model.slices / 2
         lean_px += step / (outer_move_px / MAX_MOVE_PX).clamp(min=1)
     return _Lean(
         grid_px=grid_px,
-        field_px=on_pixels @ lean_px,
+        field_px=field_of(lean_px),
         at_frames_px=_polynomials(centres_px, scan_px) @ lean_px,
         error_px=_fit(*equations, in_blocks[:, :1])[1].sum().sqrt(),
     )
@@ -156,6 +170,7 @@ def straighten_slices_(problem: Problem, step_scale: float) -> Tensor:
     if not model.territory.largest(field_px.abs().max()) * model.slices > MIN_MOVE_PX:
         return torch.zeros_like(lean.at_frames_px)
     walks_px = -step_scale * lean.at_frames_px
-    depths = torch.arange(model.slices).to(field_px)[:, None, None, None]
-    model.warp_object_(lean.grid_px + (depths + 0.5) * field_px + walks_px.mean(0) / 2)
+    for depth in range(model.slices):
+        sources_px = lean.grid_px + (depth + 0.5) * field_px + walks_px.mean(0) / 2
+        model.warp_object_(sources_px, slice(depth, depth + 1))
     return walks_px
