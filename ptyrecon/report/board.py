@@ -1,7 +1,9 @@
 """Curves and images for TensorBoard, where that is installed."""
 
+import io
 import os
 import socket
+import struct
 import time
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from ptyrecon.analysis.region import scanned_region
 from ptyrecon.io.files import FailedWrites
@@ -22,7 +25,26 @@ MAX_SIDE_PX = 512
 
 def _grey(image: np.ndarray, region: np.ndarray | slice = slice(None)) -> np.ndarray:
     low, high = np.percentile(image[region], [0.2, 99.8])
-    return ((image - low) / (high - low + 1e-30)).clip(0, 1)
+    return (255 * ((image - low) / (high - low + 1e-30)).clip(0, 1)).astype(np.uint8)
+
+
+def _picture(grey: np.ndarray) -> dict[str, Any]:
+    png = io.BytesIO()
+    Image.fromarray(grey).save(png, "png", compress_level=1)
+    return {
+        "height": len(grey),
+        "width": grey.shape[1],
+        "colorspace": 1,
+        "encoded_image_string": png.getvalue(),
+    }
+
+
+def _checked(data: bytes) -> bytes:
+    """With the checksum of a TFRecord. TensorBoard's own is in Python, and slow."""
+    import google_crc32c
+
+    crc = google_crc32c.value(data)
+    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
 
 
 class Board:
@@ -46,15 +68,15 @@ class Board:
 
     def _append(self, **fields: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter
 
+        event = Event(wall_time=time.time(), **fields).SerializeToString()
         with self._failed.noting(self._path):
             self._path.parent.mkdir(exist_ok=True)
             self._path.touch()
             whole_bytes = self._path.stat().st_size
             try:
                 with self._path.open("ab") as file:
-                    RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+                    file.write(_checked(struct.pack("<Q", len(event))) + _checked(event))
             except OSError:
                 os.truncate(self._path, whole_bytes)
                 raise
@@ -62,17 +84,13 @@ class Board:
     def add_epoch(
         self, entry: Mapping[str, Any], steps: Mapping[str, float], result: Callable[[], Reconstruction]
     ) -> None:
-        from torch.utils.tensorboard.summary import scalar
-
         scalars = {key: value for key, value in entry.items() if key not in ("epoch", "engine", "frames")}
         for key, value in (scalars | {f"step/{name}": size for name, size in steps.items()}).items():
-            self._append(step=entry["epoch"], summary=scalar(key, value))
+            self._append(step=entry["epoch"], summary={"value": [{"tag": key, "simple_value": value}]})
         if time.monotonic() - self._drawn_s >= MIN_S_BETWEEN_IMAGES:
             self.draw(result(), entry["epoch"])
 
     def draw(self, result: Reconstruction, epoch: int) -> None:
-        from torch.utils.tensorboard.summary import image
-
         if epoch == self._drawn_epoch:
             return
         stride = -(-max(result.phase_rad.shape[1:]) // MAX_SIDE_PX)
@@ -81,6 +99,6 @@ class Board:
         amplitude = abs(result.transmission[:, ::stride, ::stride]).prod(0)
         images = {"phase": _grey(phase_rad, scanned), "amplitude": _grey(amplitude, scanned)}
         for name, grey in (images | {"probe": _grey(abs(result.probe[0]))}).items():
-            self._append(step=epoch, summary=image(name, grey, dataformats="HW"))
+            self._append(step=epoch, summary={"value": [{"tag": name, "image": _picture(grey)}]})
         self._drawn_s = time.monotonic()
         self._drawn_epoch = epoch

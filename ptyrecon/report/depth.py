@@ -8,7 +8,10 @@ import numpy as np
 from ptyrecon.design.units import LENGTH, format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.report import panels
-from ptyrecon.report.tiles import image_tile, new_plot, plot_tile
+from ptyrecon.report.axis import Axis
+from ptyrecon.report.colours import Scale
+from ptyrecon.report.plot import Plot
+from ptyrecon.report.tiles import image_tile, plot_tile
 
 # Of all slices together. Beyond that they are thinned, so that the page stays small.
 MAX_PIXELS = 2**22
@@ -52,7 +55,7 @@ def section_tiles(result: Reconstruction, view: panels.ObjectView) -> Iterator[s
     if len(result.phase_rad) == 1 or not result.slice_m:
         return
     slices_rad = _slices_rad(result, view)
-    low, high = view.limits(slices_rad)
+    scale = Scale(view.limits(slices_rad))
     depth, depth_unit = _in_own_unit(len(slices_rad) * result.slice_m)
     views = (
         ("x", "y", view.framed(slices_rad), view.phase_rad, view.pixel_m),
@@ -61,9 +64,7 @@ def section_tiles(result: Reconstruction, view: panels.ObjectView) -> Iterator[s
     for along, across, volume_rad, summed_rad, (row_m, column_m) in views:
         row = _telling_row(summed_rad)
         width, width_unit = _in_own_unit(summed_rad.shape[1] * column_m)
-        axes = new_plot()
-        shown = axes.imshow(volume_rad[:, row], "gray", aspect="auto", extent=(0, width, depth, 0))
-        shown.set_clim(low, high)
-        axes.set(xlabel=f"{along} ({width_unit})", ylabel=f"depth z ({depth_unit})", facecolor="#dde6ee")
-        panels.add_colour_bar(shown)
-        yield plot_tile(axes, f"{along}-z section at {across} = {format_length(row * row_m, 3)}: phase (rad)")
+        plot = Plot(Axis(f"{along} ({width_unit})", (0, width)), Axis(f"depth z ({depth_unit})", (depth, 0)))
+        plot.fill(scale.picture(volume_rad[:, row]))
+        plot.add_colour_bar(scale)
+        yield plot_tile(plot, f"{along}-z section at {across} = {format_length(row * row_m, 3)}: phase (rad)")

@@ -7,7 +7,9 @@ import numpy as np
 
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.report import panels
-from ptyrecon.report.tiles import colour_tile, image_tile, new_plot, plot_tile
+from ptyrecon.report.axis import Axis
+from ptyrecon.report.plot import Plot
+from ptyrecon.report.tiles import colour_tile, image_tile, plot_tile
 
 MAX_SHOWN = 6
 
@@ -19,30 +21,26 @@ def basis_tiles(result: Reconstruction) -> Iterator[str]:
         return
     as_modes = replace(result, probe=basis)
     sizes = result.corrections["probe_weights"][result.used].std(0)
-    for index, (colours, _) in enumerate(panels.coloured_modes(as_modes, MAX_SHOWN)):
-        yield colour_tile(colours, f"Variation {index + 1}: {sizes[index]:.1%} RMS", result.pixel_m)
+    for index, (picture, _) in enumerate(panels.coloured_modes(as_modes, MAX_SHOWN)):
+        yield colour_tile(picture, f"Variation {index + 1}: {sizes[index]:.1%} RMS", result.pixel_m)
 
 
 def _weights(result: Reconstruction) -> str:
-    axes = new_plot()
+    plot = Plot(Axis("frame", is_whole=True), Axis("weight"))
     frames = np.arange(len(result.positions_m))[result.used]
     for index, weights in enumerate(result.corrections["probe_weights"][result.used].T[:MAX_SHOWN], 1):
-        axes.plot(frames, weights, linewidth=0.7, label=str(index))
-    axes.set(xlabel="frame", ylabel="weight")
-    axes.legend(ncols=3)
-    return plot_tile(axes, "The probe's variations over the scan")
+        plot.add_curve(frames, weights, str(index), line_px=1)
+    return plot_tile(plot, "The probe's variations over the scan")
 
 
 def _tilt(result: Reconstruction) -> str:
     """Each axis against the place along it, which is where a bend shows."""
-    axes = new_plot()
+    plot = Plot(Axis("place along the same axis (pixels)"), Axis("tilt (mrad)"))
     tilts_mrad = 1e3 * result.corrections["tilt_rad"][result.used]
     shown = slice(None, None, 1 + len(tilts_mrad) // panels.MAX_DOTS)
     for places_px, along_mrad, name in zip(result.positions_px.T, tilts_mrad.T, "yx", strict=True):
-        axes.plot(places_px[shown], along_mrad[shown], ".", label=f"along {name}")
-    axes.set(xlabel="place along the same axis (pixels)", ylabel="tilt (mrad)")
-    axes.legend()
-    return plot_tile(axes, "The specimen's tilt over the scan")
+        plot.add_curve(places_px[shown], along_mrad[shown], f"along {name}", line_px=0, dot_px=5)
+    return plot_tile(plot, "The specimen's tilt over the scan")
 
 
 def _object_modes(result: Reconstruction, view: panels.ObjectView) -> str:

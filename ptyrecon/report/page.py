@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from scipy import fft, ndimage
 
 from ptyrecon.analysis.judge import Gain
@@ -15,14 +16,17 @@ from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
+from ptyrecon.report.axis import Axis
+from ptyrecon.report.colours import Scale
 from ptyrecon.report.depth import section_tiles, slice_tiles
 from ptyrecon.report.html import as_text, banner, section, table, write_page
 from ptyrecon.report.instrument import basis_tiles, instrument_tiles
+from ptyrecon.report.plot import Plot
 from ptyrecon.report.text import verdict_text
-from ptyrecon.report.tiles import colour_tile, image_tile, new_plot, plot_tile
+from ptyrecon.report.tiles import colour_tile, image_tile, plot_tile
 
 MAX_MODES = 12
-EMPTY_COLOUR = (0.0, 0.45, 1.0)
+EMPTY_COLOUR = (0, 115, 255)
 _UNJUDGED = {
     "running": "Still running, and not judged yet. This page reloads itself.",
     "interrupted": "Stopped before its end. Go on with --resume; nothing has been judged yet.",
@@ -63,10 +67,10 @@ def _object(view: panels.ObjectView) -> Iterator[str]:
 
 def _reference(view: panels.ObjectView) -> Iterator[str]:
     if view.empty.any():
-        low, high = view.limits(view.phase_rad)
-        grey = ((view.framed(view.phase_rad) - low) / (high - low + 1e-30)).clip(0, 1)[..., None]
-        colours = np.where(view.empty[..., None], (grey + np.array(EMPTY_COLOUR)) / 2, grey)
-        yield colour_tile(colours, "The empty space that is the reference, in blue", view.pixel_m)
+        colours = Scale(view.limits(view.phase_rad)).colours(view.framed(view.phase_rad))
+        colours[view.empty] = colours[view.empty] // 2 + np.array(EMPTY_COLOUR, np.uint8) // 2
+        title = "The empty space that is the reference, in blue"
+        yield colour_tile(Image.fromarray(colours), title, view.pixel_m)
         empty_rad = np.where(view.empty, view.phase_rad, np.nan)
         reach_rad = float(np.nanpercentile(abs(empty_rad), 99.8))
         limits = (-reach_rad, reach_rad)
@@ -74,13 +78,13 @@ def _reference(view: panels.ObjectView) -> Iterator[str]:
 
 
 def _modes(result: Reconstruction) -> Iterator[str]:
-    for index, (colours, share) in enumerate(panels.coloured_modes(result, MAX_MODES), 1):
-        yield colour_tile(colours, f"Mode {index}: {share:.1%} of the power", result.pixel_m)
+    for index, (picture, share) in enumerate(panels.coloured_modes(result, MAX_MODES), 1):
+        yield colour_tile(picture, f"Mode {index}: {share:.1%} of the power", result.pixel_m)
     yield from basis_tiles(result)
 
 
 def _spectrum(view: panels.ObjectView) -> str:
-    window = ndimage.gaussian_filter(view.scanned.astype(float), 3) ** 2
+    window = ndimage.gaussian_filter(view.scanned.astype(np.float32), 3) ** 2
     detail = (view.phase_rad - np.average(view.phase_rad, weights=window + 1e-30)) * window
     power = fft.fftshift(abs(fft.fft2(detail, (max(detail.shape),) * 2)) ** 2) + 1e-30
     power /= power.max()
@@ -89,21 +93,16 @@ def _spectrum(view: panels.ObjectView) -> str:
 
 
 def _convergence(contents: Contents, view: panels.ObjectView) -> Iterator[str]:
-    axes = new_plot()
-    panels.draw_history(axes, contents.summary)
-    axes.set_title("")
-    yield plot_tile(axes, "Convergence")
+    yield plot_tile(panels.history_plot(contents.summary), "Convergence")
     yield _spectrum(view)
     if curve := contents.summary.frc:
-        axes = new_plot()
+        plot = Plot(Axis("frequency over that of the pixels", (0, 1.02)), Axis(limits=(-0.1, 1.05)))
         share = 2 * max(contents.result.pixel_m) * np.array(curve["frequency_per_m"])
-        axes.plot(share, curve["correlation"], label="two halves")
-        axes.plot(share, curve["threshold"], "--", label="half bit")
+        plot.add_curve(share, curve["correlation"], "two halves")
+        plot.add_curve(share, curve["threshold"], "half bit", line_px=1)
         if resolution_m := contents.summary.final.get("resolution_m"):
-            axes.axvline(max(contents.result.pixel_m) / resolution_m, color="grey")
-        axes.set(xlabel="frequency over that of the pixels", ylim=(-0.1, 1.05), xlim=(0, 1.02))
-        axes.legend()
-        yield plot_tile(axes, "Fourier ring correlation")
+            plot.add_upright(max(contents.result.pixel_m) / resolution_m)
+        yield plot_tile(plot, "Fourier ring correlation")
 
 
 def _fit(residuals: Residuals | None) -> Iterator[str]:
@@ -128,30 +127,23 @@ def _dots(result: Reconstruction, by_input_frame: np.ndarray, title: str) -> str
     largest = np.argsort(np.nan_to_num(values))[-panels.MAX_DOTS // 10 :]
     shown = np.concatenate([np.arange(0, len(values), 1 + len(values) // panels.MAX_DOTS), largest])
     y, x = result.positions_px[shown].T
-    axes = new_plot()
-    dots = axes.scatter(x, y, c=values[shown], s=min(200, 40_000 / len(shown)), cmap="inferno", linewidths=0)
-    axes.set(aspect="equal", xlabel="x (pixels)", ylabel="y (pixels)", facecolor="#dde6ee")
-    axes.invert_yaxis()
-    panels.add_colour_bar(dots)
-    return plot_tile(axes, title)
+    plot = Plot(Axis("x (pixels)"), Axis("y (pixels)", is_reversed=True), is_to_scale=True)
+    plot.add_dots(x, y, values[shown], size_px=min(20, 300 / math.sqrt(len(shown))))
+    return plot_tile(plot, title)
 
 
 def _scan(result: Reconstruction, residuals: Residuals | None) -> Iterator[str]:
     if residuals:
         yield _dots(result, residuals.by_frame, "Residuals over the scan (1 is shot noise)")
     if result.recorded_positions_m is not None:
-        axes = new_plot()
-        panels.draw_moves(axes, result)
-        yield plot_tile(axes, "Position corrections")
+        yield plot_tile(panels.moves_plot(result), "Position corrections")
     for name, values in result.corrections.items():
         if name in ("tilt_rad", "probe_weights"):  # which have pictures of their own
             continue
         if values.shape == result.positions_m.shape[:1]:
             yield _dots(result, values, f"Each frame's {name}")
         elif values.shape == result.positions_m.shape:
-            axes = new_plot()
-            panels.draw_arrows(axes, result, values, name)
-            yield plot_tile(axes, f"Each frame's {name}")
+            yield plot_tile(panels.arrow_plot(result, values, name), f"Each frame's {name}")
 
 
 def _aberration(name: str, value: float) -> str:

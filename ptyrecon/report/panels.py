@@ -1,55 +1,25 @@
-"""Pictures of a result, each drawn on the axes that it is given."""
+"""Plots of a result."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import Collection
-from matplotlib.colors import hsv_to_rgb
-from matplotlib.image import AxesImage
-from matplotlib.ticker import MaxNLocator
-from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+from PIL import Image
 
 from ptyrecon.analysis.score import Comparison
-from ptyrecon.design.units import format_length
 from ptyrecon.io.projection import REFERENCE_TEXTS, Projection
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.physics.optics import interaction_rad_per_va
+from ptyrecon.report.axis import Axis
+from ptyrecon.report.colours import Scale, wave_picture
+from ptyrecon.report.plot import Plot
 
 MAX_ARROWS = 2000
 MAX_SIDE_PX = 1200
 MAX_DOTS = 5000
-
-
-def scale_bar_m(width_m: float) -> float:
-    decade_m = 10.0 ** math.floor(math.log10(width_m / 4))
-    return max(digit * decade_m for digit in (1, 2, 5) if digit * decade_m <= 1.001 * width_m / 4)
-
-
-def show(axes: Axes, image: np.ndarray, pixel_m: tuple[float, float], title: str) -> AxesImage:
-    """An image with true proportions and a scale bar."""
-    bar_m = scale_bar_m(image.shape[1] * pixel_m[1])
-    bar = AnchoredSizeBar(
-        axes.transData,
-        bar_m / pixel_m[1],
-        format_length(bar_m),
-        "lower right",
-        size_vertical=image.shape[0] / 100,
-        pad=0.25,
-        borderpad=0.3,
-    )
-    bar.patch.set(alpha=0.8, linewidth=0)
-    axes.add_artist(bar)
-    axes.set(title=title, xticks=[], yticks=[], facecolor="#dde6ee")
-    return axes.imshow(image, cmap="gray", aspect=pixel_m[0] / pixel_m[1])
-
-
-def add_colour_bar(shown: AxesImage | Collection, label: str = "") -> None:
-    assert isinstance(shown.axes, Axes)
-    shown.axes.figure.colorbar(shown, cax=shown.axes.inset_axes((1.02, 0, 0.035, 1)), label=label)
 
 
 class ObjectView:
@@ -83,91 +53,81 @@ class ObjectView:
         return low, high
 
 
-def draw_object(panels: list[Axes], result: Reconstruction) -> None:
+def _image_plot(image: np.ndarray, scale: Scale, pixel_m: tuple[float, float], title: str) -> Plot:
+    plot = Plot.of_picture(scale.picture(image), pixel_m, title)
+    plot.add_colour_bar(scale)
+    return plot
+
+
+def object_plots(result: Reconstruction) -> list[Plot]:
     view = ObjectView.of(result)
     slices = f", {len(result.phase_rad)} slices together" if len(result.phase_rad) > 1 else ""
-    for axes, image, name in zip(
-        panels, (view.phase_rad, view.amplitude), ("Phase (rad)", "Amplitude"), strict=True
-    ):
-        shown = show(axes, view.framed(image), view.pixel_m, name + slices)
-        shown.set_clim(*view.limits(image))
-        add_colour_bar(shown)
-    panels[1].set_xlabel(f"Both are {view.reference_text}")
+    phase, amplitude = (
+        _image_plot(view.framed(image), Scale(view.limits(image)), view.pixel_m, name + slices)
+        for image, name in ((view.phase_rad, "Phase (rad)"), (view.amplitude, "Amplitude"))
+    )
+    amplitude.x = replace(amplitude.x, label=f"Both are {view.reference_text}")
     if result.radiation == "electron" and result.wavelength_m:
         volts = 1 / interaction_rad_per_va(result.wavelength_m)
-        panels[0].set_xlabel(f"1 rad is a projected potential of {volts:.0f} V·Å")
+        phase.x = replace(phase.x, label=f"1 rad is a projected potential of {volts:.0f} V·Å")
+    return [phase, amplitude]
 
 
-def coloured_modes(result: Reconstruction, most: int) -> Iterator[tuple[np.ndarray, float]]:
-    """For each mode a (y, x, 3) picture, and its share of the power."""
+def coloured_modes(result: Reconstruction, most: int) -> Iterator[tuple[Image.Image, float]]:
+    """For each mode a picture, and its share of the power."""
     powers = (abs(result.probe.astype(complex)) ** 2).sum((1, 2)) + 1e-30
     for mode, share in zip(result.probe[:most], powers / powers.sum(), strict=False):
-        hue = np.angle(mode) / (2 * np.pi) % 1
-        brightness = abs(mode) / (abs(mode).max() + 1e-30)
-        yield hsv_to_rgb(np.stack([hue, np.full(mode.shape, 0.7), brightness], -1)), share
+        yield wave_picture(mode), share
 
 
-def draw_modes(panels: list[Axes], result: Reconstruction) -> None:
-    for index, (colours, share) in enumerate(coloured_modes(result, len(panels))):
-        show(panels[index], colours, result.pixel_m, f"Mode {index + 1}: {share:.1%}")
-    panels[0].set_ylabel("Probe")
-    panels[0].set_xlabel("hue: phase\nbrightness: amplitude", fontsize="small")
+def mode_plots(result: Reconstruction, most: int) -> list[Plot]:
+    plots = [
+        Plot.of_picture(picture, result.pixel_m, f"Probe mode {index}: {share:.1%}")
+        for index, (picture, share) in enumerate(coloured_modes(result, most), 1)
+    ]
+    plots[0].x = replace(plots[0].x, label="hue: phase; brightness: amplitude")
+    return plots
 
 
-def draw_history(axes: Axes, summary: Summary) -> None:
+def history_plot(summary: Summary, title: str = "") -> Plot:
+    plot = Plot(Axis("epoch", is_whole=True), Axis(is_log=True), title)
     for key in ("loss", "val_loss", "misfit", "nrmse"):
         if points := [(entry["epoch"], entry[key]) for entry in summary.history if entry.get(key, 0) > 0]:
-            axes.semilogy(*zip(*points, strict=True), marker="." if len(points) < 60 else "", label=key)
+            epochs, values = np.transpose(points)
+            plot.add_curve(epochs, values, key, dot_px=6 if len(points) < 60 else 0)
     for earlier, later in pairwise(summary.history):
         if earlier["engine"] != later["engine"]:
-            axes.axvline(earlier["epoch"] + 0.5, color="grey", linestyle=":")
-            axes.annotate(
-                f" {later['engine']}",
-                (later["epoch"] - 0.5, 0.02),
-                xycoords=("data", "axes fraction"),
-                color="grey",
-            )
-    axes.set(title="Convergence", xlabel="epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.grid(alpha=0.3, which="both")
-    if axes.lines:
-        axes.legend(fontsize="small")
+            plot.add_upright(earlier["epoch"] + 0.5, later["engine"])
+    return plot
 
 
-def draw_comparison(panels: list[Axes], comparison: Comparison, result: Reconstruction) -> None:
+def comparison_plots(comparison: Comparison, result: Reconstruction) -> list[Plot]:
     box = np.ix_(*(~np.ma.getmaskarray(comparison.truth_rad).all(axis) for axis in (1, 0)))
-    truth_rad = comparison.truth_rad[box]
-    error_rad = comparison.error_rad[box]
-    images = {
-        "True phase (rad)": truth_rad,
-        "Found, aligned to it": truth_rad + error_rad,
-        "Difference": error_rad,
-    }
-    for axes, (title, image) in zip(panels, images.items(), strict=True):
-        shown = show(axes, image, result.pixel_m, title)
-        shown.set_clim(truth_rad.min(), truth_rad.max())
-        add_colour_bar(shown)
-    reach_rad = np.percentile(abs(error_rad.compressed()), 99.8)
-    shown.set(cmap="RdBu_r", clim=(-reach_rad, reach_rad))
+    truth_rad = np.ma.filled(comparison.truth_rad[box], np.nan)
+    error_rad = np.ma.filled(comparison.error_rad[box], np.nan)
+    of_truth = Scale.spanning(truth_rad, "gray")
+    reach_rad = float(np.nanpercentile(abs(error_rad), 99.8))
+    return [
+        _image_plot(truth_rad, of_truth, result.pixel_m, "True phase (rad)"),
+        _image_plot(truth_rad + error_rad, of_truth, result.pixel_m, "Found, aligned to it"),
+        _image_plot(error_rad, Scale((-reach_rad, reach_rad), "RdBu_r"), result.pixel_m, "Difference"),
+    ]
 
 
-def draw_arrows(axes: Axes, result: Reconstruction, vectors_px: np.ndarray, title: str) -> None:
+def arrow_plot(result: Reconstruction, vectors_px: np.ndarray, title: str) -> Plot:
     """An arrow at each used frame's position, from (input frames, 2) vectors."""
     stride = math.ceil(len(result.positions_px) / MAX_ARROWS)
     y, x = result.positions_px[::stride].T
     vectors_px = vectors_px[result.used][::stride]
-    lengths_px = np.hypot(*vectors_px.T)
     spacing_px = max(np.ptp(y), np.ptp(x), 1) / math.sqrt(len(y))
-    gain = max(1, round(spacing_px / max(np.percentile(lengths_px, 90), 1e-3)))
-    arrows = axes.quiver(
-        x, y, *vectors_px.T[::-1], lengths_px, angles="xy", scale_units="xy", scale=1 / gain, width=0.004
-    )
-    axes.set(title=f"{title}, drawn {gain}x", xticks=[], yticks=[], aspect="equal")
-    axes.invert_yaxis()
-    add_colour_bar(arrows, "pixels")
+    gain = max(1, round(spacing_px / max(np.percentile(np.hypot(*vectors_px.T), 90), 1e-3)))
+    axes = (Axis(named_ticks={}), Axis(is_reversed=True, named_ticks={}))
+    plot = Plot(*axes, f"{title}, drawn {gain}x", is_to_scale=True)
+    plot.add_arrows(x, y, vectors_px, gain, "pixels")
+    return plot
 
 
-def draw_moves(axes: Axes, result: Reconstruction) -> None:
+def moves_plot(result: Reconstruction) -> Plot:
     assert result.recorded_positions_m is not None
     moves_px = (result.positions_m - result.recorded_positions_m) / result.pixel_m
-    draw_arrows(axes, result, moves_px, "Position corrections")
+    return arrow_plot(result, moves_px, "Position corrections")

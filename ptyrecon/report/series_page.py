@@ -13,11 +13,14 @@ from ptyrecon.io.series_folder import SeriesFolder
 from ptyrecon.io.series_summary import ScanEntry, SeriesSummary
 from ptyrecon.io.stack import Stack, open_stack
 from ptyrecon.messages import InputError
+from ptyrecon.report.axis import Axis
+from ptyrecon.report.colours import Scale
 from ptyrecon.report.html import as_text, banner, section, table, write_page
 from ptyrecon.report.panels import ObjectView
+from ptyrecon.report.plot import Plot
 from ptyrecon.report.series_text import columns_of, remark_on
 from ptyrecon.report.text import printable, verdict_text
-from ptyrecon.report.tiles import image_tile, new_plot, plot_tile
+from ptyrecon.report.tiles import image_tile, plot_tile
 
 MAX_THUMBNAILS = 36
 THUMBNAIL_PX = 200
@@ -56,15 +59,11 @@ def _curves(
     if not points:
         return ""
     places, is_marked, *columns = np.array(sorted(points), float).T
-    axes = new_plot()
+    plot = Plot(Axis(axis_name), Axis())
     for label, column in zip(curves, columns, strict=True):
-        axes.plot(places, column, ".-", linewidth=0.7, label=label)
-        axes.plot(places[is_marked > 0], column[is_marked > 0], "o", ms=12, mfc="none", color="red")
-    axes.set(xlabel=axis_name)
-    axes.grid(alpha=0.3)
-    if len(curves) > 1:
-        axes.legend()
-    return plot_tile(axes, title)
+        plot.add_curve(places, column, label, line_px=1, dot_px=6)
+        plot.add_rings(places[is_marked > 0], column[is_marked > 0])
+    return plot_tile(plot, title)
 
 
 def _shift_along(axis: int) -> Callable[[ScanEntry], float | None]:
@@ -100,12 +99,14 @@ def _tomogram(stack: Stack) -> Iterator[str]:
         ),
         (profiles_rad, "Phase summed along each row (rad); it should not change with the angle", "row"),
     ):
-        axes = new_plot()
-        axes.imshow(image, "gray", aspect="auto", interpolation="nearest")
         ticks = np.unique(np.linspace(0, len(order) - 1, 5).round().astype(int))
-        axes.set_yticks(ticks, [f"{angle:.4g}" for angle in stack.angles_deg[order][ticks]])
-        axes.set(xlabel=across, ylabel="angle (deg)")
-        yield plot_tile(axes, title)
+        angles = {float(tick): f"{stack.angles_deg[order][tick]:.4g}" for tick in ticks}
+        plot = Plot(
+            Axis(across, (-0.5, image.shape[1] - 0.5), is_whole=True),
+            Axis("angle (deg)", (len(order) - 0.5, -0.5), named_ticks=angles),
+        )
+        plot.fill(Scale.spanning(image, "gray").picture(image))
+        yield plot_tile(plot, title)
 
 
 def _outcome(summary: SeriesSummary, folder: SeriesFolder) -> Iterator[str]:

@@ -7,12 +7,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, hsv_to_rgb
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from scipy import ndimage
 
 from ptyrecon import __version__
+from ptyrecon.design.units import format_length
 from ptyrecon.io.files import DeferringFile, replacing
 from ptyrecon.io.own_files import SIGNATURE
-from ptyrecon.report.panels import add_colour_bar, show
+from ptyrecon.report.plot import scale_bar_m
 from ptyrecon.report.text import pairs
 from ptyrecon.workflows.inspection.quick_looks import Look, QuickLooks
 
@@ -37,6 +40,29 @@ def write_arrays(found: QuickLooks, path: Path) -> None:
                 file[name].attrs["pixel_m"] = look.pixel
 
 
+def _show(axes: Axes, image: np.ndarray, pixel_m: tuple[float, float], title: str) -> AxesImage:
+    """An image with true proportions and a scale bar."""
+    bar_m = scale_bar_m(image.shape[1] * pixel_m[1])
+    bar = AnchoredSizeBar(
+        axes.transData,
+        bar_m / pixel_m[1],
+        format_length(bar_m),
+        "lower right",
+        size_vertical=image.shape[0] / 100,
+        pad=0.25,
+        borderpad=0.3,
+    )
+    bar.patch.set(alpha=0.8, linewidth=0)
+    axes.add_artist(bar)
+    axes.set(title=title, xticks=[], yticks=[], facecolor="#dde6ee")
+    return axes.imshow(image, cmap="gray", aspect=pixel_m[0] / pixel_m[1])
+
+
+def _add_colour_bar(shown: AxesImage, label: str) -> None:
+    assert isinstance(shown.axes, Axes)
+    shown.axes.figure.colorbar(shown, cax=shown.axes.inset_axes((1.02, 0, 0.035, 1)), label=label)
+
+
 def _as_colours(vectors: np.ndarray) -> np.ndarray:
     arrows = vectors[..., 1] + 1j * vectors[..., 0]
     brightness = (abs(arrows) / (np.percentile(abs(arrows), 99) + 1e-30)).clip(max=1)
@@ -50,7 +76,7 @@ def _draw(axes: Axes, name: str, look: Look, found: QuickLooks) -> None:
     if image.shape == found.scanned.shape:
         image = np.where(found.scanned, image, np.nan)
     if found.knows_step:
-        shown = show(axes, image, (look.pixel[0], look.pixel[1]), TITLES[name])
+        shown = _show(axes, image, (look.pixel[0], look.pixel[1]), TITLES[name])
     else:
         shown = axes.imshow(image, "gray")
         axes.set(title=TITLES[name], xticks=[], yticks=[])
@@ -60,7 +86,7 @@ def _draw(axes: Axes, name: str, look: Look, found: QuickLooks) -> None:
     elif image.ndim == 2:
         shown.set_clim(*np.nanpercentile(image, [0.2, 99.8]))
     if image.ndim == 2:
-        add_colour_bar(shown, look.unit)
+        _add_colour_bar(shown, look.unit)
 
 
 def write_picture(mean_frame: np.ndarray, found: QuickLooks | str, path: Path) -> None:
@@ -72,7 +98,7 @@ def write_picture(mean_frame: np.ndarray, found: QuickLooks | str, path: Path) -
     brightest = float(np.nanmax(mean_frame, initial=0)) or 1.0
     shown = pattern.imshow(mean_frame.clip(min=1e-5 * brightest), norm=LogNorm(1e-5 * brightest, brightest))
     pattern.set(title="Mean pattern; bad pixels are red", facecolor="red")
-    add_colour_bar(shown, "counts")
+    _add_colour_bar(shown, "counts")
     note = found
     if isinstance(found, QuickLooks):
         for name, look in found.looks.items():

@@ -100,7 +100,7 @@ class Overview:
 
     def _write(self, summary: SeriesSummary, draws: bool) -> None:
         if draws:
-            from ptyrecon.report.series_page import write_series_report  # matplotlib is slow to import
+            from ptyrecon.report.series_page import write_series_report
 
             write_series_report(summary, self._folder, self.design_text)
         summary.timing = {"wall_s": time.monotonic() - self._started_s}
