@@ -20,13 +20,6 @@ MAX_RESIDUAL_RAD = 0.5
 UNWRAPPING_ROUNDS = 3
 
 
-def _differences(images: np.ndarray) -> np.ndarray:
-    """(..., pairs) between the neighbours along y, and then along x, of (..., y, x)."""
-    return np.concatenate(
-        [np.diff(images, axis=axis).reshape(*images.shape[:-2], -1) for axis in (-2, -1)], -1
-    )
-
-
 class _PupilSlopes:
     """The steps of χ between the pupil's neighbouring pixels, which are known but for whole turns."""
 
@@ -35,26 +28,28 @@ class _PupilSlopes:
         intensity = abs(pupil) ** 2
         is_lit = intensity > PUPIL_THRESHOLD * np.average(intensity, weights=intensity)
         pupil = np.where(is_lit, pupil, 0)
-        products = np.concatenate(
-            [(pupil[:-1] * pupil[1:].conj()).ravel(), (pupil[:, :-1] * pupil[:, 1:].conj()).ravel()]
-        )
-        self._pairs = np.flatnonzero(products)
-        self.products = products[self._pairs]
+        indices = np.arange(pupil.size).reshape(pupil.shape)
+        firsts = np.concatenate([indices[:-1].ravel(), indices[:, :-1].ravel()])
+        seconds = np.concatenate([indices[1:].ravel(), indices[:, 1:].ravel()])
+        products = pupil.flat[firsts] * pupil.flat[seconds].conj()
+        pairs = np.flatnonzero(products)
+        self.products = products[pairs]
         self._wavelength_m = wavelength_m
         pixels = np.indices(pupil.shape)
         from_axis = pixels - pixels[:, is_lit].mean(1)[:, None, None]
-        self._k_per_m = torch.from_numpy(from_axis / np.multiply(pupil.shape, result.pixel_m)[:, None, None])
+        k_per_m = from_axis / np.multiply(pupil.shape, result.pixel_m)[:, None, None]
+        # (y and x, first and second, pairs)
+        self._k_per_m = torch.from_numpy(k_per_m.reshape(2, -1)[:, [firsts[pairs], seconds[pairs]]])
 
     def by_terms(self, terms: list[tuple[int, int]]) -> np.ndarray:
         """(pairs, numbers): the steps for a metre of each term, and of its turned twin if it has one."""
         columns = []
         for order, symmetry in terms:
-            term = term_rad_per_m(
+            first, second = term_rad_per_m(
                 order, symmetry, self._k_per_m[0], self._k_per_m[1], self._wavelength_m
             ).numpy()
-            columns += [
-                _differences(part)[self._pairs] for part in (term.real, term.imag)[: 1 + bool(symmetry)]
-            ]
+            steps = second - first
+            columns += [steps.real, steps.imag][: 1 + bool(symmetry)]
         return np.stack(columns, 1)
 
     def fit(

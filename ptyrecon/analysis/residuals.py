@@ -21,6 +21,7 @@ class Residuals:
     blank_chi2: float  # of the mean frame as the model
     neighbour_correlation: float  # of adjacent pixels' residuals: none for noise, much for a wrong model
     counts_ratio: float  # of the model over the frames
+    misfit: float  # Σ(√model - √counts)² over the counts, in the pixels that are fitted
     by_pixel: np.ndarray  # a χ² that is at most about 1 where counts are few
     by_frame: np.ndarray  # (input frames,) χ²; NaN for frames that were not used
     sample_frame: int
@@ -28,11 +29,14 @@ class Residuals:
     modelled: np.ndarray
     noise: NoiseLevel = field(default_factory=NoiseLevel)  # of the detector, once that has been measured
 
-    def with_noise(self, noise: NoiseLevel) -> "Residuals":
-        """Residuals that are just what counts would leave outweigh an estimate from the frames."""
+    @property
+    def is_shot_noise(self) -> bool:
+        """Whether they are just what counts would leave, which outweighs an estimate from the frames."""
         is_white = self.neighbour_correlation < MAX_WHITE_CORRELATION
-        is_counts = is_white and COUNTED_CHI2[0] < self.chi2 < COUNTED_CHI2[1]
-        return replace(self, noise=NoiseLevel() if is_counts else noise)
+        return is_white and COUNTED_CHI2[0] < self.chi2 < COUNTED_CHI2[1]
+
+    def with_noise(self, noise: NoiseLevel) -> "Residuals":
+        return replace(self, noise=NoiseLevel() if self.is_shot_noise else noise)
 
     @property
     def unmodelled(self) -> float:

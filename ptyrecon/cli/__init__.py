@@ -1,5 +1,7 @@
 """The command line. Each command parses, calls and prints; it imports what is heavy only once it runs."""
 
+import atexit
+import gc
 import sys
 from typing import Any
 
@@ -16,6 +18,10 @@ from ptyrecon.report.text import printable
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        atexit.register(gc.freeze)  # or Python takes long to free torch's objects one by one
+        return super().__call__(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -1,7 +1,10 @@
 """ptyrecon train"""
 
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import click
@@ -16,6 +19,24 @@ from ptyrecon.messages import InputError
 from ptyrecon.report.text import printable
 
 _SECONDS = click.FloatRange(1, 10**6)
+REUSED_BYTES = 30 * 2**20  # glibc heeds at most 32 MiB
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """For imports. They make many objects and little garbage, so searching those for it is wasted time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        click.get_current_context().call_on_close(gc.unfreeze)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc returns each large array to the system, at a page fault a page, until it has freed a larger one."""
+    bytes(REUSED_BYTES)
 
 
 def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
@@ -159,9 +180,11 @@ def train(
     if placement.is_alone:
         load_design(design, overrides)  # a typing error should not have to wait for torch to load
 
-    from ptyrecon.cluster.group import Timeouts
-    from ptyrecon.workflows.run import Request
+    with _uncollected():
+        from ptyrecon.cluster.group import Timeouts
+        from ptyrecon.workflows.run import Request
 
+    _reuse_freed_memory()
     request = Request(
         load_design=partial(load_design, design, overrides),
         folder=folder,

@@ -1,8 +1,8 @@
 """Finds what is wrong with single frames: bursts, patches that were not recorded, and stray positions."""
 
 import numpy as np
+import scipy
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 from ptyrecon.data.beam import beam_pixels
 
@@ -36,7 +36,7 @@ def find_bursts(totals: np.ndarray, in_beam: np.ndarray, positions_m: np.ndarray
     )
     if not len(suspects) or len(totals) <= NEIGHBOURS:
         return is_burst
-    around = KDTree(positions_m).query(positions_m[suspects], NEIGHBOURS + 1)[1]
+    around = scipy.spatial.KDTree(positions_m).query(positions_m[suspects], NEIGHBOURS + 1)[1]
 
     def third_most(values: np.ndarray) -> np.ndarray:
         """Among the neighbours, of which those before and after may belong to the same burst."""

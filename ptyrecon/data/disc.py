@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from ptyrecon.data.beam import beam_pixels, bright_level
 from ptyrecon.data.centering import Sample
@@ -56,7 +57,9 @@ def disc_radius_px(sample: Sample) -> float:
             inside_px = radius_px - np.hypot(*(pixels - (y_px, x_px)).T)
             return outside + slope * inside_px + step * edge(inside_px, width_px) - values
 
-        fits.append(optimize.least_squares(residuals, [*centre_px, radius_px, 0.5, 0, 1, 0], bounds=bounds))
+        fits.append(
+            scipy.optimize.least_squares(residuals, [*centre_px, radius_px, 0.5, 0, 1, 0], bounds=bounds)
+        )
     if fits:
         best = min(fits, key=lambda fit: fit.cost)
         radius_px = best.x[2]

@@ -9,7 +9,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage, spatial
+import scipy
+from scipy import fft, ndimage
 
 from ptyrecon.data.beam import beam_pixels
 
@@ -61,7 +62,7 @@ def neighbour_pairs(positions_m: np.ndarray, most: int) -> tuple[np.ndarray, np.
     """Frames from all over the scan, and the nearest to each."""
     # Even steps could all fall in one column of a raster.
     firsts = np.unique((np.arange(most) * GOLDEN_RATIO % 1 * len(positions_m)).astype(int))
-    _, nearest = spatial.cKDTree(positions_m).query(positions_m[firsts], k=2)
+    _, nearest = scipy.spatial.cKDTree(positions_m).query(positions_m[firsts], k=2)
     return firsts, np.where(nearest[:, 0] == firsts, nearest[:, 1], nearest[:, 0])
 
 

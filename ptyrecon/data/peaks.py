@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 from ptyrecon.data.beam import beam_pixels
 
@@ -75,7 +75,7 @@ def _follows(counts: np.ndarray, light: np.ndarray) -> bool:
 
 def are_real(peaks: list[Peak], totals: np.ndarray, positions_m: np.ndarray) -> list[bool]:
     """`totals` are the frames' counts without the peaks."""
-    nearest = KDTree(positions_m).query(positions_m, 2)[1][:, 1]
+    nearest = scipy.spatial.KDTree(positions_m).query(positions_m, 2)[1][:, 1]
 
     def is_real(peak: Peak) -> bool:
         counts = peak.counts

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
+import scipy
 import torch
-from scipy import fft, ndimage, optimize
+from scipy import fft, ndimage
 
 from ptyrecon.data.beam import bright_level, with_gaps_filled
 from ptyrecon.data.positions import oriented, rotated
@@ -105,7 +106,7 @@ def best_steps(score: Callable[[np.ndarray], float], size: int) -> np.ndarray:
         "fatol": 1,
         "maxfev": 50,
     }
-    return optimize.minimize(
+    return scipy.optimize.minimize(
         lambda steps: -score(steps), np.zeros(size), method="Nelder-Mead", options=options
     ).x
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import spatial
+import scipy
 
 from ptyrecon.data.canvas import canvas_for
 from ptyrecon.data.loading import read_share
@@ -63,7 +63,7 @@ def telling_frames(source: ScanSource, frames: int) -> np.ndarray:
         contrasts = _contrasts(source, firsts, seconds)
         centres_m = np.vstack([centre_m, positions_m[firsts]])
         pairs = min(len(firsts), max(MIN_PAIRS_A_PATCH, len(firsts) * size // len(positions_m)))
-        _, near = spatial.cKDTree(positions_m[firsts]).query(centres_m, k=pairs)
+        _, near = scipy.spatial.cKDTree(positions_m[firsts]).query(centres_m, k=pairs)
         typical = np.median(contrasts[near], axis=1)  # which a bad frame does not sway
         if typical[0] < MIDDLE_SHARE * typical.max():
             centre_m = positions_m[firsts[near[typical.argmax()]]].mean(0)

@@ -8,6 +8,8 @@ from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.model.problem import Problem
 from ptyrecon.physics.batch import Batch
+from ptyrecon.physics.noise import AMPLITUDE_FLOOR_COUNTS
+from ptyrecon.train.evaluation import final_figures, validate
 
 # Added to the model in a χ²'s denominator, so that one stray count in the dark cannot dominate.
 FLOOR_COUNTS = 1.0
@@ -34,7 +36,7 @@ def _summed_over_frames(problem: Problem, sample: int) -> FlatBuffer:
     shapes |= dict.fromkeys(
         ("squares by pixel", "sample measured", "sample modelled"), problem.experiment.setup.frame_shape
     )
-    shapes |= dict.fromkeys(("squares by frame", "noise by frame"), (problem.experiment.num_frames,))
+    shapes |= dict.fromkeys(("squares by frame", "noise by frame", "error by frame"), (problem.experiment.num_frames,))
     shapes |= dict.fromkeys(("adjacent products", "modelled", "measured"), ())
     sums = problem.ranks.buffer(shapes, torch.float64)
     shared = problem.model.shared_values()
@@ -55,6 +57,9 @@ def _summed_over_frames(problem: Problem, sample: int) -> FlatBuffer:
             sums["adjacent products"].add_((along_y + along_x) / 2)
             sums["modelled"].add_(modelled.sum())
             sums["measured"].add_(measured.sum())
+            # The floor only keeps zeros off the slow path of the CPU's square root.
+            errors = measured.add_(AMPLITUDE_FLOOR_COUNTS).sqrt_().sub_(torch.sqrt(modelled, out=residual))
+            sums["error by frame"][frames] = errors.square_().sum((1, 2)).double()
     problem.ranks.sum_(sums.flat)
     return sums
 
@@ -82,9 +87,17 @@ def gather_residuals(problem: Problem) -> Residuals:
         blank_chi2=float(blank_squares / blank_noise),
         neighbour_correlation=float(sums["adjacent products"]) / float(squares.sum() + TINY),
         counts_ratio=float(sums["modelled"] / sums["measured"]),
+        misfit=float(sums["error by frame"].sum()) / (float(sums["measured"]) or 1),
         by_pixel=image("squares by pixel") / len(training),
         by_frame=by_frame,
         sample_frame=int(source.input_indices(np.array(sample))),
         measured=image("sample measured"),
         modelled=image("sample modelled"),
     )
+
+
+def figures_beside(residuals: Residuals, problem: Problem) -> dict[str, float]:
+    """The final figures, on all ranks together. The misfit needs its own pass if not all pixels are fitted."""
+    if problem.fitting_kernel is not problem.kernel:
+        return final_figures(problem) | {"chi2": residuals.chi2}
+    return {"misfit": residuals.misfit, **validate(problem), "chi2": residuals.chi2}
