@@ -109,7 +109,7 @@ def diagnose_history(
         if len(steady) > 1
         else 1 - final["misfit"] / (steady[0]["misfit"] or 1)
     )
-    is_at_noise = residuals.unexplained < SETTLED_UNEXPLAINED and len(history) > 3
+    is_at_noise = len(history) > 3 and residuals.unexplained < SETTLED_UNEXPLAINED
     if fall > MAX_LOSS_FALL and not is_at_noise:
         yield RunWarning(
             "not_converged",

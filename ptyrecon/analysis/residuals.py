@@ -1,10 +1,14 @@
 """How the model misses the frames, over the detector and over the scan."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ptyrecon.data.noise_level import MAX_WHITE_CORRELATION, NoiseLevel
+from ptyrecon.messages import InputError
 
 FAINT_CHI2 = 1.5
 COUNTED_CHI2 = (0.7, 1.2)
@@ -27,16 +31,23 @@ class Residuals:
     sample_frame: int
     measured: np.ndarray
     modelled: np.ndarray
-    noise: NoiseLevel = field(default_factory=NoiseLevel)  # of the detector, once that has been measured
-
-    @property
-    def is_shot_noise(self) -> bool:
-        """Whether they are just what counts would leave, which outweighs an estimate from the frames."""
-        is_white = self.neighbour_correlation < MAX_WHITE_CORRELATION
-        return is_white and COUNTED_CHI2[0] < self.chi2 < COUNTED_CHI2[1]
+    measure_noise: Callable[[], NoiseLevel] = NoiseLevel  # which reads frames again, so it waits until needed
 
     def with_noise(self, noise: NoiseLevel) -> "Residuals":
-        return replace(self, noise=NoiseLevel() if self.is_shot_noise else noise)
+        return replace(self, measure_noise=lambda: noise)
+
+    @property
+    def has_size_of_shot_noise(self) -> bool:
+        return COUNTED_CHI2[0] < self.chi2 < COUNTED_CHI2[1]
+
+    @cached_property
+    def noise(self) -> NoiseLevel:
+        """The detector's. Residuals that are just what counts would leave outweigh an estimate."""
+        is_counts = self.has_size_of_shot_noise and self.neighbour_correlation < MAX_WHITE_CORRELATION
+        if not is_counts:
+            with suppress(InputError):  # a patch may have no counts
+                return self.measure_noise()
+        return NoiseLevel()
 
     @property
     def unmodelled(self) -> float:

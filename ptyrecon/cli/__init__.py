@@ -1,8 +1,9 @@
 """The command line. Each command parses, calls and prints; it imports what is heavy only once it runs."""
 
 import atexit
-import gc
+import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -17,10 +18,25 @@ from ptyrecon.messages import ExitStatus, InputError
 from ptyrecon.report.text import printable
 
 
+def _leave(statuses: list[int]) -> None:
+    """Without freeing torch's objects one by one, which takes a tenth of a short run."""
+    for status in statuses:
+        with suppress(OSError, AttributeError):  # a stream may be closed, or None
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
+
+
 class _Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        atexit.register(gc.freeze)  # or Python takes long to free torch's objects one by one
-        return super().__call__(*args, **kwargs)
+        """As the whole process. Its threads end, and the libraries' exit handlers run, before it leaves."""
+        statuses: list[int] = []
+        atexit.register(_leave, statuses)
+        try:
+            return super().__call__(*args, **kwargs)
+        except SystemExit as end:
+            statuses.append(int(end.code or 0))
+            raise
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

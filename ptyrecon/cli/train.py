@@ -35,7 +35,7 @@ def _uncollected() -> Iterator[None]:
 
 
 def _reuse_freed_memory() -> None:
-    """glibc returns each large array to the system, at a page fault a page, until it has freed a larger one."""
+    """glibc takes fresh pages for each large array, which is slow, until it has freed a larger one."""
     bytes(REUSED_BYTES)
 
 

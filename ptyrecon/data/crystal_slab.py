@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.data.canvas import Canvas
-from ptyrecon.data.crystals import read_crystal
 from ptyrecon.data.geometry import Optics
 from ptyrecon.data.truth import Truth
 from ptyrecon.messages import InputError
-from ptyrecon.physics.crystal import projected_potential_va
 from ptyrecon.physics.optics import interaction_rad_per_va
 
 ANGSTROM_M = 1e-10
@@ -22,6 +20,8 @@ MAX_FREQUENCY_PER_A = 50
 
 class Slab:
     def __init__(self, path: Path, thickness_m: float, optics: Optics, key: str) -> None:
+        from ptyrecon.data.crystals import read_crystal  # gemmi is slow to import
+
         self.crystal = read_crystal(path, key)
         self._thickness_a = thickness_m / ANGSTROM_M
         self._key = key
@@ -40,6 +40,8 @@ class Slab:
 
     def phase_rad(self, canvas: Canvas, limit_per_m: float, slices: int) -> tuple[np.ndarray, np.ndarray]:
         """The (different slices, y, x) phases, and for each slice the index of its own."""
+        from ptyrecon.physics.crystal import projected_potential_va
+
         limit_per_a = min(limit_per_m * ANGSTROM_M, MAX_FREQUENCY_PER_A)
         terms = math.pi * limit_per_a**2 * self.crystal.area_a2
         if terms * slices * (math.prod(canvas.shape) + 100 * len(self.crystal.numbers)) > MAX_WORK:

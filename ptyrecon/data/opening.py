@@ -10,6 +10,7 @@ from ptyrecon.data.bad_frames import find_strays
 from ptyrecon.data.bad_pixels import MIN_FRAMES
 from ptyrecon.data.canvas import Canvas, canvas_for
 from ptyrecon.data.cleaning import Cleaning
+from ptyrecon.data.crystal_slab import Slab
 from ptyrecon.data.geometry import Optics, derive_optics, with_stated
 from ptyrecon.data.given_probe import given_probe
 from ptyrecon.data.given_spread import given_spread
@@ -65,8 +66,6 @@ def open_truth(design: DesignValues, optics: Optics, canvas: Canvas, positions_m
         return None
     if design.truth.crystal:
         thickness_m = design.truth.thickness_m or design.model.object.thickness_m or 0.0
-        from ptyrecon.data.crystal_slab import Slab  # gemmi is slow to import
-
         slab = Slab(Path(design.truth.crystal), thickness_m, optics, "truth.crystal")
         return slab.truth(canvas, positions_m, 1)
     return read_truth(Path(design.truth.file or ""), len(positions_m))

@@ -3,9 +3,9 @@
 import re
 import zipfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import h5py
-import tifffile
 from PIL import Image
 
 from ptyrecon.io.folder import (
@@ -18,6 +18,9 @@ from ptyrecon.io.folder import (
     RESULT_NAME,
     SUMMARY_NAME,
 )
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile
 
 SIGNATURE = "ptyrecon"
 # The first release did not sign its pictures. They are told by their width and height, or only their width.
@@ -49,7 +52,7 @@ def is_own_picture(path: Path, unsigned_px: tuple[int, ...] | None) -> bool:
         return False
 
 
-def _is_unsigned_export(image: tifffile.TiffFile, folder: Path) -> bool:
+def _is_unsigned_export(image: "TiffFile", folder: Path) -> bool:
     page = image.pages.first
     unit = (image.imagej_metadata or {}).get("unit")
     is_alike = page.software == "tifffile.py" and page.dtype == "float32" and unit in ("micron", "nm")
@@ -57,6 +60,8 @@ def _is_unsigned_export(image: tifffile.TiffFile, folder: Path) -> bool:
 
 
 def is_own_export(path: Path) -> bool:
+    import tifffile  # which is slow to import
+
     try:
         if path.suffix == ".tif":
             with tifffile.TiffFile(path) as image:

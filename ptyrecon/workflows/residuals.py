@@ -36,7 +36,9 @@ def _summed_over_frames(problem: Problem, sample: int) -> FlatBuffer:
     shapes |= dict.fromkeys(
         ("squares by pixel", "sample measured", "sample modelled"), problem.experiment.setup.frame_shape
     )
-    shapes |= dict.fromkeys(("squares by frame", "noise by frame", "error by frame"), (problem.experiment.num_frames,))
+    shapes |= dict.fromkeys(
+        ("squares by frame", "noise by frame", "error by frame"), (problem.experiment.num_frames,)
+    )
     shapes |= dict.fromkeys(("adjacent products", "modelled", "measured"), ())
     sums = problem.ranks.buffer(shapes, torch.float64)
     shared = problem.model.shared_values()
@@ -97,7 +99,7 @@ def gather_residuals(problem: Problem) -> Residuals:
 
 
 def figures_beside(residuals: Residuals, problem: Problem) -> dict[str, float]:
-    """The final figures, on all ranks together. The misfit needs its own pass if not all pixels are fitted."""
+    """The final figures, on all ranks. The misfit needs its own pass if not all pixels are fitted."""
     if problem.fitting_kernel is not problem.kernel:
         return final_figures(problem) | {"chi2": residuals.chi2}
     return {"misfit": residuals.misfit, **validate(problem), "chi2": residuals.chi2}

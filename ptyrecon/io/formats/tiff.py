@@ -5,19 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import tifffile
 
 from ptyrecon.io.formats.base import Block, StoredArray
 from ptyrecon.io.formats.raw import RawArray
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile
 
 MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
+def _opened(path: Path) -> Iterator["TiffFile"]:
     """tifffile only logs that a file is cut short, and offers the pages that are left."""
+    import tifffile  # which is slow to import
+
     logger = logging.getLogger("tifffile")
     complaints = BufferingHandler(2**20)
     logger.addHandler(complaints)
