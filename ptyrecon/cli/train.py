@@ -181,6 +181,9 @@ def train(
         load_design(design, overrides)  # a typing error should not have to wait for torch to load
 
     with _uncollected():
+        # From deep in other imports it takes up to twice as long, as Python maps and unmaps its stack.
+        import scipy.ndimage  # noqa: F401
+
         from ptyrecon.cluster.group import Timeouts
         from ptyrecon.workflows.run import Request
 
