@@ -15,6 +15,7 @@ import ranks
 import reading
 import scorecard
 import series
+import startup
 from commands import Bench
 from scans import FRAME_PX, SIMULATED, simulated
 
@@ -29,6 +30,7 @@ PARTS = (
     "search",
     "scorecard",
     "report",
+    "startup",
     "previews",
     "looks",
     "series",
@@ -88,6 +90,7 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "search": lambda: scorecard.measure_cost(bench),
         "scorecard": lambda: scorecard.measure(bench, given.seed, given.jobs),
         "report": lambda: costs.measure_report(bench, design("xray")),
+        "startup": lambda: startup.measure(bench, design("xray")),
         "previews": lambda: series.measure_previews(bench, design("xray")),
         "looks": lambda: series.measure_quick_looks(bench, design("electron")),
         "series": lambda: series.measure_series(bench),

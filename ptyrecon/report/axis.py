@@ -1,7 +1,7 @@
 """A plot's axis: its range, its ticks, and where a value lies along it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +29,7 @@ class Axis:
 
     def _straight(self, values: ArrayLike) -> np.ndarray:
         values = np.asarray(values, float)
+        values = np.where(np.isfinite(values), values, np.nan)
         return np.log10(np.where(values > 0, values, np.nan)) if self.is_log else values
 
     def holding(self, values: ArrayLike) -> "Axis":
@@ -54,7 +55,7 @@ class Axis:
         start, end = self._straight(self.limits)
         return (self._straight(values) - start) / (end - start)
 
-    def _in_each_decade(self, digits: ArrayLike) -> list[float]:
+    def _in_each_decade(self, digits: Sequence[int]) -> list[float]:
         assert self.limits
         low, high = sorted(self.limits)
         decades = 10.0 ** np.arange(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
@@ -65,12 +66,12 @@ class Axis:
         if self.named_ticks is not None:
             return self.named_ticks
         values = _round_values(min(self.limits), max(self.limits), least_step=float(self.is_whole))
-        if self.is_log and len(decades := self._in_each_decade(1)) >= 3:
+        if self.is_log and len(decades := self._in_each_decade([1])) >= 3:
             values = decades[:: math.ceil(len(decades) / MAX_STEPS)]
-        elif self.is_log and len(thirds := self._in_each_decade((1, 2, 5))) >= 3:
+        elif self.is_log and len(thirds := self._in_each_decade([1, 2, 5])) >= 3:
             values = thirds
         return {value: f"{value:.12g}".replace("-", "−") for value in values}
 
     def grid(self) -> list[float]:
-        lines = self._in_each_decade(np.arange(1, 10)) if self.is_log else []
+        lines = self._in_each_decade(range(1, 10)) if self.is_log else []
         return [*self.ticks(), *(lines if len(lines) <= 9 * MAX_STEPS else ())]

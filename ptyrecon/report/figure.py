@@ -11,7 +11,7 @@ from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
-from ptyrecon.report.lettering import TITLE_PX, write_centred
+from ptyrecon.report.lettering import TITLE_PX, write, write_centred
 from ptyrecon.report.plot import Plot
 from ptyrecon.report.text import printable
 
@@ -40,7 +40,9 @@ def _details(result: Reconstruction, summary: Summary) -> Image.Image:
     modes = panels.mode_plots(result, MAX_MODES_SHOWN)
     moves = [] if result.recorded_positions_m is None else [panels.moves_plot(result)]
     plots = [*modes, *moves, panels.history_plot(summary, "Convergence")]
-    return _row(plots, [1] * len(modes) + [1.5] * len(moves) + [1.7], DETAILS_PX)
+    row = _row(plots, [1] * len(modes) + [1.8] * len(moves) + [2], DETAILS_PX)
+    write(row, (12, DETAILS_PX - 6), "The probe: hue is phase, brightness is amplitude", "ld")
+    return row
 
 
 def _headline(summary: Summary, status: str) -> str:

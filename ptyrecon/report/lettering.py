@@ -22,7 +22,7 @@ def _font(size_px: int) -> ImageFont.FreeTypeFont:
 
 
 def width_px(text: str, size_px: int = TEXT_PX) -> int:
-    return round(max(map(_font(size_px).getlength, text.split("\n"))))
+    return round(_font(size_px).getlength(text))
 
 
 def write(
@@ -35,7 +35,7 @@ def write(
 ) -> None:
     """`anchor` is Pillow's: l, m or r along the line, and then a, m or d across it."""
     x, y = map(round, place_px)
-    ImageDraw.Draw(picture).text((x, y), text, colour, _font(size_px), anchor, spacing=2, align="center")
+    ImageDraw.Draw(picture).text((x, y), text, colour, _font(size_px), anchor)
 
 
 def write_centred(picture: Image.Image, place_px: tuple[float, float], text: str, size_px: int) -> None:

@@ -81,12 +81,10 @@ def coloured_modes(result: Reconstruction, most: int) -> Iterator[tuple[Image.Im
 
 
 def mode_plots(result: Reconstruction, most: int) -> list[Plot]:
-    plots = [
-        Plot.of_picture(picture, result.pixel_m, f"Probe mode {index}: {share:.1%}")
+    return [
+        Plot.of_picture(picture, result.pixel_m, f"Mode {index}: {share:.1%}")
         for index, (picture, share) in enumerate(coloured_modes(result, most), 1)
     ]
-    plots[0].x = replace(plots[0].x, label="hue: phase; brightness: amplitude")
-    return plots
 
 
 def history_plot(summary: Summary, title: str = "") -> Plot:

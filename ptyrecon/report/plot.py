@@ -198,7 +198,7 @@ class Plot:
         return area.reduce(FINENESS)
 
     def _draw_legend(self, area: Image.Image, shares: np.ndarray) -> None:
-        """In the corner with the fewest of the (2, points) shares of the axes."""
+        """At the place by the sides with the fewest of the (2, points) shares of the axes."""
         width = 36 + max(width_px(label, SMALL_PX) for label in self._legend)
         height = 6 + 16 * len(self._legend)
         x_px = shares[0] * area.width
@@ -208,10 +208,10 @@ class Plot:
             is_across = abs(x_px - corner[0] - width / 2) < width / 2 + GAP_PX
             return int(np.sum(is_across & (abs(y_px - corner[1] - height / 2) < height / 2 + GAP_PX)))
 
-        corners = [
-            (left, top) for top in (5, area.height - height - 5) for left in (area.width - width - 5, 5)
-        ]
-        left, top = min(corners, key=points_under)
+        tops = (5, area.height - height - 5, (area.height - height) // 2)
+        left, top = min(
+            ((left, top) for top in tops for left in (area.width - width - 5, 5)), key=points_under
+        )
         draw = ImageDraw.Draw(area, "RGBA")
         draw.rectangle((left, top, left + width, top + height), "#ffffffcc", "#cccccc")
         for index, (label, colour) in enumerate(self._legend.items()):
@@ -223,13 +223,12 @@ class Plot:
         points = np.hstack(self._points)
         x = self.x.holding(points[0])
         y = self.y.holding(points[1])
-        label_px = (LINE_PX - 3) * len(x.label.splitlines())
         ticks_px = LINE_PX * bool(x.ticks())
         left = GAP_PX + _side_px(y)
         top = GAP_PX + (LINE_PX + 2) * bool(self.title)
         bar_px = BAR_PX + _side_px(self._bar[1]) if self._bar else ticks_px // 2
         width = max(1, size_px[0] - left - bar_px - 2 * GAP_PX)
-        height = max(1, size_px[1] - top - ticks_px - max(label_px, LINE_PX) - GAP_PX)
+        height = max(1, size_px[1] - top - ticks_px - LINE_PX - GAP_PX)
         if self._is_to_scale:
             px_per_unit = min(width / x.span, height / y.span)
             room_px = (width, height)
