@@ -1,10 +1,14 @@
 """How the model misses the frames, over the detector and over the scan."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ptyrecon.data.noise_level import MAX_WHITE_CORRELATION, NoiseLevel
+from ptyrecon.messages import InputError
 
 FAINT_CHI2 = 1.5
 COUNTED_CHI2 = (0.7, 1.2)
@@ -21,18 +25,29 @@ class Residuals:
     blank_chi2: float  # of the mean frame as the model
     neighbour_correlation: float  # of adjacent pixels' residuals: none for noise, much for a wrong model
     counts_ratio: float  # of the model over the frames
+    misfit: float  # Σ(√model - √counts)² over the counts, in the pixels that are fitted
     by_pixel: np.ndarray  # a χ² that is at most about 1 where counts are few
     by_frame: np.ndarray  # (input frames,) χ²; NaN for frames that were not used
     sample_frame: int
     measured: np.ndarray
     modelled: np.ndarray
-    noise: NoiseLevel = field(default_factory=NoiseLevel)  # of the detector, once that has been measured
+    measure_noise: Callable[[], NoiseLevel] = NoiseLevel  # which reads frames again, so it waits until needed
 
     def with_noise(self, noise: NoiseLevel) -> "Residuals":
-        """Residuals that are just what counts would leave outweigh an estimate from the frames."""
-        is_white = self.neighbour_correlation < MAX_WHITE_CORRELATION
-        is_counts = is_white and COUNTED_CHI2[0] < self.chi2 < COUNTED_CHI2[1]
-        return replace(self, noise=NoiseLevel() if is_counts else noise)
+        return replace(self, measure_noise=lambda: noise)
+
+    @property
+    def has_size_of_shot_noise(self) -> bool:
+        return COUNTED_CHI2[0] < self.chi2 < COUNTED_CHI2[1]
+
+    @cached_property
+    def noise(self) -> NoiseLevel:
+        """The detector's. Residuals that are just what counts would leave outweigh an estimate."""
+        is_counts = self.has_size_of_shot_noise and self.neighbour_correlation < MAX_WHITE_CORRELATION
+        if not is_counts:
+            with suppress(InputError):  # a patch may have no counts
+                return self.measure_noise()
+        return NoiseLevel()
 
     @property
     def unmodelled(self) -> float:

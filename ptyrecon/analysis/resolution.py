@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage, optimize
+import scipy
+from scipy import fft, ndimage
 
 from ptyrecon.analysis.region import scanned_region
 from ptyrecon.io.large_images import is_wide, tiles
@@ -57,7 +58,7 @@ def _aligned(cross: np.ndarray) -> np.ndarray:
 
     options = {"initial_simplex": start + np.array([[0, 0], [0.5, 0], [0, 0.5]]), "xatol": 1e-3}
     return cross * np.outer(
-        *ramps(optimize.minimize(mismatch, start, method="Nelder-Mead", options=options).x)
+        *ramps(scipy.optimize.minimize(mismatch, start, method="Nelder-Mead", options=options).x)
     )
 
 

@@ -1,6 +1,9 @@
 """The command line. Each command parses, calls and prints; it imports what is heavy only once it runs."""
 
+import atexit
+import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -14,8 +17,32 @@ from ptyrecon.cli.train import train
 from ptyrecon.messages import ExitStatus, InputError
 from ptyrecon.report.text import printable
 
+# Before OpenMP's threads sleep. With libgomp's 300,000, one busy core slows a run several times over.
+SPIN_COUNT = 1000
+
+
+def _leave(statuses: list[int]) -> None:
+    """Without freeing torch's objects one by one, which takes a tenth of a short run."""
+    for status in statuses:
+        with suppress(OSError, AttributeError):  # a stream may be closed, or None
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
+
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As the whole process. Its threads end, and the libraries' exit handlers run, before it leaves."""
+        if "OMP_WAIT_POLICY" not in os.environ:
+            os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))
+        statuses: list[int] = []
+        atexit.register(_leave, statuses)
+        try:
+            return super().__call__(*args, **kwargs)
+        except SystemExit as end:
+            statuses.append(int(end.code or 0))
+            raise
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy
 
 from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.design.schema import DesignValues
@@ -48,10 +49,8 @@ def _beside_nearest(held_out: np.ndarray, lanes: np.ndarray, positions_m: np.nda
     """A table like `lanes`, with each held-out frame in the lane of the nearest training frame."""
     if not len(held_out):
         return lanes[:0]
-    from scipy.spatial import KDTree  # which is slow to import
-
     rounds, columns = np.nonzero(lanes >= 0)
-    _, nearest = KDTree(positions_m[lanes[rounds, columns]]).query(positions_m[held_out])
+    _, nearest = scipy.spatial.KDTree(positions_m[lanes[rounds, columns]]).query(positions_m[held_out])
     by_lane = columns[nearest].argsort(kind="stable")
     chosen = columns[nearest][by_lane]
     rows = np.arange(len(chosen)) - np.searchsorted(chosen, chosen)

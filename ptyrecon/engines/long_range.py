@@ -8,9 +8,8 @@ once, as the loss's curvature is then known: that of the slope, summed over the 
 import math
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
-from scipy.sparse.linalg import spsolve
 from torch import Tensor
 
 from ptyrecon.design.stages import Stage
@@ -52,8 +51,8 @@ class Splines:
         np.put_along_axis(matrix, splines, values, 1)
         return torch.from_numpy(matrix).to(pixels.device)
 
-    def differences(self) -> sparse.sparray:
-        return sparse.csr_array(np.diff(np.eye(self.count), axis=0))
+    def differences(self) -> "scipy.sparse.sparray":
+        return scipy.sparse.csr_array(np.diff(np.eye(self.count), axis=0))
 
 
 def _slope_stiffness(problem: Problem, radius_px: float, transmitted: Tensor) -> list[float]:
@@ -74,7 +73,9 @@ def _slope_stiffness(problem: Problem, radius_px: float, transmitted: Tensor) ->
     return stiffness
 
 
-def _curvature(problem: Problem, along_y: Splines, along_x: Splines, radius_px: float) -> sparse.sparray:
+def _curvature(
+    problem: Problem, along_y: Splines, along_x: Splines, radius_px: float
+) -> "scipy.sparse.sparray":
     """(splines, splines), with y as the slow index."""
     model = problem.model
     training = problem.experiment.training_frames
@@ -88,22 +89,22 @@ def _curvature(problem: Problem, along_y: Splines, along_x: Splines, radius_px: 
     transmitted = seen_by_probe(model, model.object.passed_share()[None])[:, 0]
     weights = transmitted[training].clamp(min=0).sqrt().cpu().numpy()[:, None, None]
 
-    curvature = sparse.csr_array((size, size))
+    curvature = scipy.sparse.csr_array((size, size))
     factors = ((slopes_y, values_x), (values_y, slopes_x))
     for (of_y, of_x), stiffness in zip(
         factors, _slope_stiffness(problem, radius_px, transmitted), strict=True
     ):
         entries = (weights * of_y[:, :, None] * of_x[:, None]).ravel()
-        slopes = sparse.csr_array((entries, (frames, splines)), (len(training), size))
+        slopes = scipy.sparse.csr_array((entries, (frames, splines)), (len(training), size))
         curvature += stiffness * slopes.T @ slopes
-    steps = sparse.vstack(
+    steps = scipy.sparse.vstack(
         [
-            sparse.kron(along_y.differences(), sparse.eye(along_x.count)),
-            sparse.kron(sparse.eye(along_y.count), along_x.differences()),
+            scipy.sparse.kron(along_y.differences(), scipy.sparse.eye(along_x.count)),
+            scipy.sparse.kron(scipy.sparse.eye(along_y.count), along_x.differences()),
         ]
     )
     # The frames do not see a constant, so one spline is held.
-    first = sparse.csr_array(([1.0], ([0], [0])), (size, size))
+    first = scipy.sparse.csr_array(([1.0], ([0], [0])), (size, size))
     return curvature + OUTSIDE_STIFFNESS * curvature.diagonal().max() * (steps.T @ steps + first)
 
 
@@ -136,6 +137,8 @@ def step_long_range_(problem: Problem, step_scale: float) -> None:
     curvature = _curvature(problem, along_y, along_x, radius_px)
     if not (gradient.isfinite().all() and math.isfinite(curvature.sum())):
         return
+    from scipy.sparse.linalg import spsolve  # which is slow to import
+
     step = spsolve(curvature.tocsc(), gradient.flatten().cpu().numpy())
     phase_rad = on_rows @ torch.from_numpy(step).to(gradient).view_as(gradient) @ on_columns.T
     phase_rad -= model.territory.total(phase_rad.sum()) / model.territory.canvas.area_px

@@ -3,8 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +15,17 @@ from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.analysis.resolution import RingCorrelation, ring_correlation
 from ptyrecon.analysis.settings import Settings
 from ptyrecon.cluster.signals import Stopped, StopRequest
+from ptyrecon.data.noise_level import NoiseLevel
 from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Grade
 from ptyrecon.messages import InputError, RunWarning
 from ptyrecon.model.corrections.slice_lean import total_lean_px
-from ptyrecon.train.evaluation import final_figures
 from ptyrecon.train.fit import Fit
 from ptyrecon.train.guard import Diverged
 from ptyrecon.workflows.causes import cause_warning, find_cause
 from ptyrecon.workflows.halves import reconstruct_halves
-from ptyrecon.workflows.residuals import gather_residuals
+from ptyrecon.workflows.residuals import figures_beside, gather_residuals
 from ptyrecon.workflows.search.bench import Bench
 from ptyrecon.workflows.search.clues import gather_clues
 from ptyrecon.workflows.search.contest import Entry
@@ -122,11 +121,12 @@ class Verdict:
     followed: Precedent | None = None  # the same, if it took the place of the trials
 
     def measure(self, fitted: Fit) -> None:
-        self.final = final_figures(fitted.problem)
         self.residuals = gather_residuals(fitted.problem)
-        self.final["chi2"] = self.residuals.chi2
-        self.clues = gather_clues(fitted.problem)
-        if fitted.trainer.progress.epochs_done >= MIN_EPOCHS_FOR_TRIALS:  # which alone need it
+        self.final = figures_beside(self.residuals, fitted.problem)
+        has_trials = fitted.trainer.progress.epochs_done >= MIN_EPOCHS_FOR_TRIALS
+        if has_trials or self.precedent:
+            self.clues = gather_clues(fitted.problem)
+        if has_trials:
             self.lean = total_lean_px(fitted.problem)
 
     def as_precedent(self) -> Precedent:
@@ -161,19 +161,14 @@ class Verdict:
         """On rank 0 alone. `earlier` are the run's warnings so far."""
         if self.residuals is None:
             return
-        with suppress(InputError):  # a patch may have no counts
-            self.residuals = self.residuals.with_noise(bench.noise)
-        residuals = self.residuals
-        cause = (
-            self._diagnose(fitted, result, residuals, bench, is_searched)
-            if fitted.trainer.progress.history
-            else None
-        )
+        self.residuals = replace(self.residuals, measure_noise=lambda: bench.noise)
+        has_epochs = bool(fitted.trainer.progress.history)
+        cause = self._diagnose(fitted, result, self.residuals, bench, is_searched) if has_epochs else None
         fault = cause.remedy.name if cause else None
         if self.followed and self.followed.cause in FAULTS:
             fault = self.followed.cause
         is_electron = fitted.spec.source.optics.radiation == "electron"
-        self.grade, self.cause = grade_of(residuals, [*self.warnings, *earlier], fault, is_electron)
+        self.grade, self.cause = grade_of(self.residuals, [*self.warnings, *earlier], fault, is_electron)
         if self.grade == "sound" and not (self.is_checked and fitted.trainer.progress.history):
             self.grade, self.cause = "doubtful", "unchecked"
         if self.grade == "wrong" and len(fitted.trainer.progress.history) < MIN_EPOCHS_FOR_TRIALS:
@@ -199,6 +194,9 @@ class Verdict:
             each.code == "not_converged" and (each.evidence or 0) > fit_diagnoses.EARLY_LOSS_FALL
             for each in of_history
         )
+        if is_early and len(history) < MIN_EPOCHS_FOR_TRIALS and residuals.has_size_of_shot_noise:
+            # What structure they have is that of an unfinished fit, and no reason to measure the noise.
+            self.residuals = residuals = residuals.with_noise(NoiseLevel())
         is_poor = fit_diagnoses.is_poor(residuals)
         cause = None if is_early else self._try_causes(fitted, result, residuals, bench)
         if cause:
