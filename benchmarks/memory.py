@@ -8,7 +8,8 @@ import h5py
 import numpy as np
 import yaml
 from commands import Bench, median_ratio, python
-from scans import FRAME_PX, featureless
+from ranks import WIDE
+from scans import FRAME_PX, featureless, wide
 
 FEW, MANY = 900, 9000
 STREAMED_FRAMES = 32_400
@@ -16,6 +17,7 @@ MODES = 3
 # Wide scans, whose object is most of the memory: their frames by their slices, and their step.
 WIDE_FRAMES = {1: 676, 8: 144}
 WIDE_STEP_A = 9
+SPLIT_RANKS = 8
 FRAME_MB = FRAME_PX**2 * 2 / 1e6
 
 
@@ -79,3 +81,19 @@ def measure_estimates(bench: Bench) -> None:
             peak_mb = bench.train(design, *flags).peak_mb - program_mb
             ratio = _estimated_mb(design, *flags) / peak_mb
             print(f"  {engine}, {slices} slices: {ratio:.2f} of {peak_mb:.0f} MB")
+
+
+def measure_split(bench: Bench) -> None:
+    """A launcher's peak is that of its fullest child."""
+    design = wide(bench.folder, *WIDE)
+    imports_mb = python("-c", "import ptyrecon.workflows.run").peak_mb
+    for flags in (("--epochs=2",), ("--epochs=6", "--frc")):
+        one_mb, fullest_mb = (
+            bench.train(design, "--set=model.object.slices=4", *flags, ranks=ranks).peak_mb - imports_mb
+            for ranks in (1, SPLIT_RANKS)
+        )
+        print(
+            f"  2,000² and 4 slices, {' '.join(flags)}, beyond the imports' {imports_mb:.0f} MB: "
+            f"the fullest of {SPLIT_RANKS} ranks has {fullest_mb:.0f} MB, "
+            f"{fullest_mb / one_mb:.2f} of one rank's {one_mb:.0f} MB"
+        )

@@ -1,31 +1,40 @@
-"""How a run divides among ranks and threads, and a projection to many GPUs, which is only arithmetic."""
+"""How a run divides among ranks and threads, and what a step costs as the object grows."""
 
-import math
 from pathlib import Path
 
 import torch
 from commands import Bench, median_ratio
+from scans import wide
 
 FRAMES_PER_RANK = 50
-# The projection's scan: 128² frames at steps of 3 pixels, with 6 modes and 6 slices.
-SCAN_SIDE, STEP_PX, FRAME_PX, MODES, SLICES = 256, 3, 128, 6, 6
-FRAMES_PER_GPU = (32, 128)
-BUS_BYTES_PER_S = 20e9
-LATENCY_PER_TREE_LEVEL_S = 20e-6
+STEP_FRAMES = 32
+# The frames along a side and their step in pixels, for objects of about 450², 2,000² and 4,100² pixels.
+NARROW = (32, 12)
+WIDE = (160, 12)
+WIDEST = (336, 12)
+
+
+def _two_ranks(bench: Bench, design: Path, *flags: str) -> str:
+    rounds = [[bench.train(design, *flags, ranks=ranks) for ranks in (1, 2)] for _ in range(bench.repeats)]
+    ratios = sorted(one.epoch_s / two.epoch_s for one, two in rounds)
+    speed_up = median_ratio([(one.epoch_s, two.epoch_s) for one, two in rounds])
+    waiting = median_ratio([(two.summary["timing"]["comm_s"], two.train_s) for _, two in rounds])
+    return (
+        f"{speed_up:.2f} x the frames a second ({ratios[0]:.2f} to {ratios[-1]:.2f}); "
+        f"{waiting:.0%} of the time is spent on messages and waiting"
+    )
 
 
 def measure(bench: Bench, design: Path) -> None:
     if bench.device == "cuda" and torch.cuda.device_count() < 2:
         print("  skipped: two ranks need two GPUs")
         return
-    per_rank = ("--epochs=10", f"--set=batch_size={FRAMES_PER_RANK}", "--set=const_local_batch=true")
-    rounds = [[bench.train(design, *per_rank, ranks=ranks) for ranks in (1, 2)] for _ in range(bench.repeats)]
-    speed_up = median_ratio([(one.epoch_s, two.epoch_s) for one, two in rounds])
-    waiting = median_ratio([(two.summary["timing"]["comm_s"], two.train_s) for _, two in rounds])
+    per_rank = (f"--set=batch_size={FRAMES_PER_RANK}", "--set=const_local_batch=true")
     print(
-        f"  2 ranks of {FRAMES_PER_RANK} frames a step: {speed_up:.2f} x the frames a second; "
-        f"{waiting:.0%} of the time is in the all-reduce"
+        f"  2 ranks of {FRAMES_PER_RANK} frames a step: {_two_ranks(bench, design, '--epochs=10', *per_rank)}"
     )
+    print(f"  2 ranks that share the automatic batch: {_two_ranks(bench, design, '--epochs=10')}")
+    print(f"  the same on a 2,000² scan: {_two_ranks(bench, wide(bench.folder, *WIDE), '--epochs=3')}")
     if bench.device == "cpu":
         rounds = [
             [bench.train(design, "--epochs=10", threads=n) for n in (1, 2)] for _ in range(bench.repeats)
@@ -33,20 +42,17 @@ def measure(bench: Bench, design: Path) -> None:
         print(f"  2 threads: {median_ratio([(one.epoch_s, two.epoch_s) for one, two in rounds]):.2f} x")
 
 
-def project(frame_s: float) -> None:
-    object_px = (SCAN_SIDE * STEP_PX + FRAME_PX) ** 2
-    buffer_bytes = 4 * ((2 * SLICES + 1) * object_px + 2 * MODES * FRAME_PX**2)
+def measure_steps(bench: Bench) -> None:
+    """A step's time includes its share of the work between epochs."""
+    designs = [wide(bench.folder, *size) for size in (NARROW, WIDEST)]
+    flags = (f"--set=batch_size={STEP_FRAMES}", "--epochs=3")
+    rates = [
+        [bench.train(design, *flags).summary["timing"]["frames_per_s"] for design in designs]
+        for _ in range(bench.repeats)
+    ]
+    narrow_ms, widest_ms = (1e3 * STEP_FRAMES / rate for rate in rates[-1])
     print(
-        f"  NOT MEASURED. {SCAN_SIDE}² frames, {1e6 * frame_s:g} µs a frame, "
-        f"a buffer of {buffer_bytes / 1e6:.0f} MB, {BUS_BYTES_PER_S / 1e9:g} GB/s a GPU, "
-        f"{1e6 * LATENCY_PER_TREE_LEVEL_S:g} µs a tree level, no overlap"
+        f"  a step of {STEP_FRAMES} frames on 4,100² pixels, over one on 450²: "
+        f"{median_ratio([(narrow, widest) for narrow, widest in rates]):.2f} "
+        f"(last {widest_ms:.1f} ms and {narrow_ms:.1f} ms)"
     )
-    print("  GPUs  frames a GPU  computing ms  communicating ms  efficiency  steps an epoch")
-    for gpus in (30, 512):
-        comm_s = 2 * (gpus - 1) / gpus * buffer_bytes / BUS_BYTES_PER_S
-        comm_s += 2 * math.ceil(math.log2(gpus)) * LATENCY_PER_TREE_LEVEL_S
-        for frames in FRAMES_PER_GPU:
-            work_s, steps = frames * frame_s, math.ceil(SCAN_SIDE**2 / (gpus * frames))
-            efficiency = work_s / (work_s + comm_s)
-            times = f"{1e3 * work_s:13.1f} {1e3 * comm_s:17.1f}"
-            print(f"{gpus:6} {frames:13} {times} {efficiency:11.0%} {steps:15}")

@@ -11,10 +11,12 @@ import error
 import floor
 import instrument
 import memory
+import projection
 import ranks
 import reading
 import scorecard
 import series
+import slow_link
 import startup
 from commands import Bench
 from scans import FRAME_PX, SIMULATED, simulated
@@ -39,7 +41,10 @@ PARTS = (
     "estimates",
     "files",
     "chunks",
+    "steps",
     "ranks",
+    "split",
+    "link",
     "projection",
 )
 DESCAN_PX = 2
@@ -100,7 +105,10 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "files": lambda: reading.measure_files(bench),
         "chunks": lambda: reading.measure_chunks(bench),
         "ranks": lambda: ranks.measure(bench, design("xray")),
-        "projection": lambda: ranks.project(given.gpu_frame_us * 1e-6),
+        "steps": lambda: ranks.measure_steps(bench),
+        "split": lambda: memory.measure_split(bench),
+        "link": lambda: slow_link.measure(bench),
+        "projection": lambda: projection.project(given.gpu_frame_us * 1e-6),
     }
     for name in given.parts or PARTS:
         print(name)

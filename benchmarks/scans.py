@@ -8,8 +8,11 @@ import h5py
 import numpy as np
 import yaml
 from commands import python
+from scipy import fft, ndimage
 
 FRAME_PX = 128
+WIDE_FRAME_PX = 64
+WIDE_SPREAD_PX2 = 120  # the wavelength times the defocus
 # In both, the first defocus is a fifth off.
 SIMULATED = {
     "xray": (
@@ -69,6 +72,34 @@ def featureless(folder: Path, frames: int, slices: int, modes: int, step_a: floa
             "probe": {"modes": modes, "defocus": "-10 nm"},
         },
         "train_conf": {"epochs": 3, "noise": "poisson", "lr": {"object": 0.01, "probe": 0.01}},
+    }
+    (path := stem.with_suffix(".hpar.yaml")).write_text(yaml.safe_dump(design))
+    return path
+
+
+@cache
+def wide(folder: Path, side: int, step_px: int) -> Path:
+    """`side`² X-ray frames of 64² on a jittered raster, with no truth. Each is a window's plain FFT."""
+    random = np.random.default_rng(0)
+    raster_px = step_px * (np.indices((side, side)).reshape(2, -1).T + random.uniform(0, 0.7, (side**2, 2)))
+    corners = raster_px.round().astype(int)
+    noise = random.standard_normal(corners.max(0) + WIDE_FRAME_PX, np.float32)
+    specimen = np.exp((-0.03 - 0.3j) * np.tanh(20 * ndimage.gaussian_filter(noise, 2)))
+    windows = np.lib.stride_tricks.sliding_window_view(specimen, (WIDE_FRAME_PX, WIDE_FRAME_PX))
+    squared = np.add.outer(*2 * [fft.fftfreq(WIDE_FRAME_PX) ** 2])  # in cycles a pixel
+    probe = fft.fftshift(fft.ifft2((squared < 0.15**2) * np.exp(1j * np.pi * WIDE_SPREAD_PX2 * squared)))
+    probe = (1e3 * probe / np.linalg.norm(probe)).astype(np.complex64)
+    stem = folder / f"wide-{side}-{step_px}"
+    with h5py.File(stem.with_suffix(".h5"), "w") as file:
+        file["positions"] = 1e-8 * corners
+        frames = file.create_dataset("frames", (side**2, *probe.shape), np.uint16)
+        for start in range(0, side**2, side):
+            waves = fft.fft2(probe * windows[tuple(corners[start : start + side].T)], norm="ortho")
+            frames[start : start + side] = random.poisson(fft.fftshift(abs(waves) ** 2, (1, 2)))
+    design = {
+        "data": {"file": f"{stem.name}.h5", "frames": "frames", "positions": "positions"},
+        "geometry": {"wavelength": "0.1 nm", "object_pixel": "10 nm"},
+        "model": {"object": {"thickness": "1 um"}, "probe": {"defocus": f"{0.9 * WIDE_SPREAD_PX2} um"}},
     }
     (path := stem.with_suffix(".hpar.yaml")).write_text(yaml.safe_dump(design))
     return path

@@ -52,7 +52,7 @@ def test_what_a_run_leaves():
     expected |= {"world_size": 1, "num_frames": 64, "epochs_done": 3, "launcher": "none", "backend": "none"}
     assert expected.items() <= summary.items()
     assert [(entry["epoch"], entry["frames"]) for entry in summary["history"]] == [(1, 21), (2, 21), (3, 21)]
-    assert summary["timing"].keys() == {"load_s", "train_s", "comm_s", "frames_per_s"}
+    assert summary["timing"].keys() == {"load_s", "train_s", "comm_s", "frames_per_s", "sent_bytes_per_step"}
     assert "epoch 3/3" in Path("run/train.log").read_text()
     assert imread("run/recon.png")[..., :3].std() > 0.1
 

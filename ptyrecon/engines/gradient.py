@@ -15,6 +15,7 @@ from ptyrecon.engines.object_step import best_object_step
 from ptyrecon.engines.object_sums import ObjectSums, object_shapes, steps_per_update
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.depth_gain import depth_gain
+from ptyrecon.engines.preconditioners.large_batch import boldness_of
 from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.replay import Replay, recorder_for
 from ptyrecon.engines.stochastic import StochasticEngine
@@ -26,6 +27,11 @@ from ptyrecon.physics.noise import NOISE_MODELS
 
 # Several slices can settle on a wrong, wrapped object unless they start gently.
 WARM_UP_EPOCHS = 3
+# At a large batch that is too few steps. It then lasts for this many, or this share of the full-step epochs.
+WARM_UP_STEPS = 60
+MAX_WARM_UP_SHARE = 0.6
+# On the first guess the Poisson loss overshoots, and a large batch leaves too few steps to recover.
+FIRST_ROUGH_STEPS = 2
 # A thick crystal keeps the gentle loss for this share of the full-step epochs.
 ROUGH_SHARE = 0.8
 LEAST_ROUGH_GAIN = 1.2
@@ -40,7 +46,9 @@ class GradientEngine(StochasticEngine):
 
     def __init__(self, stage: Stage, problem: Problem, updates_every_step: bool = False) -> None:
         model = problem.model
-        super().__init__(stage, problem, object_shapes(problem, with_light=True))
+        super().__init__(
+            stage, problem, object_shapes(problem, with_light=True), boldness=boldness_of(problem)
+        )
         source = problem.experiment.source
         if not (updates_every_step or source.by_first_rules or "object_modes" in model.corrections):
             self.steps_per_update = steps_per_update(model.canvas, source.positions_m, problem.partition)
@@ -63,14 +71,21 @@ class GradientEngine(StochasticEngine):
 
     def _is_warming_up(self, epoch: Epoch) -> bool:
         model = self.problem.model
-        return model.slices > 1 and model.began_empty and epoch.in_run < WARM_UP_EPOCHS
+        epochs: float = WARM_UP_EPOCHS
+        if epoch.in_run == epoch.in_stage:  # a later stage must not begin it anew
+            wanted = self.boldness * WARM_UP_STEPS / self.problem.partition.steps_per_epoch
+            epochs = max(epochs, min(wanted, MAX_WARM_UP_SHARE * self.stage.full_step_epochs))
+        return model.slices > 1 and model.began_empty and epoch.in_run < epochs
 
     def _is_rough(self, epoch: Epoch) -> bool:
         """Whether to take the amplitude loss, as the Poisson loss follows outliers while a fit is poor."""
         model = self.problem.model
         is_thick = float(self.depth_gain) > LEAST_ROUGH_GAIN
-        is_early = model.began_empty and epoch.in_run < ROUGH_SHARE * self.stage.full_step_epochs
-        return self._is_warming_up(epoch) or (is_thick and is_early and self._is_bright)
+        is_early = epoch.in_run < ROUGH_SHARE * self.stage.full_step_epochs
+        steps_done = epoch.in_run * self.problem.partition.steps_per_epoch
+        is_first = self.boldness > 0 and steps_done < FIRST_ROUGH_STEPS
+        is_poor = model.began_empty and (is_first or (is_thick and is_early))
+        return self._is_warming_up(epoch) or (is_poor and self._is_bright)
 
     def begin_epoch(self, epoch: Epoch) -> None:
         if epoch.in_stage == 0 and self.problem.model.is_continuous:

@@ -8,6 +8,8 @@ from torch import Tensor
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import TALLY, Engine, Epoch
 from ptyrecon.engines.correction_steps import CorrectionSteps
+from ptyrecon.engines.preconditioners.large_batch import decay_power_per_epoch
+from ptyrecon.engines.preconditioners.probe_shape import ProbeShape
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes, decay
 from ptyrecon.model.correction import Correction
 from ptyrecon.model.gauges import hold_phase_ramp_
@@ -33,14 +35,23 @@ class StochasticEngine(Engine):
     pulls: Tensor  # (all frames, 2): the last gradient by each position; empty unless the scan can move
 
     def __init__(
-        self, stage: Stage, problem: Problem, shapes: dict[str, tuple[int, ...]], merged: int = 1
+        self,
+        stage: Stage,
+        problem: Problem,
+        shapes: dict[str, tuple[int, ...]],
+        merged: int = 1,
+        boldness: float = 0.0,
     ) -> None:
         """`shapes` are the engine's own arrays, which end the flat buffer. A step takes `merged` rounds."""
         super().__init__(stage, problem)
         probe = problem.model.probe
         self.merged = merged
+        self.boldness = boldness
+        self._decay_power = decay_power_per_epoch(problem.partition.steps_per_epoch, boldness)
         self.penalty = penalty_of(stage, problem.experiment)
-        self.step_sizes = StepSizes(problem, self.penalty.stiffness)
+        self.step_sizes = StepSizes(problem, self.penalty.stiffness, boldness)
+        is_shaped = boldness > 0 and not problem.experiment.is_near
+        self._probe_shape = ProbeShape(problem.scan, boldness) if is_shaped else None
         self.corrections = CorrectionSteps(problem, stage.refine)
         self.register_buffer("probe_velocity", torch.zeros_like(probe.value))
         moves_scan = any(each.moves_scan for each in self.corrections.changing)
@@ -111,7 +122,7 @@ class StochasticEngine(Engine):
         return {"probe": per_frame * self.problem.partition.global_batch_size}
 
     def set_pace(self, epoch: Epoch) -> float:
-        pace = decay(self.stage, epoch.in_stage + epoch.share_done)
+        pace = decay(self.stage, epoch.in_stage + epoch.share_done, self._decay_power)
         self.step_sizes.pace.fill_(pace)
         return pace
 
@@ -144,5 +155,7 @@ class StochasticEngine(Engine):
         """Step the probe and the corrections that all frames share."""
         if "probe" in self.stage.refine:
             step = self.sums["probe"].mul_(self.step_sizes.probe * self.step_sizes.pace / self.merged)
+            if self._probe_shape:
+                self._probe_shape.weigh_(torch.view_as_complex(step), self.problem.model.probe.as_complex)
             nesterov_(self.problem.model.probe.value, self.probe_velocity, step, MOMENTUM)
         self.corrections.step_shared(self.sums, self.sums["tally"][TALLY.index("frames")], shared_shares)

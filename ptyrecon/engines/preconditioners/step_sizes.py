@@ -39,11 +39,11 @@ MIN_NOISE_DAMPING = 0.1
 RELAXING_STEPS = 15
 
 
-def decay(stage: Stage, epochs_done: float) -> float:
+def decay(stage: Stage, epochs_done: float, power_per_epoch: float = 1.0) -> float:
     """1 until `decay_epochs`, then falling to `LAST_STEP`, with a long, low tail if there is time."""
     shrinking_epochs = max(1, stage.epochs - stage.full_step_epochs)
     left = 1 - min(1, max(0, epochs_done - stage.full_step_epochs) / shrinking_epochs)
-    return LAST_STEP + (1 - LAST_STEP) * left ** min(shrinking_epochs, MAX_DECAY_POWER)
+    return LAST_STEP + (1 - LAST_STEP) * left ** min(shrinking_epochs * power_per_epoch, MAX_DECAY_POWER)
 
 
 class StepSizes(Stateful):
@@ -57,11 +57,12 @@ class StepSizes(Stateful):
 
     on_territory = ("usual_light",)
 
-    def __init__(self, problem: Problem, stiffness: float = 0.0) -> None:
+    def __init__(self, problem: Problem, stiffness: float, boldness: float) -> None:
         """`stiffness` is the curvature that regularisers add, over the light."""
         super().__init__()
         self._problem = problem
         self._stiffness = stiffness
+        self._boldness = boldness
         experiment = problem.experiment
         self.register_buffer("usual_light", experiment.zeros(*problem.model.territory.own.shape))
         self.register_buffer("intensity", experiment.zeros(*experiment.canvas.window))
@@ -107,7 +108,9 @@ class StepSizes(Stateful):
         curvature = model.object.curvature_factor(transmitted) + self._stiffness / 2
         for correction in model.corrections.values():
             curvature = curvature * correction.object_damping()
-        on_object = OBJECT_STEP.at(overlap) if model.slices == 1 else SLICED_OBJECT_STEP
+        on_object = torch.as_tensor(OBJECT_STEP.at(overlap))
+        if model.slices > 1:  # whose steps grow with the overlap only in a large batch
+            on_object = SLICED_OBJECT_STEP + self._boldness * (on_object - SLICED_OBJECT_STEP).clamp(min=0)
         self.object.copy_(scale * on_object * stage.lr.object * damping / curvature)
         on_probe = 0 if model.probe_is_hidden else PROBE_STEP.at(frames)
         self.probe.copy_(scale * on_probe * stage.lr.probe * damping.sqrt() / (frames * transmitted))
