@@ -7,6 +7,7 @@ import pytest
 import torch
 from reference import plain_counts, plain_loss, plain_penalty
 
+from ptyrecon.cluster.territory import Territory
 from ptyrecon.kernels import reference as reference_module
 from ptyrecon.kernels.cpu import kernel as compiled_module
 from ptyrecon.kernels.cpu.kernel import CompiledKernel
@@ -323,7 +324,7 @@ def test_the_penalties_gradient_equals_autograd():
         torch.rand(7, 9, dtype=torch.float64),
     )
     weights, gradient = {"smooth": 3, "tv": 0.2, "depth": 0.7}, torch.zeros_like(unknown)
-    value = Penalty(**weights).add_gradient_(unknown, light, gradient)
+    value = Penalty(**weights).add_gradient_(unknown, light, gradient, Territory.whole((7, 9), light.device))
     (expected := plain_penalty(torch.view_as_complex(unknown.requires_grad_()), light, **weights)).backward()
     torch.testing.assert_close((value, gradient), (expected.detach(), unknown.grad), rtol=1e-12, atol=1e-14)
 

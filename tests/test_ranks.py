@@ -77,13 +77,13 @@ from pathlib import Path
 from ptyrecon.cluster import shared_memory
 
 shared_memory.FOLDER = Path({str(folder)!r})
-original = shared_memory.SharedSums.sum_
+original = shared_memory.SharedMemory.sum_
 
 def counted(*arguments):
     original(*arguments)
     print("summed in shared memory", flush=True)
 
-shared_memory.SharedSums.sum_ = counted
+shared_memory.SharedMemory.sum_ = counted
 """
     return dict.fromkeys(range(size), prelude)
 

@@ -182,7 +182,9 @@ def test_a_mirrored_scan_is_wrong_and_gets_no_resolution():
     ("stretch", "blamed"), [((1.03, 1.03), "A wrong distance would"), ((1.03, 0.98), "The motors")]
 )
 def test_a_scale_in_doubt_is_blamed_on_what_could_explain_it(stretch, blamed):
-    (scan := soft_scan()).positions_m *= stretch
+    # Under a soft-edged pupil so small a scan hardly tells its scale.
+    (scan := make_scan((24, 24), (12, 12), counts=1e5)).positions_m *= stretch
     scan.write()
-    summary = train("--epochs=25", "--set=train_conf.refine=[object, probe, positions]").summary
+    refined = "--set=train_conf.refine=[object, probe, positions]"
+    summary = train("--epochs=20", "--set=batch_size=4", refined).summary
     assert any(blamed in warning["message"] for warning in summary["warnings"])

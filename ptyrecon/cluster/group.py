@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import reduce
+from operator import or_
 
 import torch
 import torch.distributed as dist
@@ -133,6 +135,8 @@ def run_together(
         share_cores(own, members)
         on_this_host = sum(member.host == own.host for member in members)
         ranks = Ranks(device, placement.rank, len(members), backend, watch, on_this_host, timeouts.of_backend)
+        all_cores = reduce(or_, (member.cores for member in members))
+        ranks.share_memory(has_own_core=on_this_host <= all_cores.bit_count())
         status = _work_or_refuse(work, ranks, members)
     except RankFailure as failure:
         if watch:

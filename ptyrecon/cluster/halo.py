@@ -1,20 +1,22 @@
 """The exchange between neighbours: each pixel has one owner, and others may want a copy of it."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ptyrecon.cluster.boxes import Box, overlaps
+from ptyrecon.cluster.packing import Parts, pieces
 from ptyrecon.cluster.ranks import Ranks
-
-Parts = dict[int, list[Tensor]]  # views into images, by the rank at the other end
 
 
 def _real_split(image: Tensor) -> Tensor:
     return torch.view_as_real(image) if image.is_complex() else image
+
+
+def _parts(images: Sequence[Tensor], indices: dict[int, tuple]) -> Parts:
+    return {peer: [_real_split(image[index]) for image in images] for peer, index in indices.items()}
 
 
 class HaloPlan:
@@ -38,6 +40,10 @@ class Halo:
         self.box = plan.wanted
         self._plan = plan
         self._ranks = ranks
+        # The indices of what is lent in the own box, of what is borrowed in the wanted one, and of the rest.
+        self._lent = {peer: box.inside(plan.own) for peer, box in plan.lent.items()}
+        self._borrowed = {peer: box.inside(plan.wanted) for peer, box in plan.borrowed.items()}
+        self._kept = [(plan.kept.inside(plan.own), plan.kept.inside(plan.wanted))] * bool(plan.kept.area_px)
 
     def fetched(self, *owned: Tensor) -> list[Tensor]:
         """The images on the wanted box. They are not to be changed, as they may be the very same."""
@@ -50,50 +56,22 @@ class Halo:
 
     def fetch_(self, owned: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
         """Fill images on the wanted box from their owners' images."""
-        plan = self._plan
-        arriving = self._parts(copies, plan.wanted, plan.borrowed)
-        received = self._swap(self._parts(owned, plan.own, plan.lent), arriving, like=owned[0])
-        for image, copy in zip(owned, copies, strict=True):
-            if plan.kept.area_px and copy is not image:
-                copy[plan.kept.inside(plan.wanted)] = image[plan.kept.inside(plan.own)]
-        for part, values in received:
+        for in_own, in_wanted in self._kept:
+            for image, copy in zip(owned, copies, strict=True):
+                copy[in_wanted] = image[in_own]
+        for part, values in self._swap(_parts(owned, self._lent), _parts(copies, self._borrowed), owned[0]):
             part.copy_(values)
 
     def deposit_(self, shares: Sequence[Tensor], owned: Sequence[Tensor]) -> None:
         """The transpose of `fetch_`: add all ranks' images on their wanted boxes to the owners' images."""
-        plan = self._plan
-        arriving = self._parts(owned, plan.own, plan.lent)
-        received = self._swap(self._parts(shares, plan.wanted, plan.borrowed), arriving, like=owned[0])
-        for share, image in zip(shares, owned, strict=True):
-            if plan.kept.area_px:
-                image[plan.kept.inside(plan.own)].add_(share[plan.kept.inside(plan.wanted)])
-        for part, values in received:
+        for in_own, in_wanted in self._kept:
+            for share, image in zip(shares, owned, strict=True):
+                image[in_own].add_(share[in_wanted])
+        for part, values in self._swap(_parts(shares, self._borrowed), _parts(owned, self._lent), owned[0]):
             part.add_(values)
 
-    @staticmethod
-    def _parts(images: Sequence[Tensor], outer: Box, boxes: dict[int, Box]) -> Parts:
-        return {
-            peer: [_real_split(image[box.inside(outer)]) for image in images] for peer, box in boxes.items()
-        }
-
-    def _swap(self, leaving: Parts, arriving: Parts, like: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """One message to each neighbour, and one from each. Returns each arriving part with its values."""
-
-        def packed(parts: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-            sizes = [math.prod(part.shape) for part in parts]
-            message = _real_split(like).new_empty(sum(sizes))
-            pieces = zip(message.split(sizes), parts, strict=True)
-            return message, [piece.view(part.shape) for piece, part in pieces]
-
-        outgoing = {}
-        for peer, parts in leaving.items():
-            outgoing[peer], pieces = packed(parts)
-            for piece, part in zip(pieces, parts, strict=True):
-                piece.copy_(part)
-        incoming = {}
-        received: list[tuple[Tensor, Tensor]] = []
-        for peer, parts in arriving.items():
-            incoming[peer], pieces = packed(parts)
-            received += zip(parts, pieces, strict=True)
-        self._ranks.swap(outgoing, incoming)
-        return received
+    def _swap(self, leaving: Parts, arriving: Parts, like: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """One message to each neighbour, and one from each. Gives each arriving part with its values."""
+        sizes = {peer: sum(part.numel() for part in parts) for peer, parts in arriving.items()}
+        for peer, message in self._ranks.swap(leaving, sizes, like.dtype.to_real()).items():
+            yield from pieces(message, arriving[peer])

@@ -14,12 +14,11 @@ from torch import Tensor
 
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.cluster.meeting import RankFailure
-from ptyrecon.cluster.shared_memory import SharedSums
+from ptyrecon.cluster.packing import Parts, pack_
+from ptyrecon.cluster.shared_memory import SharedMemory
 from ptyrecon.cluster.stopwatch import Stopwatch
 from ptyrecon.cluster.watch import Watch
 from ptyrecon.messages import InputError
-
-MIN_SHARED_BYTES = 2**17
 
 
 class Vote(IntEnum):
@@ -56,8 +55,7 @@ class Ranks:
         self.sent_bytes = 0.0  # so far; an all-reduce counts as a ring would send it
         self._watch = watch
         self._neighbourhood: dist.ProcessGroup | None = None
-        self._token = torch.zeros(1)
-        self._shared: dict[tuple[int, torch.dtype], SharedSums | None] = {}
+        self._shared: SharedMemory | None = None
         self._own_votes = torch.zeros(len(Vote), device=device)
         self._all_votes = torch.zeros(len(Vote), device=device)
 
@@ -65,12 +63,24 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
+    def share_memory(self, has_own_core: bool) -> None:
+        """From now on, if all ranks are on the CPUs of one host."""
+        if 1 < self.world_size == self.on_this_host and self.device.type == "cpu" and self._patience:
+            self._shared = SharedMemory.between(
+                self.rank,
+                self.world_size,
+                partial(self.text_from, 0),
+                self.those_where,
+                self._patience.total_seconds(),
+                has_own_core,
+            )
+
     def sum_(self, tensor: Tensor) -> Tensor:
         """Replace a tensor by its sum over all ranks."""
         if tensor.is_complex() or not tensor.is_contiguous():
             raise TypeError("collectives take real, contiguous tensors")
         self.sent_bytes += all_reduce_bytes(tensor.nbytes, self.world_size)
-        self._together(lambda: dist.all_reduce(tensor))
+        self._together(partial(self._shared.sum_ if self._shared else dist.all_reduce, tensor))
         return tensor
 
     def from_each(self, own: Tensor) -> Tensor:
@@ -108,8 +118,8 @@ class Ranks:
         self.sent_bytes += all_reduce_bytes(flat.nbytes, self.world_size)
         under_way: list[dist.Work] = []
         with self.exchange_clock.running():
-            if shared := self._shared_for(flat):
-                shared.sum_(flat, lambda: self._together(lambda: dist.all_reduce(self._token)))
+            if self._shared:
+                self._together(partial(self._shared.sum_, flat))
             else:
                 self._together(lambda: under_way.append(dist.all_reduce(flat, async_op=True)))
         yield
@@ -118,37 +128,36 @@ class Ranks:
                 self._together(work.wait)
         self._all_votes.add_(buffer["votes"])
 
-    def swap(self, outgoing: dict[int, Tensor], incoming: dict[int, Tensor]) -> None:
-        """Send real tensors to some ranks, and fill others from some. Every rank calls it, even with none."""
-        self.sent_bytes += sum(message.nbytes for message in outgoing.values())
-        with self.exchange_clock.running():
-            self._together(partial(self._swap, outgoing, incoming))
+    def swap(self, leaving: Parts, sizes: dict[int, int], dtype: torch.dtype) -> dict[int, Tensor]:
+        """Send a message to some ranks, and get one of a known size from some, to be read at once.
 
-    def _swap(self, outgoing: dict[int, Tensor], incoming: dict[int, Tensor]) -> None:
+        Every rank calls it, even one with no message.
+        """
+        self.sent_bytes += sum(part.nbytes for parts in leaving.values() for part in parts)
+        received: dict[int, Tensor] = {}
+        with self.exchange_clock.running():
+            self._together(lambda: received.update(self._swapped(leaving, sizes, dtype)))
+        return received
+
+    def _swapped(self, leaving: Parts, sizes: dict[int, int], dtype: torch.dtype) -> dict[int, Tensor]:
         if self._neighbourhood is None:
             # A group of its own, so that these messages need not queue behind the all-reduce.
             self._neighbourhood = dist.new_group(timeout=self._patience)
-            dist.all_reduce(
-                self._token.to(self.device), group=self._neighbourhood
-            )  # NCCL starts on all ranks
+            dist.all_reduce(torch.zeros(1, device=self.device), group=self._neighbourhood)  # to start NCCL
+        received: dict[int, Tensor] = {}
+        if self._shared:
+            leaving, received = self._shared.swap(leaving, sizes, dtype)
         place = self.device if self.backend == "nccl" else "cpu"  # gloo sends only from the host
-        landing = {peer: message.to(place) for peer, message in incoming.items()}
-        operations = [dist.P2POp(dist.irecv, landing[peer], peer, self._neighbourhood) for peer in landing]
-        for peer, message in outgoing.items():
-            operations.append(dist.P2POp(dist.isend, message.to(place), peer, self._neighbourhood))
+        operations = []
+        for peer in sorted(sizes.keys() - received.keys()):
+            received[peer] = torch.empty(sizes[peer], dtype=dtype, device=place)
+            operations.append(dist.P2POp(dist.irecv, received[peer], peer, self._neighbourhood))
+        for peer, parts in leaving.items():
+            message = torch.empty(sum(part.numel() for part in parts), dtype=dtype, device=place)
+            operations.append(dist.P2POp(dist.isend, pack_(message, parts), peer, self._neighbourhood))
         for work in dist.batch_isend_irecv(operations) if operations else ():
             work.wait()
-        for peer, message in incoming.items():
-            message.copy_(landing[peer])
-
-    def _shared_for(self, flat: Tensor) -> SharedSums | None:
-        if not (1 < self.world_size == self.on_this_host and flat.is_cpu and flat.nbytes >= MIN_SHARED_BYTES):
-            return None
-        if (key := (len(flat), flat.dtype)) not in self._shared:
-            self._shared[key] = SharedSums.between(
-                flat, self.rank, self.world_size, partial(self.text_from, 0), self.those_where
-            )
-        return self._shared[key]
+        return {peer: received[peer].to(self.device) for peer in sizes}
 
     def vote(self, vote: Vote) -> None:
         self._own_votes[vote].fill_(1)
@@ -164,9 +173,9 @@ class Ranks:
 
     def those_where(self, condition: bool) -> list[int]:
         """The ranks on which a condition holds."""
-        holds = torch.zeros(self.world_size)
-        holds[self.rank] = condition
-        return self.sum_(holds.to(self.device)).nonzero().flatten().tolist()
+        if self._watch is None:
+            return [self.rank] if condition else []
+        return self.from_each(torch.tensor(float(condition), device=self.device)).nonzero().flatten().tolist()
 
     def barrier(self) -> None:
         self.those_where(False)

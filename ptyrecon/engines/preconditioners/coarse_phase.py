@@ -134,7 +134,7 @@ class CoarsePhase(Stateful):
         It has a border of one block, for interpolation.
         """
         roots = weights.sqrt()
-        weighted, roots = self._halo.fetched(by_phase * roots, roots)
+        ((weighted, roots),) = self._halo.fetched(torch.stack([by_phase * roots, roots]))
         spectrum = torch.fft.rfft2(weighted, s=self._padded).mul_(self._gains)
         boost_rad = torch.fft.irfft2(spectrum, s=self._padded)[: len(roots), : roots.shape[1]] * roots
         bordered_rad = pad(boost_rad[None], (1, 1, 1, 1), mode="replicate")[0]
