@@ -33,6 +33,12 @@ class Box(NamedTuple):
         right = max(left, min(self.right, other.right))
         return Box(top, left, bottom, right)
 
+    def hull(self, other: "Box") -> "Box":
+        """The smallest that holds both."""
+        if not other.area_px:
+            return self
+        return Box(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
+
     def widened(self, reach_px: int, within: "Box") -> "Box":
         wider = Box(self.top - reach_px, self.left - reach_px, self.bottom + reach_px, self.right + reach_px)
         return wider.overlap(within)

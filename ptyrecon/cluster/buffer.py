@@ -19,6 +19,7 @@ class FlatBuffer:
     def __init__(self, shapes: dict[str, tuple[int, ...]], dtype: torch.dtype, device: torch.device) -> None:
         sizes = [math.prod(shape) for shape in shapes.values()]
         starts = list(accumulate(map(aligned, sizes), initial=0))
+        self._starts = starts
         self.flat = torch.zeros(starts[-1], dtype=dtype, device=device)
         self._views = {
             name: self.flat[start : start + size].view(shape)
@@ -29,12 +30,9 @@ class FlatBuffer:
         """The arrays that precede this one, in the same memory."""
         names = list(self._views)
         part = copy(self)
-        part.flat = self.flat[: self._views[name].storage_offset()]
+        part.flat = self.flat[: self._starts[names.index(name)]]
         part._views = {each: self._views[each] for each in names[: names.index(name)]}
         return part
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._views
 
     def __getitem__(self, name: str) -> Tensor:
         return self._views[name]

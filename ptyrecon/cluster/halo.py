@@ -1,6 +1,7 @@
 """The exchange between neighbours: each pixel has one owner, and others may want a copy of it."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -36,39 +37,42 @@ class Halo:
     Several images go to a neighbour in one message, so they must have the same precision.
     """
 
-    def __init__(self, plan: HaloPlan, ranks: Ranks) -> None:
-        self.box = plan.wanted
-        self._plan = plan
+    def __init__(self, plan: HaloPlan, ranks: Ranks, frame: Box | None = None) -> None:
+        """Copies are on the wanted box, or in a `frame` around it. The rest of that is left alone."""
+        self.box = frame or plan.wanted
+        self._own = plan.own
         self._ranks = ranks
-        # The indices of what is lent in the own box, of what is borrowed in the wanted one, and of the rest.
+        # The indices of what is lent in the owner's images, of what is borrowed in the copies, and the rest.
         self._lent = {peer: box.inside(plan.own) for peer, box in plan.lent.items()}
-        self._borrowed = {peer: box.inside(plan.wanted) for peer, box in plan.borrowed.items()}
-        self._kept = [(plan.kept.inside(plan.own), plan.kept.inside(plan.wanted))] * bool(plan.kept.area_px)
+        self._borrowed = {peer: box.inside(self.box) for peer, box in plan.borrowed.items()}
+        self._kept = (plan.kept.inside(plan.own), plan.kept.inside(self.box)) if plan.kept.area_px else None
 
     def fetched(self, *owned: Tensor) -> list[Tensor]:
-        """The images on the wanted box. They are not to be changed, as they may be the very same."""
-        is_same = self.box == self._plan.own
-        if is_same and self._ranks.world_size == 1:
+        """Copies of the images. They are not to be changed, as they may be the very same."""
+        if self.box == self._own:
+            if self._ranks.world_size > 1:
+                self.borrow_(owned, owned)
             return list(owned)
-        copies = [each if is_same else each.new_empty(*each.shape[:-2], *self.box.shape) for each in owned]
-        self.fetch_(owned, copies)
+        copies = [each.new_empty(*each.shape[:-2], *self.box.shape) for each in owned]
+        if self._kept:
+            in_own, in_copy = self._kept
+            for image, copy in zip(owned, copies, strict=True):
+                copy[in_copy] = image[in_own]
+        self.borrow_(owned, copies)
         return copies
 
-    def fetch_(self, owned: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
-        """Fill images on the wanted box from their owners' images."""
-        for in_own, in_wanted in self._kept:
-            for image, copy in zip(owned, copies, strict=True):
-                copy[in_wanted] = image[in_own]
+    def borrow_(self, owned: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
+        """Fill those pixels of the copies that other ranks own."""
         for part, values in self._swap(_parts(owned, self._lent), _parts(copies, self._borrowed), owned[0]):
             part.copy_(values)
 
-    def deposit_(self, shares: Sequence[Tensor], owned: Sequence[Tensor]) -> None:
-        """The transpose of `fetch_`: add all ranks' images on their wanted boxes to the owners' images."""
-        for in_own, in_wanted in self._kept:
-            for share, image in zip(shares, owned, strict=True):
-                image[in_own].add_(share[in_wanted])
-        for part, values in self._swap(_parts(shares, self._borrowed), _parts(owned, self._lent), owned[0]):
+    def give_back_(self, shares: Sequence[Tensor], owned: Sequence[Tensor]) -> None:
+        """The transpose: move what `shares` hold on other ranks' pixels to those ranks, who add it up."""
+        leaving = _parts(shares, self._borrowed)
+        for part, values in self._swap(leaving, _parts(owned, self._lent), owned[0]):
             part.add_(values)
+        for part in chain(*leaving.values()):
+            part.zero_()
 
     def _swap(self, leaving: Parts, arriving: Parts, like: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """One message to each neighbour, and one from each. Gives each arriving part with its values."""

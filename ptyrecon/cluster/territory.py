@@ -67,12 +67,12 @@ class Territory:
 
     # Pixels of other ranks
 
-    def halo_for(self, wanted: Box) -> Halo:
+    def halo_for(self, wanted: Box, frame: Box | None = None) -> Halo:
         """Each rank names the box that it wants."""
         boxes = np.array([wanted])
         if self.is_split:
             boxes = self._ranks.from_each(torch.tensor(wanted, device=self._ranks.device)).cpu().numpy()
-        return self._halo(boxes)
+        return self._halo(boxes, frame)
 
     def surroundings(self, reach_px: int) -> Halo:
         """Each rank's own box, and so many pixels around it as far as the canvas goes."""
@@ -111,5 +111,5 @@ class Territory:
                 (band,) = self._halo(wanted).fetched(plane)
                 yield np.s_[index, top : top + rows, :], band.cpu().numpy()
 
-    def _halo(self, wanted: np.ndarray) -> Halo:
-        return Halo(HaloPlan(self._owned, wanted, self._ranks.rank), self._ranks)
+    def _halo(self, wanted: np.ndarray, frame: Box | None = None) -> Halo:
+        return Halo(HaloPlan(self._owned, wanted, self._ranks.rank), self._ranks, frame)

@@ -13,7 +13,7 @@ from torch import Tensor
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Engine, Epoch
-from ptyrecon.engines.object_sums import ObjectSums, object_shapes, steps_per_update
+from ptyrecon.engines.object_sums import ObjectSums, shapes_to_reduce, steps_per_update
 from ptyrecon.model.light import floored, mean_illumination, mean_window
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import penalty_of
@@ -48,7 +48,7 @@ class DifferenceMap(Engine):
         self._allowed_error = RELAXATION * shot_noise_error
         self.register_buffer("object_gradient", torch.zeros_like(model.object.value))
         self.register_buffer("waves_step_scale", torch.zeros((), dtype=torch.float64))
-        shapes = {"tally": (len(self.tally_names),), **object_shapes(problem, with_light=False)}
+        shapes = {"tally": (len(self.tally_names),), **shapes_to_reduce(problem)}
         self._sums = problem.ranks.buffer(shapes, problem.dtype)
         self._object_sums = ObjectSums(problem, self._sums)
         # Only the sum of all steps is used, so they may be grouped in any way.
@@ -97,8 +97,8 @@ class DifferenceMap(Engine):
 
     def update(self, epoch: Epoch) -> None:
         if epoch.updates_object:
-            self.object_gradient += self._sums["object"]
-            self._object_sums.clear_()
+            self.object_gradient += self._object_sums.own()[0]
+            self._object_sums.clear_own_()
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         """The overlap projection: the object for the present probe, then the probe for that object."""
@@ -134,7 +134,7 @@ class DifferenceMap(Engine):
     def _probe_step(self, transmission: Tensor) -> Tensor:
         problem = self.problem
         gradient = torch.view_as_complex(self._probe_sums["probe"])
-        shared = problem.model.shared_values_with(self._object_sums.view.for_kernel_of(transmission))
+        shared = problem.model.shared_values_with(self._object_sums.view.for_kernel(transmission))
         batches = problem.batches(self._rounds)
         problem.kernel.run(shared, batches, FitWaves(self._waves), Gradients({"probe": gradient}))
         problem.ranks.all_reduce(self._probe_sums)

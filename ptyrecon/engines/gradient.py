@@ -12,7 +12,7 @@ from ptyrecon.engines import long_range
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.depth_smoothing import smooth_in_depth_
 from ptyrecon.engines.object_step import best_object_step
-from ptyrecon.engines.object_sums import ObjectSums, object_shapes, steps_per_update
+from ptyrecon.engines.object_sums import ObjectSums, shapes_to_reduce, steps_per_update
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.depth_gain import depth_gain
 from ptyrecon.engines.preconditioners.large_batch import boldness_of
@@ -46,9 +46,7 @@ class GradientEngine(StochasticEngine):
 
     def __init__(self, stage: Stage, problem: Problem, updates_every_step: bool = False) -> None:
         model = problem.model
-        super().__init__(
-            stage, problem, object_shapes(problem, with_light=True), boldness=boldness_of(problem)
-        )
+        super().__init__(stage, problem, shapes_to_reduce(problem), boldness=boldness_of(problem))
         source = problem.experiment.source
         if not (updates_every_step or source.by_first_rules or "object_modes" in model.corrections):
             self.steps_per_update = steps_per_update(model.canvas, source.positions_m, problem.partition)
@@ -61,7 +59,7 @@ class GradientEngine(StochasticEngine):
             problem,
             self.step_sizes,
             self.coarse_phase,
-            self.sums,
+            self._object_sums,
             self.object_velocity,
             self.steps_per_update,
         )
@@ -95,8 +93,9 @@ class GradientEngine(StochasticEngine):
 
     def begin_steps(self) -> None:
         self.coarse_phase.prepare()
+        has_moved = self._object_sums.begin_steps()
         self._object_step.prepare()
-        if self._object_sums.begin_steps():
+        if has_moved:
             gradients = self.gradients_into(self._object_sums.by_object)
             self._gradients = replace(gradients, running=frozenset({"object"}))
             changed = [unknown.value for unknown in self.problem.model.unknowns(self.stage.refine).values()]
@@ -121,7 +120,7 @@ class GradientEngine(StochasticEngine):
         shared = problem.model.shared_values_with(sums.view.for_kernel())
         figures = problem.fitting_kernel.run(shared, [batch], FitCounts(NOISE_MODELS[noise]), self._gradients)
         self.note_batch(batch, Figures(*figures), frame_shares)
-        self._object_step.add_light_(sums.light, batch.on_object_of(shared).corners)
+        self._object_step.add_light(batch.on_object_of(shared).corners)
         if updates_object:
             sums.complete_()
             sums.view.pull_back_(sums.by_object)
@@ -142,12 +141,12 @@ class GradientEngine(StochasticEngine):
         self.update_shared(shared_shares)
 
     def _step_object(self, is_warming_up: bool) -> None:
-        if "object" in self.stage.refine:
-            if self.penalty:
-                self._object_step.add_penalty(self.penalty)
-            self._object_step.take(is_warming_up, float(self.depth_gain))
-            self._object_sums.view.refresh_()
-        self._object_sums.clear_()
+        if "object" not in self.stage.refine:
+            self._object_sums.clear_own_()
+            return
+        if self.penalty:
+            self._object_step.add_penalty(self.penalty)
+        self._object_step.take(is_warming_up, float(self.depth_gain))
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         tally = super().finish_epoch(epoch)

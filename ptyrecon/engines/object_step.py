@@ -1,11 +1,9 @@
 """The gradient engine's step on the object: in plain torch, and the same in compiled passes."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
-from ptyrecon.cluster.buffer import FlatBuffer
+from ptyrecon.engines.object_sums import ObjectSums
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.slice_steps import slice_steps
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes
@@ -25,23 +23,24 @@ WARM_UP_SINK = 0.2
 class ObjectStep:
     """Its methods run on all ranks together, each on its own territory."""
 
+    _gradient: Tensor  # (slices, y, x, 2)
+    _light: Tensor  # (y, x)
+
     def __init__(
         self,
         problem: Problem,
         sizes: StepSizes,
         coarse: CoarsePhase,
-        sums: FlatBuffer,
+        sums: ObjectSums,
         velocity: Tensor,
         steps_per_update: int,
     ) -> None:
-        """An update uses up the "object" and "light" of `sums`."""
         self._object = problem.model.object
         self._territory = problem.model.territory
         self._by_first_rules = problem.experiment.source.by_first_rules
         self._sizes = sizes
         self._coarse = coarse
-        self._gradient = sums["object"]  # (slices, y, x, 2)
-        self._light = sums["light"]  # (y, x)
+        self._sums = sums
         self._velocity = velocity
         # Momentum fades by the step. What it would have carried on between two updates is given at once.
         self._momentum = MOMENTUM**steps_per_update
@@ -49,10 +48,12 @@ class ObjectStep:
         self._brightest_usual = problem.experiment.zeros()
 
     def prepare(self) -> None:
-        """Once the epoch's step sizes are set."""
+        """Once the epoch's step sizes are set, and the sums have their place."""
+        self._gradient, self._light = self._sums.own()
         self._brightest_usual.copy_(self._territory.largest(self._sizes.usual_light.max()))
 
-    def add_light_(self, light: Tensor, corners: Tensor) -> None:
+    def add_light(self, corners: Tensor) -> None:
+        light = self._sums.light
         intensity = self._sizes.intensity
         patches = patches_for(corners, (intensity.shape[0], intensity.shape[1]), light)
         patches.scatter(intensity.expand(len(corners), -1, -1), light)
@@ -72,6 +73,7 @@ class ObjectStep:
         return self._gain * self._sizes.object * self._sizes.pace
 
     def take(self, is_warming_up: bool, depth_gain: float = 1.0) -> None:
+        """Use up the sums, and leave the view up to date."""
         usual = self._sizes.usual_light
         # The larger of this batch's light and the usual, so that a rarely lit pixel takes no leap.
         weights = self._size() / (torch.maximum(self._light, usual) + self._light_floor())
@@ -82,6 +84,8 @@ class ObjectStep:
             self._sink((step[..., 1].square() * usual).sum(2))
         nesterov_(self._object.value, self._velocity, step, self._momentum)
         self._object.project_()
+        self._sums.clear_own_()
+        self._sums.view.refresh_()
 
     def _sink(self, lit_squares: Tensor) -> None:
         sums = self._territory.total(torch.cat([lit_squares.sum(1), self._sizes.usual_light.sum()[None]]))
@@ -90,20 +94,28 @@ class ObjectStep:
 
 
 class CompiledObjectStep(ObjectStep):
-    @cached_property
-    def _passes(self) -> update.CompiledUpdate:
-        return update.CompiledUpdate(
+    _passes: update.CompiledUpdate
+
+    def prepare(self) -> None:
+        super().prepare()
+        view = self._sums.view
+        # A potential's transmission is left to torch, and a whole object of the other kind is its own view.
+        is_mirrored = view.is_split and not self._object.is_unwrapped
+        self._passes = update.CompiledUpdate(
             is_potential=self._object.kind == "potential",
             momentum=self._momentum,
-            unknown=self._object.value,
+            on_territory={
+                "unknown": self._object.value,
+                "velocity": self._velocity,
+                "usual_light": self._sizes.usual_light,
+            },
             gradient=self._gradient,
             light=self._light,
-            usual_light=self._sizes.usual_light,
-            velocity=self._velocity,
+            mirror=view.own_part(view.transmission) if is_mirrored else None,
         )
 
-    def add_light_(self, light: Tensor, corners: Tensor) -> None:
-        update.add_windows_(light, self._sizes.intensity, corners)
+    def add_light(self, corners: Tensor) -> None:
+        update.add_windows_(self._sums.light, self._sizes.intensity, corners)
 
     def take(self, is_warming_up: bool, depth_gain: float = 1.0) -> None:
         shared, differing = slice_steps(self._object, is_warming_up, depth_gain).by_part(len(self._gradient))
@@ -114,6 +126,7 @@ class CompiledObjectStep(ObjectStep):
         if is_sinking:
             self._sink(lit_squares)
             self._object.project_()
+        self._sums.view.refresh_(is_own_part_fresh=not self._object.is_unwrapped)
 
 
 def best_object_step(problem: Problem) -> type[ObjectStep]:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.data.canvas import Canvas
 from ptyrecon.data.lanes import Partition
@@ -32,44 +33,44 @@ def steps_per_update(canvas: Canvas, positions_m: np.ndarray, partition: Partiti
     return int(np.clip(scan_px // px_per_step, 1, partition.steps_per_epoch))
 
 
-def object_shapes(problem: Problem, with_light: bool) -> dict[str, tuple[int, ...]]:
-    """For the end of a flat buffer."""
+def shapes_to_reduce(problem: Problem) -> dict[str, tuple[int, ...]]:
+    """For the end of a flat buffer. The sums of a split object go to the neighbours instead."""
     model = problem.model
-    return {"object": tuple(model.object.value.shape)} | (
-        {"light": model.territory.own.shape} if with_light else {}
-    )
+    height, width = (0, 0) if model.territory.is_split else model.canvas.shape
+    return {"object": (model.slices, height, width, 2), "light": (height, width)}
 
 
 class ObjectSums:
-    """The owners' sums lie at the end of the flat buffer, but are all-reduced only if the object is whole."""
-
     view: View
     by_object: Tensor  # (slices, y, x) complex, on the view
     light: Tensor  # (y, x), on the view
 
     def __init__(self, problem: Problem, sums: FlatBuffer) -> None:
+        """`sums` ends in the `shapes_to_reduce`."""
         self._problem = problem
         self._all = sums
         self._others = sums.before("object")
-        self._owned = [torch.view_as_complex(sums["object"]), *([sums["light"]] if "light" in sums else [])]
-        self._in_view: list[Tensor] = []
+        self._box: Box | None = None
 
     def begin_steps(self) -> bool:
         """On all ranks together. Returns whether the view and its sums have moved to other memory."""
         view = self._problem.model.view(margin_px=0)
-        is_new = not self._in_view or view.box != self.view.box
-        if is_new:
-            self.view = view
-            self._in_view = [view.sum_for(owned) for owned in self._owned]
-            self.by_object = self._in_view[0]
-            self.light = self._in_view[-1]
-        else:
+        if view.box == self._box:
             self.view.take_over_(view)
-        self.clear_()
-        return is_new
+            self.by_object.zero_()
+            self.light.zero_()
+            return False
+        self._box = view.box
+        self.view = view
+        self.by_object = torch.view_as_complex(self._all["object"])
+        self.light = self._all["light"]
+        if view.is_split:
+            self.by_object = view.zeros_like(self.by_object)
+            self.light = view.zeros_like(self.light)
+        return True
 
     def arrays(self) -> list[Tensor]:
-        return [self.view.transmission, *self._in_view]
+        return [self.view.transmission, self.by_object, self.light]
 
     def complete_(self) -> None:
         """After the last step before an update."""
@@ -80,8 +81,12 @@ class ObjectSums:
 
     def deposit_(self) -> None:
         """On all ranks together: give a split object's owners the sums of all ranks."""
-        self.view.deposit_(self._in_view, self._owned)
+        self.view.deposit_([self.by_object, self.light])
 
-    def clear_(self) -> None:
-        for total in self._in_view + self._owned * self.view.is_split:
+    def own(self) -> tuple[Tensor, Tensor]:
+        """The real-split gradient and the light on the territory. Whoever uses them sets them to zero."""
+        return torch.view_as_real(self.view.own_part(self.by_object)), self.view.own_part(self.light)
+
+    def clear_own_(self) -> None:
+        for total in self.own():
             total.zero_()

@@ -94,12 +94,13 @@ class Problem:
         shared = self.model.shared_values_with(view.for_kernel())
         if "object" not in gradients:
             return self.fitting_kernel.run(shared, batches, FitCounts(noise), gradients)
-        owned = gradients.summed["object"].zero_()
-        in_view = view.sum_for(owned)
+        owned = gradients.summed["object"]
+        in_view = view.zeros_like(owned) if view.is_split else owned
         gradients = replace(gradients, summed={**gradients.summed, "object": in_view})
         figures = self.fitting_kernel.run(shared, batches, FitCounts(noise), gradients)
         view.pull_back_(in_view)
-        view.deposit_([in_view], [owned])
+        view.deposit_([in_view])
+        owned.copy_(view.own_part(in_view))
         return figures
 
     def share_rows_(self, by_frame: Tensor) -> None:

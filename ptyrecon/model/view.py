@@ -10,37 +10,53 @@ from ptyrecon.model.objects import Object
 
 
 class View:
-    """The transmission on a box that holds a rank's windows, whoever owns its pixels.
+    """The transmission on a rank's territory, and under its windows wherever they reach beyond that.
 
     Its methods run on all ranks together. Of an object that is not split, it is the whole.
     """
 
-    def __init__(self, specimen: Object, box: Box) -> None:
-        self.box = box
-        self.is_split = specimen.territory.is_split
+    def __init__(self, specimen: Object, under_windows: Box) -> None:
+        territory = specimen.territory
+        self.box = territory.own.hull(under_windows)
+        self.is_split = territory.is_split
         self._object = specimen
-        self._halo = specimen.territory.halo_for(box)
-        (self.transmission,) = self._halo.fetched(specimen.transmission())  # (slices, y, x)
+        self._own = territory.own.inside(self.box)
+        self._halo = territory.halo_for(under_windows, frame=self.box)
         self._origin = (
-            {"origin": torch.tensor(box[:2], device=specimen.value.device)} if self.is_split else {}
+            {"origin": torch.tensor(self.box[:2], device=specimen.value.device)} if self.is_split else {}
         )
+        self.transmission = self._copy_of(specimen.transmission())  # (slices, y, x)
 
-    def for_kernel(self) -> dict[str, Tensor]:
-        return {"object": self.transmission, **self._origin}
+    def _copy_of(self, owned: Tensor) -> Tensor:
+        if not self.is_split:
+            return owned
+        copy = self.zeros_like(owned)
+        copy[self._own] = owned
+        self._halo.borrow_([owned], [copy])
+        return copy
 
-    def for_kernel_of(self, owned: Tensor) -> dict[str, Tensor]:
-        """The same for another transmission on the territory."""
-        return {"object": self._halo.fetched(owned)[0], **self._origin}
+    def zeros_like(self, owned: Tensor) -> Tensor:
+        """A (..., y, x) image on the view, from one on the territory."""
+        return owned.new_zeros(*owned.shape[:-2], *self.box.shape)
 
-    def refresh_(self) -> None:
+    def own_part(self, image: Tensor) -> Tensor:
+        """The territory's pixels of a (..., y, x) image on the view, in the same memory."""
+        return image[self._own]
+
+    def for_kernel(self, owned: Tensor | None = None) -> dict[str, Tensor]:
+        """`owned` is a transmission on the territory, to be read in place of the object's."""
+        return {"object": self.transmission if owned is None else self._copy_of(owned), **self._origin}
+
+    def refresh_(self, is_own_part_fresh: bool = False) -> None:
         """Follow the owners' changes, in the same memory."""
+        own = self.own_part(self.transmission)
+        if not is_own_part_fresh:
+            own.copy_(self._object.transmission())
         if self.is_split:
-            self._halo.fetch_([self._object.transmission()], [self.transmission])
-        else:
-            self.transmission.copy_(self._object.transmission())
+            self._halo.borrow_([own], [self.transmission])
 
     def take_over_(self, other: "View") -> None:
-        """Become a later view of the same box, in the same memory. The neighbours' boxes may have moved."""
+        """Become a later view of the same box, in the same memory. The windows may have moved within it."""
         self._halo = other._halo
         self.transmission.copy_(other.transmission)
 
@@ -48,11 +64,10 @@ class View:
         """Turn what a kernel has summed over this rank's windows into a gradient by the unknown."""
         self._object.pull_back_(by_transmission, self.transmission)
 
-    def sum_for(self, owned: Tensor) -> Tensor:
-        """Where this rank's frames add up their share of a (..., y, x) image that the owners are to get."""
-        return owned.new_zeros(*owned.shape[:-2], *self.box.shape) if self.is_split else owned
+    def deposit_(self, sums: Sequence[Tensor]) -> None:
+        """Of images on the view: each pixel's owner gets all ranks' sums, and the others are left with zero.
 
-    def deposit_(self, shares: Sequence[Tensor], owned: Sequence[Tensor]) -> None:
-        """Add such sums to the owners' images. Without a split that is the all-reduce's work."""
+        Without a split, summing them is the all-reduce's work.
+        """
         if self.is_split:
-            self._halo.deposit_(shares, owned)
+            self._halo.give_back_(sums, [self.own_part(each) for each in sums])

@@ -1,22 +1,31 @@
 /* The gradient engine's update of a territory, in two passes. engines/object_step.py is its reference. */
 #include <stdint.h>
+#include <string.h>
 
 #define BLOCK 4 /* pixels a side, as in territories.py */
 
 /* `_Update` in update.py mirrors this. Real-split arrays are (slices, y, x, 2). */
 typedef struct {
-    int64_t slices, height, width, threads, is_potential, is_clamped;
+    int64_t slices, height, width, threads, is_potential, is_clamped, view_height, view_width;
     /* The first two pairs are factors on the real and the imaginary part. */
     double shared[2], differing[2], size, floor, momentum;
-    const float *gradient, *usual_light;
-    float *light;    /* (y, x): the batch's, which becomes the weights */
+    const float *usual_light;
+    float *unknown, *velocity;
+    /* The next three point at the territory's first pixel, in arrays that have the view's size. */
+    float *gradient;
+    float *light;    /* the batch's, which becomes the weights */
+    float *mirror;   /* optional: it gets a copy of the new unknown */
     float *blocks;   /* (3, blocks y, blocks x): the means of the weights, the gradient by phase, and the power */
     float *boost;    /* (blocks y + 2, blocks x + 2), in radians, with a border of one block */
-    float *unknown, *velocity;
     double *squares; /* (slices, y): the squared imaginary step times the usual light, unless clamped */
 } Update;
 
 static int64_t blocks_of(int64_t pixels) { return (pixels + BLOCK - 1) / BLOCK; }
+
+/* Where a row of a real-split array on the view begins. */
+static int64_t in_view(const Update *job, int64_t slice, int64_t y) {
+    return 2 * (slice * job->view_height + y) * job->view_width;
+}
 
 void add_windows(const float *window, int64_t height, int64_t width, const int64_t *corners, int64_t frames,
                  float *canvas, int64_t canvas_width) {
@@ -30,15 +39,15 @@ void add_windows(const float *window, int64_t height, int64_t width, const int64
 static void add_row(const Update *job, int64_t y, float *restrict sums) {
     const int64_t width = job->width;
     const float size = job->size, floor = job->floor, each = 1.f / job->slices;
-    float *restrict light = job->light + y * width;
+    float *restrict light = job->light + y * job->view_width;
     const float *restrict usual = job->usual_light + y * width;
     for (int64_t x = 0; x < width; x++) {
         light[x] = size / ((light[x] > usual[x] ? light[x] : usual[x]) + floor);
         sums[x] += light[x];
     }
     for (int64_t slice = 0; slice < job->slices; slice++) {
-        const int64_t first = 2 * (slice * job->height + y) * width;
-        const float *restrict gradient = job->gradient + first, *restrict value = job->unknown + first;
+        const float *restrict gradient = job->gradient + in_view(job, slice, y);
+        const float *restrict value = job->unknown + 2 * (slice * job->height + y) * width;
         if (job->is_potential)
             for (int64_t x = 0; x < width; x++) sums[width + x] += each * gradient[2 * x + 1];
         else
@@ -84,18 +93,19 @@ static void boost_row(const Update *job, int64_t y, float *restrict phase) {
 
 static void step_row(const Update *job, int64_t y) {
     const int64_t width = job->width, plane = 2 * job->height * width;
-    const float *restrict weights = job->light + y * width, momentum = job->momentum;
+    const float momentum = job->momentum, turns = !job->is_potential;
+    float *restrict weights = job->light + y * job->view_width;
     const float own_re = job->differing[0], own_im = job->differing[1];
     const float all_re = (job->shared[0] - own_re) / job->slices, all_im = (job->shared[1] - own_im) / job->slices;
     float sum[2 * width], step[2 * width], boost[width + 2 * BLOCK];
     const float *phase = boost + BLOCK / 2;
     boost_row(job, y, boost);
-    for (int64_t at = 0; at < 2 * width; at++) sum[at] = job->gradient[2 * y * width + at];
+    for (int64_t at = 0; at < 2 * width; at++) sum[at] = job->gradient[in_view(job, 0, y) + at];
     for (int64_t slice = 1; slice < job->slices; slice++)
-        for (int64_t at = 0; at < 2 * width; at++) sum[at] += job->gradient[slice * plane + 2 * y * width + at];
+        for (int64_t at = 0; at < 2 * width; at++) sum[at] += job->gradient[in_view(job, slice, y) + at];
     for (int64_t slice = 0; slice < job->slices; slice++) {
         const int64_t first = slice * plane + 2 * y * width;
-        const float *restrict gradient = job->gradient + first, turns = !job->is_potential;
+        float *restrict gradient = job->gradient + in_view(job, slice, y);
         float *restrict value = job->unknown + first, *restrict velocity = job->velocity + first;
         for (int64_t x = 0; x < width; x++) {
             step[2 * x] = weights[x] * (all_re * sum[2 * x] + own_re * gradient[2 * x]) - turns * phase[x] * value[2 * x + 1];
@@ -106,6 +116,8 @@ static void step_row(const Update *job, int64_t y) {
             velocity[at] = momentum * velocity[at] + step[at];
             value[at] -= step[at] + momentum * velocity[at];
         }
+        memset(gradient, 0, 2 * width * sizeof(float));
+        if (job->mirror) memcpy(job->mirror + in_view(job, slice, y), value, 2 * width * sizeof(float));
         if (job->is_potential && job->is_clamped)
             for (int64_t at = 0; at < 2 * width; at++) value[at] = (at & 1) & (value[at] < 0) ? 0 : value[at];
         if (job->is_clamped) continue;
@@ -114,6 +126,7 @@ static void step_row(const Update *job, int64_t y) {
         for (int64_t x = 0; x < width; x++) squares += step[2 * x + 1] * step[2 * x + 1] * job->usual_light[y * width + x];
         job->squares[slice * job->height + y] = squares;
     }
+    memset(weights, 0, width * sizeof(float));
 }
 
 void step(const Update *job) {
