@@ -142,7 +142,7 @@ def test_momentum_speeds_gradient_up(monkeypatch):
 
     with_momentum = loss_after_a_while()
     monkeypatch.setattr("ptyrecon.engines.stochastic.MOMENTUM", 0)
-    monkeypatch.setattr("ptyrecon.engines.object_step.MOMENTUM", 0)
+    monkeypatch.setattr("ptyrecon.engines.gradient.MOMENTUM", 0)
     assert with_momentum < 0.9 * loss_after_a_while()
 
 

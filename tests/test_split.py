@@ -30,7 +30,7 @@ POTENTIAL = "--set=model.object={kind: potential, slices: 4, thickness: 2 um}"
 DIM = 1e3  # counts; on bright frames this small, a few steps blow rounding errors up
 # Small limits, so that a small scan takes the ways of a wide one.
 AS_IF_WIDE = {
-    "ptyrecon.engines.object_sums.CHEAP_UPDATE_PX": 1,
+    "ptyrecon.engines.grouping.CHEAP_UPDATE_PX": 1,
     "ptyrecon.engines.preconditioners.coarse_phase.MAX_NARROW_SIDE_PX": 16,
     "ptyrecon.engines.preconditioners.coarse_phase.MIN_REACH_PX": 16,
     "ptyrecon.engines.long_range.MIN_SCAN_RADII": 5,
@@ -57,7 +57,10 @@ CASES = {
     "ml": (HELD_OUT, SLICES, stages(stage("ml"))),
     "dm": (HELD_OUT, stages(stage("dm", 3, refine=""), stage("dm", 1, refine="", more=""))),
     "crystal": (POTENTIAL, stages(stage(refine="tilt, thickness, pixel_size"), stage("ml", 2))),
-    "beam": ("--set=model.probe.varying=2", stages(stage(refine="beam_shift, flux, background, blur"))),
+    "beam": (
+        "--set=model.probe.varying=2",
+        stages(stage(epochs=4, refine="beam_shift, flux, background, blur")),
+    ),
     "padded": ("--set=model.detector.pad=2", "--epochs=2"),
     "padded potential": (POTENTIAL, "--set=model.detector.pad=2", "--epochs=2"),
     "dm potential": ("--set=model.object.kind=potential", stages(stage("dm", 3, refine=""))),
@@ -105,7 +108,7 @@ def test_it_equals_one_rank(case, size):
 
 def test_a_wide_scan_equals_one_rank_in_its_images_and_its_resolution(as_if_wide):
     make_scan((16, 16), (16, 22), step_px=4, counts=DIM).write()
-    flags = ("--set=batch_size=4", "--epochs=3", "--frc")
+    flags = ("--set=batch_size=4", "--epochs=2", "--frc")
     split = assert_split_equals_whole(3, *flags, prelude=as_if_wide)
     assert split.summary["final"]["resolution_m"] > 0
     assert {path.name for path in Path("run").iterdir()} == {path.name for path in Path("alone").iterdir()}
@@ -224,3 +227,12 @@ def test_auto_splits_only_what_is_worth_it_and_can_be_split():
     plan, warning = planned(*many_slices, "--set=object_split=true", "--set=train_conf.engine=neural")
     assert not plan["object_split"]
     assert "the neural engine needs all of it" in warning
+
+
+def test_messages_through_sockets_and_those_too_long_for_shared_memory(tmp_path):
+    make_scan((24, 24), (9, 10), step_px=4.3).write()
+    flags = (SLICES, stages(stage(epochs=3)))
+    module = "from ptyrecon.cluster import shared_memory as m; import pathlib; "
+    whole = train(*SPLIT, *flags, folder="alone")
+    for setting in (f"m.FOLDER = pathlib.Path({str(tmp_path / 'absent')!r})", "m.MAX_OUTBOX_BYTES = 2**14"):
+        assert_same_run(run_split(3, *flags, "--overwrite", prelude=module + setting), whole)

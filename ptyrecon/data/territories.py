@@ -10,6 +10,13 @@ from ptyrecon.data.lanes import Partition
 
 # The coarse phase is worked out on blocks of so many pixels a side, so no border runs through one.
 BLOCK_PX = 4
+LEAST_BLOCKS_PER_RANK = 4  # so that the later cuts can still give each some
+
+
+def _halves(box: Box, axis: int, cut: int) -> tuple[Box, Box]:
+    if axis == 0:
+        return box.overlap(box._replace(bottom=cut)), box.overlap(box._replace(top=cut))
+    return box.overlap(box._replace(right=cut)), box.overlap(box._replace(left=cut))
 
 
 def _cut(box: Box, first: list[np.ndarray], second: list[np.ndarray]) -> tuple[Box, Box]:
@@ -20,21 +27,15 @@ def _cut(box: Box, first: list[np.ndarray], second: list[np.ndarray]) -> tuple[B
         apart = theirs.mean(0) - ours.mean(0)
         axis = int(abs(apart).argmax())
         is_first_low = apart[axis] >= 0
-        low_frames = len(ours if is_first_low else theirs)
         along = np.concatenate([ours, theirs])[:, axis]
-        cut = np.quantile(along, low_frames / len(along))
-    else:  # idle ranks still hold pixels
-        axis = int(np.argmax(box.shape))
-        is_first_low = True
-        cut = box[axis] + box.shape[axis] * len(first) / (len(first) + len(second))
-    low_ranks, high_ranks = (first, second) if is_first_low else (second, first)
-    across = max(1, box.shape[1 - axis])
-    lowest = box[axis] + -(-len(low_ranks) // across)
-    highest = box[axis + 2] - -(-len(high_ranks) // across)
-    cut = int(np.clip(np.clip(round(cut), lowest, highest), box[axis], box[axis + 2]))
-    low = box._replace(right=cut) if axis else box._replace(bottom=cut)
-    high = box._replace(left=cut) if axis else box._replace(top=cut)
-    return (low, high) if is_first_low else (high, low)
+        cut = round(np.quantile(along, len(ours if is_first_low else theirs) / len(along)))
+        low, high = _halves(box, axis, cut)
+        parts = (low, high) if is_first_low else (high, low)
+        if min(parts[0].area_px / len(first), parts[1].area_px / len(second)) >= LEAST_BLOCKS_PER_RANK:
+            return parts
+    # Ranks that are idle, or whose frames lie on top of each other, still hold their share of the pixels.
+    axis = int(np.argmax(box.shape))
+    return _halves(box, axis, box[axis] + round(box.shape[axis] * len(first) / (len(first) + len(second))))
 
 
 def _divided(box: Box, places: list[np.ndarray]) -> list[Box]:

@@ -13,7 +13,8 @@ from torch import Tensor
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Engine, Epoch
-from ptyrecon.engines.object_sums import ObjectSums, shapes_to_reduce, steps_per_update
+from ptyrecon.engines.grouping import steps_per_update
+from ptyrecon.engines.object_sums import ObjectSums, shapes_to_reduce
 from ptyrecon.model.light import floored, mean_illumination, mean_window
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import penalty_of

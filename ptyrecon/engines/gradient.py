@@ -11,14 +11,15 @@ from ptyrecon.design.stages import Stage
 from ptyrecon.engines import long_range
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.depth_smoothing import smooth_in_depth_
+from ptyrecon.engines.grouping import Grouping, steps_per_update
 from ptyrecon.engines.object_step import best_object_step
-from ptyrecon.engines.object_sums import ObjectSums, shapes_to_reduce, steps_per_update
+from ptyrecon.engines.object_sums import ObjectSums, shapes_to_reduce
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.depth_gain import depth_gain
 from ptyrecon.engines.preconditioners.large_batch import boldness_of
 from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.replay import Replay, recorder_for
-from ptyrecon.engines.stochastic import StochasticEngine
+from ptyrecon.engines.stochastic import MOMENTUM, StochasticEngine
 from ptyrecon.model.gauges import hold_brightness_
 from ptyrecon.model.padding import restrain_unseen_detail_
 from ptyrecon.model.problem import Problem
@@ -50,6 +51,8 @@ class GradientEngine(StochasticEngine):
         source = problem.experiment.source
         if not (updates_every_step or source.by_first_rules or "object_modes" in model.corrections):
             self.steps_per_update = steps_per_update(model.canvas, source.positions_m, problem.partition)
+        grouping = Grouping.of(self.steps_per_update, MOMENTUM, has_penalty=bool(self.penalty))
+        self.step_sizes.usual_steps = grouping.usual_steps
         self.coarse_phase = CoarsePhase(problem)
         self.register_buffer("object_velocity", torch.zeros_like(model.object.value))
         self.register_buffer("depth_gain", torch.tensor(1.0, dtype=torch.float64))
@@ -61,7 +64,7 @@ class GradientEngine(StochasticEngine):
             self.coarse_phase,
             self._object_sums,
             self.object_velocity,
-            self.steps_per_update,
+            grouping,
         )
         # A replayed step always reads the same memory.
         self._rows = torch.zeros(problem.partition.local_batch_size, dtype=torch.int64, device=problem.device)

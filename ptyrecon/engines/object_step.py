@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from ptyrecon.engines.grouping import Grouping
 from ptyrecon.engines.object_sums import ObjectSums
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.slice_steps import slice_steps
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes
-from ptyrecon.engines.stochastic import MOMENTUM, nesterov_
+from ptyrecon.engines.stochastic import nesterov_
 from ptyrecon.kernels.cpu import update
 from ptyrecon.kernels.cpu.library import why_not_compiled
 from ptyrecon.model.light import ILLUMINATION_FLOOR
@@ -33,7 +34,7 @@ class ObjectStep:
         coarse: CoarsePhase,
         sums: ObjectSums,
         velocity: Tensor,
-        steps_per_update: int,
+        grouping: Grouping,
     ) -> None:
         self._object = problem.model.object
         self._territory = problem.model.territory
@@ -42,9 +43,8 @@ class ObjectStep:
         self._coarse = coarse
         self._sums = sums
         self._velocity = velocity
-        # Momentum fades by the step. What it would have carried on between two updates is given at once.
-        self._momentum = MOMENTUM**steps_per_update
-        self._gain = (1 - self._momentum) / (1 - MOMENTUM)
+        self._momentum = grouping.momentum
+        self._gain = grouping.gain
         self._brightest_usual = problem.experiment.zeros()
 
     def prepare(self) -> None:

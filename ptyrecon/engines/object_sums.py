@@ -1,36 +1,12 @@
-"""What the steps of an epoch read of the object, and add up for its next update.
+"""What the steps of an epoch read of the object, and add up for its next update."""
 
-A step touches only its frames' windows. An update touches every pixel, so on a wide scan it waits until the
-steps have lit about as many. Those frames lie far apart, and would hardly have seen each other's changes.
-"""
-
-import math
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.buffer import FlatBuffer
-from ptyrecon.data.canvas import Canvas
-from ptyrecon.data.lanes import Partition
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.view import View
-
-# Between two updates, the windows together cover at most this share of the scan.
-COVERED_SHARE = 0.5
-# An update of so few pixels costs no more than a step does anyway.
-CHEAP_UPDATE_PX = 2**18
-
-
-def steps_per_update(canvas: Canvas, positions_m: np.ndarray, partition: Partition) -> int:
-    """It does not depend on the number of ranks."""
-    window_px = math.prod(canvas.window)
-    corners, _ = canvas.locate(positions_m)
-    cells = np.unique((corners // canvas.window) @ (canvas.shape[1], 1))  # a line or a ring leaves most empty
-    scan_px = min(len(cells) * window_px, math.prod(canvas.shape))
-    px_per_step = max(partition.global_batch_size * window_px / COVERED_SHARE, CHEAP_UPDATE_PX)
-    return int(np.clip(scan_px // px_per_step, 1, partition.steps_per_epoch))
 
 
 def shapes_to_reduce(problem: Problem) -> dict[str, tuple[int, ...]]:

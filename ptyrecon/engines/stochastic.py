@@ -80,7 +80,7 @@ class StochasticEngine(Engine):
         return self.problem.own_rows(self.problem.partition.epoch_rounds(epoch.in_run + 1), self.merged)
 
     def begin_epoch(self, epoch: Epoch) -> None:
-        self.step_sizes.set_for(self.stage, epoch, self.steps_per_update)
+        self.step_sizes.set_for(self.stage, epoch)
         self.corrections.measure_curvature()
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
@@ -107,7 +107,7 @@ class StochasticEngine(Engine):
         if self._notes_pulls:
             self.problem.share_rows_(self.pulls)
             # What the object has had no time to take up would be followed again in every epoch.
-            pulls = self.pulls * self.step_sizes.relaxation(self.stage, epoch, self.steps_per_update)
+            pulls = self.pulls * self.step_sizes.relaxation(self.stage, epoch)
         self.corrections.move_jointly(self.stage, epoch, pulls)
 
     def before_saving(self) -> None:

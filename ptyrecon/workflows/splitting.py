@@ -11,7 +11,7 @@ from ptyrecon.cluster.ranks import all_reduce_bytes
 from ptyrecon.data.canvas import Canvas
 from ptyrecon.data.lanes import Partition
 from ptyrecon.data.territories import BLOCK_PX, Split
-from ptyrecon.engines.object_sums import steps_per_update
+from ptyrecon.engines.grouping import steps_per_update
 from ptyrecon.engines.preconditioners.coarse_phase import reach_in_blocks
 from ptyrecon.messages import RunWarning
 from ptyrecon.train.spec import FitSpec

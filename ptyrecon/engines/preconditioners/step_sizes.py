@@ -49,7 +49,7 @@ def decay(stage: Stage, epochs_done: float, power_per_epoch: float = 1.0) -> flo
 class StepSizes(Stateful):
     """Set once an epoch. They are tensors, so that setting them never waits for a GPU."""
 
-    usual_light: Tensor  # (y, x) on the territory: what the frames of one update deposit on average
+    usual_light: Tensor  # (y, x) on the territory: what `usual_steps` full batches deposit on average
     intensity: Tensor  # (y, x), of the probe in whichever slice is brightest
     object: Tensor  # a scalar, still to be divided by the light
     probe: Tensor  # a scalar
@@ -63,17 +63,18 @@ class StepSizes(Stateful):
         self._problem = problem
         self._stiffness = stiffness
         self._boldness = boldness
+        self.usual_steps = 1.0  # see `Grouping`
         experiment = problem.experiment
         self.register_buffer("usual_light", experiment.zeros(*problem.model.territory.own.shape))
         self.register_buffer("intensity", experiment.zeros(*experiment.canvas.window))
         for name in ("object", "probe", "pace"):
             self.register_buffer(name, experiment.zeros())
 
-    def _overlap(self, steps_per_update: int) -> Tensor:
+    def _overlap(self) -> Tensor:
         """How many of a batch's frames light a typical pixel."""
         model = self._problem.model
         shares = self.usual_light / model.territory.total(self.usual_light.sum())
-        typical_light = model.territory.total((shares * self.usual_light).sum()) / steps_per_update
+        typical_light = model.territory.total((shares * self.usual_light).sum()) / self.usual_steps
         intensity = model.probe.intensity()
         return typical_light / (intensity / intensity.sum() * intensity).sum()
 
@@ -85,21 +86,21 @@ class StepSizes(Stateful):
         signal_to_noise = max(0, scan.variance_over_mean - 1) * overlap.clamp(min=1)
         return (signal_to_noise / (signal_to_noise + HALF_STEP_SIGNAL_TO_NOISE)).clamp(min=MIN_NOISE_DAMPING)
 
-    def relaxation(self, stage: Stage, epoch: Epoch, steps_per_update: int) -> float:
+    def relaxation(self, stage: Stage, epoch: Epoch) -> float:
         """How far the object gets towards its balance within this epoch, where 1 is usual."""
         steps = min(1, self._problem.partition.steps_per_epoch / RELAXING_STEPS)
-        damping = float(self._noise_damping(self._overlap(steps_per_update)))
+        damping = float(self._noise_damping(self._overlap()))
         return min(1, stage.lr.object) * steps * damping * decay(stage, epoch.in_stage + 0.5)
 
-    def set_for(self, stage: Stage, epoch: Epoch, steps_per_update: int) -> None:
+    def set_for(self, stage: Stage, epoch: Epoch) -> None:
         model = self._problem.model
         partition = self._problem.partition
         # A short last batch is not scaled up, so every frame has the same weight.
         frames = min(partition.global_batch_size, partition.frames_per_epoch)
-        torch.mul(mean_illumination(model), frames * steps_per_update, out=self.usual_light)
+        torch.mul(mean_illumination(model), frames * self.usual_steps, out=self.usual_light)
         self.intensity.copy_(brightest_beam(model))
         transmitted = transmitted_share(model, self.usual_light)
-        overlap = self._overlap(steps_per_update)
+        overlap = self._overlap()
         damping = self._noise_damping(overlap)
         scale = epoch.step_scale / 2  # the curvature of |z|² is 2
         if model.experiment.is_near:
