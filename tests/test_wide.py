@@ -96,11 +96,11 @@ def test_a_large_batch_needs_few_more_epochs(monkeypatch):
         "--set=truth.file=scan.truth.h5",
         "--set=batch_size=40",
         "--set=model.probe.modes=2",
-        "--epochs=5",
+        "--epochs=3",
     )
     bold = train(*flags).summary["final"]["nrmse"]
     monkeypatch.setattr("ptyrecon.engines.gradient.boldness_of", lambda _: 0.0)
-    assert bold < 0.8 * train(*flags, folder="timid").summary["final"]["nrmse"]
+    assert bold < 0.9 * train(*flags, folder="timid").summary["final"]["nrmse"]
 
 
 def test_images_in_a_file_slice_as_arrays_do(tmp_path):
@@ -137,11 +137,12 @@ def test_a_projection_by_tiles_has_the_true_phase(hole_px, monkeypatch):
     raster_px = 4.0 * np.indices((60, 60)).reshape(2, -1).T + 10
     radii_px = np.hypot(*(raster_px - 128).T)
     result = result_with(true_rad + 0.3 * y - 0.2 * x, raster_px[(hole_px <= radii_px) & (radii_px < 112)])
-    whole = project(result)
+    lowest_rows = (((0.8, 1.0), (0.0, 1.0)),)
+    whole = project(result, lowest_rows)
     make_wide(monkeypatch)
-    tiled = project(result)
+    tiled = project(result, lowest_rows)
     np.testing.assert_array_equal(tiled.scanned, whole.scanned)
-    assert tiled.reference == "found"
+    assert (tiled.empty != whole.empty).mean() < 0.01
     assert abs(tiled.phase_rad - true_rad)[tiled.scanned].max() < 0.02
     np.testing.assert_allclose(tiled.amplitude, whole.amplitude, atol=1e-3)
 

@@ -21,7 +21,7 @@ from ptyrecon.design.units import ANGLE, DOSE, DURATION, ENERGY, LENGTH, SIZE, Q
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, defer_build=True)
 
 
 def _lower(value: Any) -> Any:

@@ -70,4 +70,4 @@ def write_figure(
     signed = PngImagePlugin.PngInfo()
     signed.add_text("Software", SIGNATURE)
     with replacing(folder / FIGURE_NAME) as partial:
-        figure.save(partial, "png", pnginfo=signed, compress_level=2)
+        figure.save(partial, "png", pnginfo=signed, compress_level=1)

@@ -18,7 +18,7 @@ PLOT_PX = (520, 420)
 
 def _tile(picture: Image.Image, title: str, inside: str = "", below: str = "", style: str = "") -> str:
     png = io.BytesIO()
-    picture.save(png, "png", compress_level=2)
+    picture.save(png, "png", compress_level=1)
     source = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
     return (
         f'<figure><figcaption>{escape(title)}</figcaption><div class="frame">'
