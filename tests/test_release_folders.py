@@ -13,6 +13,7 @@ from running import Outcome, all_output, invoke, ranks, statuses, summary_of, tr
 import ptyrecon
 
 STOPPED = ("gradient", "dm", "ml", "neural", "electrons", "dirty")
+SPLIT = "--set=object_split=true"
 # How closely a resumed run must end where the release ended.
 TOLERANCE = 1e-7
 # The release guarded Adam's division in another way than torch does.
@@ -73,7 +74,7 @@ def test_it_resumes_to_where_the_release_ended(name, world_size):
     if world_size == 1:
         train("--resume", design="run/resolved")
     else:
-        with ranks(world_size, "--design=run/resolved", "--resume", "--device=cpu") as processes:
+        with ranks(world_size, "--design=run/resolved", "--resume", "--device=cpu", SPLIT) as processes:
             assert statuses(processes) == [0] * world_size, all_output()
     ended = Outcome.of("run")
     assert ended.summary["status"] == "completed"

@@ -61,6 +61,7 @@ CASES = {
         "--set=model.probe.varying=2",
         stages(stage(epochs=4, refine="beam_shift, flux, background, blur")),
     ),
+    "blown up": (SLICES, stages(stage(epochs=3, more="lr: {object: 3000, probe: 3000}"))),
     "padded": ("--set=model.detector.pad=2", "--epochs=2"),
     "padded potential": (POTENTIAL, "--set=model.detector.pad=2", "--epochs=2"),
     "dm potential": ("--set=model.object.kind=potential", stages(stage("dm", 3, refine=""))),
@@ -95,7 +96,7 @@ def as_if_wide(monkeypatch):
 @pytest.mark.parametrize(
     ("case", "size"),
     [
-        *[("gradient", 3), ("ml", 2), ("dm", 3), ("crystal", 2), ("beam", 2), ("padded", 2)],
+        *[("gradient", 3), ("ml", 2), ("dm", 3), ("crystal", 2), ("beam", 2), ("padded", 2), ("blown up", 2)],
         *[slow(engine, size) for engine in ("gradient", "ml", "dm") for size in (7, 16)],
         *[slow("gradient", 2), slow("ml", 3), slow("dm", 2), slow("crystal", 7), slow("beam", 7)],
         *[slow("padded potential", 3), slow("dm potential", 3)],
