@@ -1,16 +1,17 @@
 """Runs the real command for a benchmark."""
 
+import json
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import yaml
+
+METER = Path(__file__).with_name("meter.py")
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,12 @@ class Run(Process):
 
 
 def python(*arguments: str, threads: int = 1) -> Process:
-    start_s = time.perf_counter()
     environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(
-            [sys.executable, *arguments], env=environment, stdout=output, stderr=output
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            output.seek(0)
-            sys.exit(f"This failed: python {' '.join(arguments)}\n{output.read()}")
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Process(time.perf_counter() - start_s, peak_bytes / 1e6)
+    command = [sys.executable, str(METER), sys.executable, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"This failed: python {' '.join(arguments)}\n{done.stderr}")
+    return Process(**json.loads(done.stdout))
 
 
 @dataclass(frozen=True)

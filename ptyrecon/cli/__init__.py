@@ -17,9 +17,6 @@ from ptyrecon.cli.train import train
 from ptyrecon.messages import ExitStatus, InputError
 from ptyrecon.report.text import printable
 
-# Before OpenMP's threads sleep. With libgomp's 300,000, one busy core slows a run several times over.
-SPIN_COUNT = 1000
-
 
 def _leave(statuses: list[int]) -> None:
     """Without freeing torch's objects one by one, which takes a tenth of a short run."""
@@ -33,8 +30,6 @@ def _leave(statuses: list[int]) -> None:
 class _Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As the whole process. Its threads end, and the libraries' exit handlers run, before it leaves."""
-        if "OMP_WAIT_POLICY" not in os.environ:
-            os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))
         statuses: list[int] = []
         atexit.register(_leave, statuses)
         try:
