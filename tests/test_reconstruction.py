@@ -114,10 +114,11 @@ def test_missing_modes_are_generated():
 def test_positions_far_from_the_origin_come_out_as_they_went_in():
     scan = make_scan()
     scan.write()
-    near = train(folder="near")
+    converged = "--epochs=12"  # before that, float32's rounding alone moves the misfit by a few percent
+    near = train(converged, folder="near")
     scan.positions_m += [0.3, -0.02]
     scan.write()
-    far = train()
+    far = train(converged)
     np.testing.assert_array_equal(far.arrays["positions"], scan.positions_m)
     assert far.summary["final"]["misfit"] == pytest.approx(near.summary["final"]["misfit"], rel=0.02)
 
