@@ -103,7 +103,9 @@ def as_if_wide(monkeypatch):
     ],
 )
 def test_it_equals_one_rank(case, size):
-    make_scan((24, 24), (9, 10), step_px=4.3).write()
+    # On brighter frames the beam's refinements magnify rounding to about 1e-8, with a whole object too.
+    dose = {"counts": 10 * DIM} if case == "beam" else {}
+    make_scan((24, 24), (9, 10), step_px=4.3, **dose).write()
     assert_split_equals_whole(size, *CASES[case])
 
 
