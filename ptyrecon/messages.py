@@ -7,6 +7,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
+GPUS_UNUSED = "gpus_unused"  # the code of a warning
+
 
 class ExitStatus(IntEnum):
     DONE = 0

@@ -46,6 +46,10 @@ def read_host_file(path: str) -> str:
         return ""
 
 
+def is_in_job(env: Environment) -> bool:
+    return any(variable in env for variable in _LAUNCH_COMMANDS)
+
+
 def _number(env: Environment, *names: str, default: int | None = None) -> int:
     """The first of these variables that is set."""
     name = next((name for name in names if env.get(name)), None)
@@ -91,7 +95,7 @@ def _mpi_style(
 def _torchrun(env: Environment, read: ReadFile) -> Placement | None:
     if not ("RANK" in env and "WORLD_SIZE" in env and "MASTER_ADDR" in env):
         return None
-    if "TORCHELASTIC_RUN_ID" not in env and any(variable in env for variable in _LAUNCH_COMMANDS):
+    if "TORCHELASTIC_RUN_ID" not in env and is_in_job(env):
         return None  # not torchrun's own, so likely left over from the shell that submitted this job
     return Placement(
         "torchrun",
