@@ -39,10 +39,11 @@ def _reuse_freed_memory() -> None:
     bytes(REUSED_BYTES)
 
 
-def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
+def _print_plan(loaded: LoadedDesign, world_size: int, requested_device: str) -> None:
     import yaml
 
     from ptyrecon.cluster.devices import usable_gpus
+    from ptyrecon.cluster.missing_gpus import unused_gpu_warnings
     from ptyrecon.workflows.plan import make_plan, open_inputs
 
     if loaded.design.series:
@@ -58,6 +59,7 @@ def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
         plan = make_plan(open_inputs(loaded), world_size)
         resolved = plan.resolved()
         facts = {}
+    device = requested_device
     if device == "auto":
         device = "cuda" if usable_gpus() else "cpu"
     notes = {"notes": list(plan.source.notes)} if plan.source.notes else {}
@@ -69,7 +71,8 @@ def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
     )
     # As comments, so that the whole output is a design that runs.
     click.echo(design_text(resolved) + "\n" + "\n".join(f"# {line}" for line in derived.splitlines()))
-    for warning in plan.warnings:
+    gpu_warnings = unused_gpu_warnings(requested_device, device, loaded.facility_has_gpus)
+    for warning in (*gpu_warnings, *plan.warnings):
         click.echo(f"Warning: {printable(warning.message)}", err=True)
 
 
@@ -107,6 +110,7 @@ def _print_plan(loaded: LoadedDesign, world_size: int, device: str) -> None:
     type=click.Choice(DEVICES, case_sensitive=False),
     default="auto",
     show_default=True,
+    help="cuda, which is also for AMD's cards, stops if no GPU can be used.",
 )
 @set_option
 @click.option("--search", is_flag=True, help="Choose the model by trials first, as search: true does.")

@@ -8,6 +8,7 @@ import torch
 
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.meeting import Member
+from ptyrecon.cluster.missing_gpus import why_torch_sees_no_gpu
 from ptyrecon.messages import InputError
 
 USABLE_MEMORY_SHARE = 0.8
@@ -18,9 +19,8 @@ def choose_device(requested: str, placement: Placement, visible_gpus: int) -> to
     if requested == "cpu" or (requested == "auto" and visible_gpus == 0):
         return torch.device("cpu")
     if visible_gpus == 0:
-        raise InputError(
-            "--device cuda: torch sees no GPU. Choose cpu or auto, or install a CUDA build of torch."
-        )
+        cause = why_torch_sees_no_gpu(os.environ)
+        raise InputError(f"--device cuda: torch sees no GPU, as {cause} To run on CPUs, give --device cpu.")
     # A launcher shows a task either its own GPU alone, or all of the node's.
     return torch.device("cuda", placement.local_rank % visible_gpus)
 

@@ -18,6 +18,7 @@ from ptyrecon.design.validation import idle_keys, refuse_unknown_keys, validate
 from ptyrecon.messages import InputError, RunWarning, suggest
 
 _DEFAULTS: dict[str, Any] = {"train_conf": {"stages": [{}]}}
+_HAS_GPUS = "has_gpus"  # a fact of a shipped facility, and no key of a design
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,10 @@ class LoadedDesign:
         return design_name(self.origins.path)
 
     @property
+    def facility_has_gpus(self) -> bool:
+        return shipped_facilities().get(self.facility, {}).get(_HAS_GPUS, False)
+
+    @property
     def input_files(self) -> dict[str, Path]:
         """By their keys."""
         return named_files(self.design.as_written())
@@ -132,7 +137,8 @@ def _facility_layers(tree: dict[str, Any], name: str) -> tuple[dict[str, Any], d
             f"there is no facility '{name}'. {suggest(name, shipped | by_lower_case)} "
             "A new one needs an entry under facility_conf in the design."
         )
-    return shipped.get(name.lower(), {}), by_lower_case.get(name.lower()) or {}
+    design_keys = {key: value for key, value in shipped.get(name.lower(), {}).items() if key != _HAS_GPUS}
+    return design_keys, by_lower_case.get(name.lower()) or {}
 
 
 def _layered(document: Document, overrides: Overrides, origins: Origins) -> dict[str, Any]:

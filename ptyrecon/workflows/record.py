@@ -30,7 +30,7 @@ from ptyrecon.io.projection import REFERENCE_TEXTS
 from ptyrecon.io.result import Reconstruction, write_result
 from ptyrecon.io.run_folder import RunFolder
 from ptyrecon.io.summary import Status, Summary, SummaryFile
-from ptyrecon.messages import RunWarning, WriteError
+from ptyrecon.messages import GPUS_UNUSED, RunWarning, WriteError
 from ptyrecon.model.model import Model
 from ptyrecon.model.problem import Problem
 from ptyrecon.report.board import Board
@@ -189,7 +189,8 @@ class Record:
             log.info("Found %s", pairs(self.summary.calibration))
         log.debug("%s", pairs(derived))
         for warning in self.summary.warnings:
-            log.warning("%s", warning.message)
+            if warning.code != GPUS_UNUSED:  # which was shown before the frames were read
+                log.warning("%s", warning.message)
 
     def warn(self, warning: RunWarning) -> None:
         log.warning("%s", warning.message)

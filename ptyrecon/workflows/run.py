@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ptyrecon.cluster.group import Timeouts, run_alone, run_together
 from ptyrecon.cluster.launchers import Placement
+from ptyrecon.cluster.missing_gpus import unused_gpu_warnings
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.design.loading import LoadedDesign
@@ -17,7 +18,7 @@ from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import JOURNAL_NAME, LOG_NAME, RESULT_NAME, FolderChoice
 from ptyrecon.io.run_folder import RunFolder
 from ptyrecon.io.summary import Status, Summary
-from ptyrecon.messages import ExitStatus
+from ptyrecon.messages import ExitStatus, RunWarning
 from ptyrecon.report.display import Display
 from ptyrecon.train.fit import Fit, fit
 from ptyrecon.workflows.halves import has_finished_halves
@@ -62,6 +63,14 @@ def _claim_folder(choice: FolderChoice, loaded: LoadedDesign) -> RunFolder:
     )
 
 
+def warn_of_unused_gpus(request: Request, loaded: LoadedDesign, ranks: Ranks) -> tuple[RunWarning, ...]:
+    """At once, since reading and searching on CPUs may use up the job. They are also for the summary."""
+    warnings = unused_gpu_warnings(request.device, ranks.device.type, loaded.facility_has_gpus)
+    for warning in warnings:
+        log.warning("%s", warning.message)
+    return warnings
+
+
 class Run:
     def __init__(self, request: Request, placement: Placement, stop: StopRequest) -> None:
         self._request = request
@@ -73,6 +82,7 @@ class Run:
         self.has_begun = False
         self.verdict = Verdict(precedent=request.precedent)
         self._failed = FailedWrites()
+        self._gpu_warnings: tuple[RunWarning, ...] = ()
         self._folder: RunFolder | None = None  # on rank 0
         self._record: Record | None = None  # on rank 0
 
@@ -110,6 +120,7 @@ class Run:
         choice = self._request.folder
         with ranks.refusing_together():
             loaded = self._request.load_design()
+            self._gpu_warnings = warn_of_unused_gpus(self._request, loaded, ranks)
             inputs = open_inputs(loaded)
         with ranks.refusing_together(), loaded.origins.cited():
             if ranks.is_first:
@@ -171,7 +182,13 @@ class Run:
             calibration=prepared.calibration,
             search=prepared.tried,
             cleaning=plan.describe_cleaning() | scan.numbers,
-            warnings=[*self._placement.warnings, *plan.warnings, *scan.warnings, *prepared.progress.warnings],
+            warnings=[
+                *self._gpu_warnings,
+                *self._placement.warnings,
+                *plan.warnings,
+                *scan.warnings,
+                *prepared.progress.warnings,
+            ],
         )
 
     def _save_result(self, fitted: Fit, path: Path) -> None:

@@ -19,7 +19,7 @@ from ptyrecon.workflows.series.settled import read_settled
 
 log = logging.getLogger(__name__)
 
-# The other warnings tell of scans that are not in the stack, and leave it sound.
+# The other warnings tell of the job, or of scans that are not in the stack, and leave it sound.
 DOUBTS = ("doubtful_scans", "outlying_scans", "alignment_unsure", "scans_not_aligned", "no_reference")
 
 
@@ -60,11 +60,19 @@ def _grade(summary: SeriesSummary) -> Grade:
 class Overview:
     """Whoever writes it holds the folder's lock."""
 
-    def __init__(self, folder: SeriesFolder, loaded: LoadedDesign, roster: Roster, job: Placement) -> None:
+    def __init__(
+        self,
+        folder: SeriesFolder,
+        loaded: LoadedDesign,
+        roster: Roster,
+        job: Placement,
+        job_warnings: tuple[RunWarning, ...],
+    ) -> None:
         assert loaded.design.series
         self._folder = folder
         self._loaded = loaded
         self._roster = roster
+        self._job_warnings = job_warnings
         self._started_s = time.monotonic()
         self.design_text = design_text(loaded.design.as_written())
         self._blank = SeriesSummary(
@@ -92,6 +100,7 @@ class Overview:
                 "Once they arrive, add --resume."
             )
             summary.warnings.append(RunWarning("scans_awaited", message, self._roster.awaited))
+        summary.warnings += self._job_warnings
         if settled := read_settled(self._folder.path):
             summary.settled_on = settled.scan
             summary.calibration = settled.found

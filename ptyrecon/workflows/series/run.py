@@ -26,7 +26,7 @@ from ptyrecon.report.display import Display
 from ptyrecon.report.text import pairs
 from ptyrecon.workflows.previews import PreviewClock
 from ptyrecon.workflows.record import Watching
-from ptyrecon.workflows.run import Request, Run
+from ptyrecon.workflows.run import Request, Run, warn_of_unused_gpus
 from ptyrecon.workflows.series.members import Member, roster_of
 from ptyrecon.workflows.series.one_scan import first_entry, open_first, stamp_of, with_outcome
 from ptyrecon.workflows.series.overview import Overview
@@ -82,6 +82,7 @@ class SeriesRun:
         with ranks.refusing_together():
             self._loaded = loaded = self._request.load_design()
         assert loaded.design.series
+        gpu_warnings = warn_of_unused_gpus(self._request, loaded, ranks)
         with loaded.origins.cited():
             with ranks.refusing_together():
                 roster = roster_of(loaded.design.series)
@@ -92,7 +93,7 @@ class SeriesRun:
         self.path = Path(ranks.text_from(0, str(self.path)))
         self._folder = SeriesFolder(self.path)
         self._members = roster.members
-        self._overview = Overview(self._folder, loaded, roster, self._placement)
+        self._overview = Overview(self._folder, loaded, roster, self._placement, gpu_warnings)
         self._alone = Ranks(ranks.device, on_this_host=ranks.on_this_host)
         notes = (self._folder.note_of(member.name) for member in self._members)
         self._earlier_attempts = {note.attempt for note in notes if note}
