@@ -2,6 +2,7 @@
 # A Slurm job array with a task for each design, or for each value of a setting. Tasks count from 0:
 #   sbatch --array=0-2 array.sh first second third [FLAG...]
 #   sbatch --array=0-2 array.sh DESIGN model.probe.modes=1 model.probe.modes=2 model.probe.modes=4 [FLAG...]
+# On a new machine, first run `python -m ptyrecon doctor` under the srun line below.
 #SBATCH --job-name=ptyrecon
 #SBATCH --cpus-per-task=4
 #SBATCH --time=00:30:00
@@ -23,9 +24,13 @@ else
     design=${choices[task]:?no design was given for task $task}
 fi
 
+# A job that was given GPUs stops at once if torch cannot use them. A later --device overrides that.
+device=auto
+if [[ -n ${SLURM_JOB_GPUS:-} ]]; then device=cuda; fi
+
 # The name outlasts a requeue, so --resume starts the run the first time and continues it afterwards.
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    python -m ptyrecon train --design "$design" \
+    python -m ptyrecon train --design "$design" --device "$device" \
     --exp-name "$(basename -- "$design" .hpar.yaml)-$SLURM_ARRAY_JOB_ID-$task" --resume "$@"
 status=$?
 # One task's own job id may also be the whole array's, so name the task.

@@ -3,6 +3,7 @@
 # submit through this script itself:
 #   [NODES=N] [MINUTES=30] bash summit.sh PROJECT DESIGN [FLAG...]
 # Activate an environment with ptyrecon first; the job inherits it.
+# On a new machine, first run `python -m ptyrecon doctor --device cuda` under the jsrun line below.
 
 project=${1:?usage: summit.sh PROJECT DESIGN [FLAG...]}
 design=${2:?usage: summit.sh PROJECT DESIGN [FLAG...]}
@@ -21,9 +22,11 @@ fi
 export PTYRECON_SCRATCH=${PTYRECON_SCRATCH:-$MEMBERWORK/${project,,}}
 export PTYRECON_FIRST_JOB=${PTYRECON_FIRST_JOB:-$LSB_JOBID}
 
+# --device cuda stops the job at once if torch cannot use the GPUs. A later --device overrides it.
 # The run stops itself three minutes before the time limit.
 jsrun -r1 -a6 -g6 -c42 -bpacked:7 \
-    python -m ptyrecon train --design "$design" --facility summit --stop-after $((minutes * 60 - 180)) \
+    python -m ptyrecon train --design "$design" --facility summit --device cuda \
+    --stop-after $((minutes * 60 - 180)) \
     --exp-name "$(basename -- "$design" .hpar.yaml)-$PTYRECON_FIRST_JOB" --resume "${@:3}"
 status=$?
 if ((status == 75)); then submit "$@"; fi
