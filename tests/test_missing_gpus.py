@@ -181,7 +181,7 @@ def test_a_series_warns_in_its_own_log_and_summary(given_gpus):
     write_design(
         Path(), series={"files": "scan_*.h5", "purpose": "tomography", "angles": ["0 deg", "90 deg"]}
     )
-    result = invoke(*TRAIN)
+    result = invoke(*TRAIN, "--epochs=1")  # empty objects cannot be aligned
     assert result.exit_code == 0, result.output
     assert ANNOUNCEMENT in Path("run/train.log").read_text().splitlines()[0]
     assert codes(ptyrecon.open_series("run").summary).count("gpus_unused") == 1
