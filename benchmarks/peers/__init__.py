@@ -1,0 +1,1 @@
+"""Times ptyrecon against other programs. See docs/benchmarks.md."""
