@@ -9,6 +9,7 @@ from pathlib import Path
 import costs
 import error
 import floor
+import gpu
 import instrument
 import memory
 import projection
@@ -46,6 +47,9 @@ PARTS = (
     "split",
     "link",
     "projection",
+    "nvrtc",
+    "launches",
+    "card",
 )
 DESCAN_PX = 2
 
@@ -109,6 +113,9 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "split": lambda: memory.measure_split(bench),
         "link": lambda: slow_link.measure(bench),
         "projection": lambda: projection.project(given.gpu_frame_us * 1e-6),
+        "nvrtc": gpu.measure_compiling,
+        "launches": gpu.count_work,
+        "card": gpu.measure_epochs,
     }
     for name in given.parts or PARTS:
         print(name)

@@ -6,6 +6,7 @@ import nudging
 import pytest
 import torch
 from hypothesis import settings
+from pretend_gpu import pretend_gpu
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -66,6 +67,18 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     return torch.device(request.param)
+
+
+@pytest.fixture(params=["pretend", "real"])
+def gpu(request):
+    """The device of a pretend GPU, and then of a real NVIDIA one."""
+    if request.param == "pretend":
+        with pretend_gpu() as card:
+            yield card.device
+    elif torch.cuda.is_available() and torch.version.cuda:
+        yield torch.device("cuda", 0)
+    else:
+        pytest.skip("there is no NVIDIA GPU")
 
 
 @pytest.fixture(scope="session")

@@ -1,164 +1,29 @@
-"""The operators and the three kernels, against a plain forward model under autograd."""
+"""The operators and the plain and the compiled kernel, against a plain forward model under autograd."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import pytest
 import torch
-from reference import plain_counts, plain_loss, plain_penalty
+from kernel_cases import FIXED, assert_close, by_autograd, make_case, rich_case, run_kernel
+from reference import plain_penalty
 
 from ptyrecon.cluster.territory import Territory
 from ptyrecon.kernels import reference as reference_module
 from ptyrecon.kernels.cpu import kernel as compiled_module
 from ptyrecon.kernels.cpu.kernel import CompiledKernel
 from ptyrecon.kernels.cpu.library import why_not_compiled
-from ptyrecon.kernels.cuda import FusedKernel
 from ptyrecon.kernels.reference import ReferenceKernel
 from ptyrecon.model.corrections import CORRECTIONS
 from ptyrecon.model.regularizers import Penalty
 from ptyrecon.physics import patches
-from ptyrecon.physics.batch import Batch, Gradients, curvature_of
-from ptyrecon.physics.comparisons import FitCounts, FitWaves, ReflectWaves
-from ptyrecon.physics.forward_model import ForwardModel
-from ptyrecon.physics.noise import NOISE_MODELS, deviance
-from ptyrecon.physics.operator import Operator, Setup
+from ptyrecon.physics.batch import curvature_of
+from ptyrecon.physics.comparisons import FitWaves, ReflectWaves
+from ptyrecon.physics.noise import NOISE_MODELS
+from ptyrecon.physics.operator import Operator
 from ptyrecon.physics.optics import electron_wavelength_m, orthogonal_modes, photon_wavelength_m
 
-FIXED = {"tilt", "pixel_size", "point_spread"}  # these have no gradient
 UNCOMPILED = why_not_compiled(torch.float32)
 needs_compiler = pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILED))
-
-
-@dataclass(frozen=True)
-class Case:
-    setup: Setup
-    shared: dict
-    batch: Batch
-
-    @property
-    def values(self):
-        return self.shared | self.batch.own_values
-
-    def to(self, device, dtype):
-        def moved(item):
-            if isinstance(item, Case | Batch | Setup):
-                return type(item)(*map(moved, vars(item).values()))
-            if isinstance(item, torch.dtype | torch.device):
-                return dtype if isinstance(item, torch.dtype) else torch.device(device)
-            if isinstance(item, dict):
-                return {name: moved(value) for name, value in item.items()}
-            if not isinstance(item, torch.Tensor):
-                return item
-            if item.is_complex():
-                return item.to(device, dtype.to_complex())
-            return item.to(device, dtype if item.is_floating_point() else None)
-
-        return moved(self)
-
-    def kernel(self, kind=ReferenceKernel):
-        operators = [each.operator for name, each in CORRECTIONS.items() if name in self.values]
-        return kind(ForwardModel(self.setup, [operator(self.setup) for operator in operators if operator]))
-
-    def gradients(self, names):
-        """Full of NaN, which a kernel must overwrite."""
-        arrays = {name: torch.full_like(self.values[name.split()[0]], torch.nan) for name in names}
-        by_row = {name: array for name, array in arrays.items() if name.split()[0] not in self.shared}
-        return Gradients({name: array for name, array in arrays.items() if name not in by_row}, by_row)
-
-
-def make_case(slices, modes, window, frames=5, is_real=False, is_near=False, is_rich=False, sampling=None):
-    """A real experiment has masks and the corrections that every kernel knows. A rich one has the others too.
-
-    `sampling` is the frames' shape and their oversampling.
-    """
-    torch.manual_seed(0)
-    is_real = is_real or is_rich
-    frame_shape, oversample = sampling or (window, 1)
-
-    def uniform(*shape):
-        return torch.rand(shape, dtype=torch.float64)
-
-    setup = Setup(
-        slices=slices,
-        window=window,
-        frame_shape=frame_shape,
-        dtype=torch.float64,
-        device=torch.device("cpu"),
-        gap_rad=(31.0, 17.0),
-        near_rad=(2100.0, 870.0) if is_near else None,
-        oversample=oversample,
-        pupil_floor=0.3,
-        good=(uniform(*frame_shape) > 0.2).double() if is_real else None,
-        saturation=1.5 + 500 * uniform(*frame_shape) ** 8 if is_rich else None,
-    )
-    shared = {
-        "object": torch.randn(slices, window[0] + 12, window[1] + 15, dtype=torch.complex128),
-        "probe": 2 * torch.randn(modes, *window, dtype=torch.complex128),
-    }
-    own = {"positions": uniform(frames, 2) - 0.5}
-    if is_real:
-        shared["background"] = uniform(*frame_shape)
-        own["flux"] = uniform(frames) - 0.5
-        own["beam_shift"] = 6 * uniform(frames, 2) - 3
-    if is_rich:
-        own["tilt"] = 2 * uniform(frames, 2) - 1
-        own["probe_weights"] = uniform(frames, 3) - 0.5
-        shared["probe_basis"] = uniform(3, *window, 2) - 0.5
-        shared["thickness"] = 0.3 * uniform(1)
-        shared["object_modes"] = uniform(2, *shared["object"].shape, 2) - 0.5
-        shared |= {"point_spread": uniform(3, 5) / 7} if sampling else {"blur": 0.3 + 0.3 * uniform(1)}
-    counts = (3000 * oversample**2 * torch.rand(frames, *frame_shape) ** 12).to(torch.int32).to(torch.uint16)
-    corners = torch.randint(13, (frames, 2))
-    rows = torch.randperm(frames)
-    is_recorded = (uniform(frames, *frame_shape) > 0.1).double() if is_real else None
-    return Case(setup, shared, Batch(counts, corners, rows, own, is_recorded))
-
-
-def rich_case(**changes):
-    return make_case(2, 2, (16, 24), is_rich=True, **changes)
-
-
-def run_kernel(case, noise, kernel=None, names=None, batches=None):
-    """The figures, the gradients, and the figures of two passes that go only forward."""
-    kernel = kernel or case.kernel()
-    gradients = case.gradients(names or case.values.keys() - FIXED)
-    comparison = FitCounts(NOISE_MODELS[noise])
-    found = {"figures": kernel.run(case.shared, batches or [case.batch], comparison, gradients)[:3]}
-    found |= gradients.summed
-    found |= {name: by_row[case.batch.rows] for name, by_row in gradients.by_row.items()}
-    found["forward"] = kernel.run(case.shared, [case.batch], comparison, Gradients())[:3]
-    found["deviance"] = kernel.run(case.shared, [case.batch], FitCounts(deviance), Gradients())[:3]
-    return found
-
-
-def by_autograd(case, noise):
-    setup = case.setup
-    values = {name: value.clone().requires_grad_() for name, value in case.values.items()}
-    model = plain_counts(values, case.batch.corners, setup)
-    counts = case.batch.counts.double()
-    if setup.saturation is not None:
-        is_beyond = (counts >= setup.saturation) & (model > counts)
-        assert is_beyond.any()
-        counts = torch.where(is_beyond, model.detach(), counts)
-    if setup.good is not None:
-        is_seen = setup.good * case.batch.is_recorded > 0
-        model = model[is_seen]
-        counts = counts[is_seen]
-    assert (model > 3 * counts + 2).any() and (model + 0.02 < counts / 41).any(), "the straight parts too"
-    loss = plain_loss(noise, model, counts).sum()
-    loss.backward()
-    statistics = [((model.sqrt() - counts.sqrt()) ** 2).sum(), counts.sum()]
-    deviance = 2 * (model - counts + (counts + 0.02) * ((counts + 0.02) / (model + 0.02)).log()).sum()
-    expected = {name: torch.zeros(1) if value.grad is None else value.grad for name, value in values.items()}
-    expected["figures"] = expected["forward"] = torch.stack([loss, *statistics])
-    return expected | {"deviance": torch.stack([deviance, *statistics])}
-
-
-def assert_close(found, expected, tolerance):
-    for name, ours in found.items():
-        theirs = expected[name]
-        scale = theirs.abs() if name in ("figures", "forward", "deviance") else theirs.abs().max()
-        assert ((ours.cpu() - theirs).abs() <= tolerance * scale).all(), name
 
 
 def test_the_cases_hold_every_correction():
@@ -265,33 +130,6 @@ def test_the_compiled_kernel_never_leaves_the_canvas():
     case.batch.corners[3, 1] = 16
     with pytest.raises(IndexError):
         run_kernel(case, "poisson", case.kernel(CompiledKernel))
-
-
-def run_fused(case, noise, fuse):
-    kernel = case.kernel(partial(FusedKernel, fuse=fuse))
-    found = run_kernel(case, noise, kernel, names=["object", "probe"], batches=list(case.batch.split(3)))
-    return found, [warning.code for warning in kernel.warnings]
-
-
-@pytest.mark.parametrize("noise", NOISE_MODELS)
-@pytest.mark.parametrize(("slices", "is_real"), [(1, False), (3, True)])
-def test_the_fused_kernel_equals_autograd(noise, slices, is_real, device):
-    case = make_case(slices, 2, (12, 19), is_real=is_real)
-    fuse = torch.compile if device.type == "cuda" else lambda work: work
-    found, warnings = run_fused(case.to(device, torch.float64), noise, fuse)
-    assert_close(found, by_autograd(case, noise), 1e-10)
-    assert warnings == []
-
-
-@pytest.mark.parametrize("fault", [lambda result: 1.01 * result, lambda result: 1 / 0])
-def test_a_fused_kernel_that_is_wrong_or_fails_gives_way(fault):
-    def spoilt(work):
-        return (lambda *given: fault(work(*given))) if work.__name__ == "_to_probe" else work
-
-    case = make_case(2, 2, (12, 19))
-    found, warnings = run_fused(case, "poisson", spoilt)
-    assert_close(found, by_autograd(case, "poisson"), 1e-10)
-    assert warnings == ["gpu_fallback"]
 
 
 def test_uneven_chunks_change_nothing(monkeypatch, device):

@@ -48,29 +48,32 @@ def test_on_a_cpu(assignment, expected, monkeypatch):
 @pytest.mark.parametrize(
     ("assignment", "expected"),
     [
-        ("precision=float64", "batched"),
-        (
-            "train_conf.refine=[object, positions]",
-            "plain, because the batched kernel does not refine positions",
-        ),
-        ("train_conf.refine=[probe]", "plain, because the object is not refined"),
-        ("train_conf.engine=dm", "plain, because the engine is dm"),
+        ("train_conf.refine=[object, positions, flux, background, beam_shift, blur]", "CUDA"),
+        ("train_conf.engine=dm", "CUDA"),
+        ("precision=float64", "plain, because the precision is float64"),
+        ("model.object.modes=2", "plain, because the CUDA kernel does not model object_modes"),
         (NEAR, "plain, because the propagation is near"),
     ],
 )
-def test_on_a_gpu(assignment, expected):
+def test_on_a_gpu(assignment, expected, gpu):
     make_scan().write()
     assert announced("cuda", assignment) == expected
-    stage, problem = problem_of(assignment)
-    problem.device = torch.device("cuda")  # only the choice is made for it; the tensors stay on the host
-    problem.begin_stage(stage)
-    assert problem.kernel.name == expected.partition(",")[0]
+    assert problem_of(assignment, device=gpu)[1].kernel.name == expected.partition(",")[0]
 
 
+def test_an_amd_card_takes_the_plain_kernel(monkeypatch):
+    make_scan().write()
+    monkeypatch.setattr(torch.version, "hip", "6.4.43482")
+    assert announced("cuda") == "plain, because the GPU is AMD's"
+
+
+@pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILED))
 def test_stages_that_differ_are_named_and_the_plain_kernel_can_be_forced(monkeypatch):
     make_scan().write()
-    stages = "train_conf.stages=[{refine: [object, flux]}, {}]"
-    assert re.fullmatch(r"in stage 1 plain, because .* flux; in stage 2 batched", announced("cuda", stages))
+    stages = "train_conf.stages=[{engine: dm}, {}]"
+    assert re.fullmatch(
+        r"in stage 1 plain, because .* dm.*; in stage 2 compiled", announced("cpu", stages, NEAR)
+    )
     monkeypatch.setenv("PTYRECON_KERNEL", "plain")
     for device in ("cpu", "cuda"):
         assert announced(device) == "plain, because PTYRECON_KERNEL is plain"

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from ptyrecon import __version__
+from ptyrecon.cli.doctor import doctor
 from ptyrecon.cli.export import export
 from ptyrecon.cli.inspect import inspect
 from ptyrecon.cli.simulate import simulate
@@ -57,5 +58,5 @@ def main() -> None:
     """
 
 
-for command in (inspect, train, summarize, export, simulate):
+for command in (inspect, train, summarize, export, simulate, doctor):
     main.add_command(command)

@@ -9,8 +9,8 @@ from functools import partial
 
 import click
 
-from ptyrecon.api.running import DEVICES, STARTUP_TIMEOUT_S, STEP_TIMEOUT_S, execute
-from ptyrecon.cli.options import design_option, facility_option, set_option
+from ptyrecon.api.running import STARTUP_TIMEOUT_S, STEP_TIMEOUT_S, execute
+from ptyrecon.cli.options import design_option, device_option, facility_option, set_option
 from ptyrecon.cluster.launchers import find_placement
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.loading import LoadedDesign, Overrides, design_text, load_design
@@ -105,13 +105,7 @@ def _print_plan(loaded: LoadedDesign, world_size: int, requested_device: str) ->
     show_default=True,
     help="0 shows only problems.",
 )
-@click.option(
-    "--device",
-    type=click.Choice(DEVICES, case_sensitive=False),
-    default="auto",
-    show_default=True,
-    help="cuda, which is also for AMD's cards, stops if no GPU can be used.",
-)
+@device_option
 @set_option
 @click.option("--search", is_flag=True, help="Choose the model by trials first, as search: true does.")
 @click.option("--resume", is_flag=True, help="Continue the run in the folder, or start it if there is none.")

@@ -11,7 +11,7 @@ from ptyrecon.design.stages import Stage
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Stateful
 
-# The figures that every engine sums over an epoch. Its `extra_errors` follow them.
+# The figures that every engine sums over an epoch, as `Figures` begins. Its `extra_errors` follow them.
 TALLY = ("loss", "amplitude_error", "counts", "frames")
 
 
@@ -41,7 +41,7 @@ class Engine(Stateful):
         super().__init__()
         self.stage = stage
         self.problem = problem
-        self.warnings = problem.kernel.warnings  # the Trainer takes them at the end of each epoch
+        self.warnings = problem.warnings
         self.tally_names = (*TALLY, *self.extra_errors)
 
     def schedule(self, epoch: Epoch) -> Sequence[Tensor]:

@@ -1,6 +1,6 @@
 """Newton steps on the corrections that a stage refines, whichever they are."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
@@ -21,8 +21,6 @@ def _keys_of(correction: Correction) -> list[str]:
 
 
 class CorrectionSteps:
-    """A `shares` argument holds the share of its Newton step that each of `per_frame` or `shared` takes."""
-
     def __init__(self, problem: Problem, refined: Collection[str]) -> None:
         self._problem = problem
         self.changing = [each for each in problem.model.corrections.values() if each.is_among(refined)]
@@ -37,6 +35,10 @@ class CorrectionSteps:
         }
         # Of the shared gradients, which need room in the flat buffer.
         self.shared_shapes = {key: each.shape() for each in self.shared for key in _keys_of(each)}
+        self.moving: frozenset[str] = frozenset()  # the names of those that now have a share
+        # Tensors, so that a GPU's recorded steps serve in every epoch.
+        self._shares = {each.name: problem.experiment.zeros() for each in self.refined}
+        self._last_shares: dict[str, float] = {}
 
     def is_waiting(self, correction: Correction, epoch: Epoch) -> bool:
         return self._problem.model.began_empty and epoch.in_run < correction.wait_epochs
@@ -60,21 +62,27 @@ class CorrectionSteps:
         for correction in self.refined:
             correction.measure_curvature(self._problem)
 
-    def step_frames(self, rows: Tensor, shares: Sequence[float]) -> None:
-        """Move these frames' own values, by the gradients that the kernel has left."""
-        for correction, share in zip(self.per_frame, shares, strict=True):
-            if not share:
-                continue
-            frames = self._problem.experiment.own_frames[rows]
-            curvature = self.by_row[curvature_of(correction.name)][rows] if correction.has_curvature else None
-            newton = correction.precondition(self.by_row[correction.name][rows], curvature, frames)
-            correction.value[frames] -= (share * newton).clamp_(-correction.max_step, correction.max_step)
+    def set_shares(self, shares: dict[str, float]) -> None:
+        """Of their Newton steps, by name. Those with none stay where they are."""
+        if shares == self._last_shares:
+            return
+        self._last_shares = shares
+        self.moving = frozenset(name for name, share in shares.items() if share)
+        for name, share in shares.items():
+            self._shares[name].fill_(share)
 
-    def step_shared(self, sums: FlatBuffer, num_frames: Tensor, shares: Sequence[float]) -> None:
+    def step_frames(self, rows: Tensor) -> None:
+        """Move these frames' own values, by the gradients that the kernel has left."""
+        for correction in self.per_frame:
+            if correction.name in self.moving:
+                correction.step_frames_(self._problem, rows, self.by_row, self._shares[correction.name])
+
+    def step_shared(self, sums: FlatBuffer, num_frames: Tensor) -> None:
         """`sums` holds the gradients of so many frames."""
-        for correction, share in zip(self.shared, shares, strict=True):
-            if not share:
+        for correction in self.shared:
+            if correction.name not in self.moving:
                 continue
+            share = self._shares[correction.name]
             gradient = sums[correction.name]
             correction.add_penalty_(gradient, num_frames)
             curvature = sums[curvature_of(correction.name)] / num_frames if correction.has_curvature else None
@@ -82,13 +90,13 @@ class CorrectionSteps:
             correction.value -= (share * newton).clamp_(-correction.max_step, correction.max_step)
             correction.project_()
 
-    def fit_held_out(self, noise: Noise, shares: Sequence[float]) -> None:
+    def fit_held_out(self, noise: Noise) -> None:
         """One step for each held-out frame, which moves nothing else. Then all ranks agree on all frames."""
         if not self.per_frame:
             return
         problem = self._problem
-        if groups := problem.own_rows(problem.partition.held_out_rounds()):
+        if groups := problem.own_rows(problem.partition.held_out_rounds(), problem.rounds_per_batch):
             problem.fit_counts(map(problem.batch, groups), noise, Gradients(by_row=self.by_row))
-            self.step_frames(torch.cat(groups), shares)
+            self.step_frames(torch.cat(groups))
         problem.share_frame_unknowns()
         problem.model.project_()

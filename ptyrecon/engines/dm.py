@@ -82,7 +82,7 @@ class DifferenceMap(Engine):
             loss=figures.amplitude_error,
             amplitude_error=figures.amplitude_error,
             counts=figures.counts,
-            frames=torch.full_like(figures.counts, len(rows)),
+            frames=figures.frames,
             fourier_error=figures.fourier_error,
             photon_error=figures.loss,
             exit_error=figures.exit_error,

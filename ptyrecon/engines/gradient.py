@@ -11,19 +11,20 @@ from ptyrecon.design.stages import Stage
 from ptyrecon.engines import long_range
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.depth_smoothing import smooth_in_depth_
+from ptyrecon.engines.fast_object_steps import best_object_step
 from ptyrecon.engines.grouping import Grouping, steps_per_update
-from ptyrecon.engines.object_step import best_object_step
+from ptyrecon.engines.momentum import MOMENTUM
 from ptyrecon.engines.object_sums import ObjectSums, shapes_to_reduce
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.depth_gain import depth_gain
 from ptyrecon.engines.preconditioners.large_batch import boldness_of
 from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.replay import Replay, recorder_for
-from ptyrecon.engines.stochastic import MOMENTUM, StochasticEngine
+from ptyrecon.engines.stochastic import StochasticEngine
 from ptyrecon.model.gauges import hold_brightness_
 from ptyrecon.model.padding import restrain_unseen_detail_
 from ptyrecon.model.problem import Problem
-from ptyrecon.physics.comparisons import Figures, FitCounts
+from ptyrecon.physics.comparisons import FitCounts
 from ptyrecon.physics.noise import NOISE_MODELS
 
 # Several slices can settle on a wrong, wrapped object unless they start gently.
@@ -90,7 +91,8 @@ class GradientEngine(StochasticEngine):
 
     def begin_epoch(self, epoch: Epoch) -> None:
         if epoch.in_stage == 0 and self.problem.model.is_continuous:
-            self.depth_gain.copy_(depth_gain(self.problem))
+            # A GPU's sums have no fixed order, so each rank finds a slightly different gain.
+            self.depth_gain.copy_(self.problem.ranks.from_each(depth_gain(self.problem))[0])
         super().begin_epoch(epoch)
         self.coarse_phase.measure(self.penalty, epoch.in_stage)
 
@@ -100,7 +102,9 @@ class GradientEngine(StochasticEngine):
         self._object_step.prepare()
         if has_moved:
             gradients = self.gradients_into(self._object_sums.by_object)
-            self._gradients = replace(gradients, running=frozenset({"object"}))
+            # That is a potential's own unknown, which spares a pass over the object.
+            is_by_exponent = self.problem.kernel.gives_by_exponent and self.problem.model.object.is_unwrapped
+            self._gradients = replace(gradients, running=frozenset({"object"}), is_by_exponent=is_by_exponent)
             changed = [unknown.value for unknown in self.problem.model.unknowns(self.stage.refine).values()]
             changed += [self.object_velocity, self.probe_velocity, self.pulls]
             self._replay.start_over(changed + self.sums.arrays() + self._object_sums.arrays())
@@ -110,23 +114,22 @@ class GradientEngine(StochasticEngine):
         noise = "amplitude" if is_gentle else self.noise_name()
         self.set_pace(epoch)
         self._rows[: len(rows)] = rows
-        frame_shares = self.shares(self.corrections.per_frame, epoch)
-        self._replay(self._fit_rows, len(rows), noise, frame_shares, epoch.updates_object)
+        self.set_shares(epoch)
+        self._replay(self._fit_rows, len(rows), noise, epoch.updates_object, given=self.corrections.moving)
         return self._object_sums.to_reduce(epoch.updates_object)
 
-    def _fit_rows(
-        self, count: int, noise: str, frame_shares: tuple[float, ...], updates_object: bool
-    ) -> None:
+    def _fit_rows(self, count: int, noise: str, updates_object: bool) -> None:
         problem = self.problem
         sums = self._object_sums
         batch = problem.batch(self._rows[:count])
         shared = problem.model.shared_values_with(sums.view.for_kernel())
         figures = problem.fitting_kernel.run(shared, [batch], FitCounts(NOISE_MODELS[noise]), self._gradients)
-        self.note_batch(batch, Figures(*figures), frame_shares)
+        self.note_batch(batch, figures)
         self._object_step.add_light(batch.on_object_of(shared).corners)
         if updates_object:
             sums.complete_()
-            sums.view.pull_back_(sums.by_object)
+            if not self._gradients.is_by_exponent:
+                sums.view.pull_back_(sums.by_object)
 
     def meanwhile(self, epoch: Epoch) -> None:
         if epoch.updates_object and self.problem.model.territory.is_split:
@@ -135,13 +138,12 @@ class GradientEngine(StochasticEngine):
 
     def update(self, epoch: Epoch) -> None:
         steps_object = epoch.updates_object and not self.problem.model.territory.is_split
-        shared_shares = self.shares(self.corrections.shared, epoch)
-        self._replay(self._step_all, steps_object, self._is_warming_up(epoch), shared_shares)
+        self._replay(self._step_all, steps_object, self._is_warming_up(epoch), given=self.corrections.moving)
 
-    def _step_all(self, steps_object: bool, is_warming_up: bool, shared_shares: tuple[float, ...]) -> None:
+    def _step_all(self, steps_object: bool, is_warming_up: bool) -> None:
         if steps_object:
             self._step_object(is_warming_up)
-        self.update_shared(shared_shares)
+        self.update_shared()
 
     def _step_object(self, is_warming_up: bool) -> None:
         if "object" not in self.stage.refine:

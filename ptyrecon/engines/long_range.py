@@ -111,7 +111,7 @@ def _curvature(
 def _by_phase(problem: Problem) -> Tensor:
     """(y, x) on the territory: this rank's share of the training frames' gradient by the summed phase."""
     by_object = torch.zeros_like(problem.model.object.value)
-    batches = map(problem.batch, problem.own_rows(problem.partition.fitted_lanes, problem.rounds_per_poll))
+    batches = map(problem.batch, problem.own_rows(problem.partition.fitted_lanes, problem.rounds_per_batch))
     gradients = Gradients({"object": torch.view_as_complex(by_object)})
     problem.fit_counts(batches, NOISE_MODELS[problem.scan.auto_noise], gradients)
     return problem.model.object.by_phase(by_object)[0].double()

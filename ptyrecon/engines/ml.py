@@ -107,8 +107,10 @@ class MaximumLikelihood(Engine):
         if epoch.in_stage == 0 and is_bold and share < 1 / MAX_QUIET_CUT:
             message = f"Epoch {epoch.in_run + 1} needed {share:.2g} of the step that lr asks for."
             self.warnings.append(RunWarning("step_shortened", message))
-        lone_shares = [correction.lone_step_share for correction in self._corrections.per_frame]
-        self._corrections.fit_held_out(self._noise, lone_shares)
+        self._corrections.set_shares(
+            {each.name: each.lone_step_share for each in self._corrections.per_frame}
+        )
+        self._corrections.fit_held_out(self._noise)
         if not self.problem.experiment.source.by_first_rules:
             self._move_jointly(epoch)
         return self.tally
@@ -225,7 +227,7 @@ class MaximumLikelihood(Engine):
             loss=figures.loss + self._add_penalties_(gradient),
             amplitude_error=figures.amplitude_error,
             counts=figures.counts,
-            frames=torch.full_like(figures.counts, len(self._frames)),
+            frames=figures.frames,
             photon_error=DEVIANCE_PER_LOSS * figures.loss,
         )
         return gradient.flat, tally

@@ -21,7 +21,6 @@ from ptyrecon.model.guide import Guide
 from ptyrecon.model.light import floored, mean_illumination
 from ptyrecon.model.network import FlatNetwork
 from ptyrecon.model.problem import Problem
-from ptyrecon.physics.comparisons import Figures
 from ptyrecon.physics.noise import NOISE_MODELS
 
 # The network costs the same for any batch, so a few large steps are cheaper than many small ones.
@@ -123,10 +122,10 @@ class NeuralEngine(StochasticEngine):
         weights = self.weights.detach().requires_grad_()
         random = generator(problem.partition.seed, Stream.DITHER, 1 + int(self.steps_done))
         made = self._generate(weights, self.guide.dithered(random))
-        frame_shares = self.shares(self.corrections.per_frame, epoch)
+        self.set_shares(epoch)
         batch = problem.batch(rows)
         figures = problem.fit_counts([batch], NOISE_MODELS[self.noise_name()], self._gradients)
-        self.note_batch(batch, Figures(*figures), frame_shares)
+        self.note_batch(batch, figures)
         if self.penalty and problem.ranks.is_first:  # once, as it is summed over the ranks
             light = self.merged * floored(self.step_sizes.usual_light, problem.model.territory)
             self.penalty.add_gradient_(
@@ -160,7 +159,7 @@ class NeuralEngine(StochasticEngine):
             maximize=False,
         )
         self.mean_weights.lerp_(self.weights, max(1 / steps, 1 / AVERAGED_STEPS))
-        self.update_shared(self.shares(self.corrections.shared, epoch))
+        self.update_shared()
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         if self._is_making_guide(epoch):

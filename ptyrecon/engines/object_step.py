@@ -1,16 +1,14 @@
-"""The gradient engine's step on the object: in plain torch, and the same in compiled passes."""
+"""The gradient engine's step on the object, in plain torch."""
 
 import torch
 from torch import Tensor
 
 from ptyrecon.engines.grouping import Grouping
+from ptyrecon.engines.momentum import nesterov_
 from ptyrecon.engines.object_sums import ObjectSums
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.slice_steps import slice_steps
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes
-from ptyrecon.engines.stochastic import nesterov_
-from ptyrecon.kernels.cpu import update
-from ptyrecon.kernels.cpu.library import why_not_compiled
 from ptyrecon.model.light import ILLUMINATION_FLOOR
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import Penalty
@@ -45,12 +43,19 @@ class ObjectStep:
         self._velocity = velocity
         self._momentum = grouping.momentum
         self._gain = grouping.gain
+        self._program = problem.program
+        # Scalars that hold for an epoch.
         self._brightest_usual = problem.experiment.zeros()
+        self._total_usual = problem.experiment.zeros()
+        self._floor = problem.experiment.zeros()
 
     def prepare(self) -> None:
         """Once the epoch's step sizes are set, and the sums have their place."""
         self._gradient, self._light = self._sums.own()
         self._brightest_usual.copy_(self._territory.largest(self._sizes.usual_light.max()))
+        self._total_usual.copy_(self._territory.total(self._sizes.usual_light.sum()))
+        # A share of the batch's brightest light. That is estimated, to spare an all-reduce.
+        torch.mul(self._brightest_usual + self._sizes.intensity.max(), ILLUMINATION_FLOOR, out=self._floor)
 
     def add_light(self, corners: Tensor) -> None:
         light = self._sums.light
@@ -63,11 +68,11 @@ class ObjectStep:
         penalty.add_gradient_(self._object.value, light, self._gradient, self._territory)
 
     def _light_floor(self) -> Tensor:
-        """A share of the batch's brightest light. That is estimated, to spare an all-reduce."""
-        brightest = self._brightest_usual + self._sizes.intensity.max()
-        if self._by_first_rules:
-            brightest = torch.maximum(self._territory.largest(self._light.max()), self._brightest_usual)
-        return ILLUMINATION_FLOOR * brightest
+        if not self._by_first_rules:
+            return self._floor
+        return ILLUMINATION_FLOOR * torch.maximum(
+            self._territory.largest(self._light.max()), self._brightest_usual
+        )
 
     def _size(self) -> Tensor:
         return self._gain * self._sizes.object * self._sizes.pace
@@ -88,47 +93,7 @@ class ObjectStep:
         self._sums.view.refresh_()
 
     def _sink(self, lit_squares: Tensor) -> None:
-        sums = self._territory.total(torch.cat([lit_squares.sum(1), self._sizes.usual_light.sum()[None]]))
-        rms_rad = (sums[:-1] / sums[-1]).sqrt().to(self._gradient.dtype)
-        self._object.phase_rad().sub_(rms_rad[:, None, None], alpha=WARM_UP_SINK)
-
-
-class CompiledObjectStep(ObjectStep):
-    _passes: update.CompiledUpdate
-
-    def prepare(self) -> None:
-        super().prepare()
-        view = self._sums.view
-        # A potential's transmission is left to torch, and a whole object of the other kind is its own view.
-        is_mirrored = view.is_split and not self._object.is_unwrapped
-        self._passes = update.CompiledUpdate(
-            is_potential=self._object.kind == "potential",
-            momentum=self._momentum,
-            on_territory={
-                "unknown": self._object.value,
-                "velocity": self._velocity,
-                "usual_light": self._sizes.usual_light,
-            },
-            gradient=self._gradient,
-            light=self._light,
-            mirror=view.own_part(view.transmission) if is_mirrored else None,
+        rms_rad = (
+            (self._territory.total(lit_squares.sum(1)) / self._total_usual).sqrt().to(self._gradient.dtype)
         )
-
-    def add_light(self, corners: Tensor) -> None:
-        update.add_windows_(self._sums.light, self._sizes.intensity, corners)
-
-    def take(self, is_warming_up: bool, depth_gain: float = 1.0) -> None:
-        shared, differing = slice_steps(self._object, is_warming_up, depth_gain).by_part(len(self._gradient))
-        weights, by_phase, power = self._passes.weigh(float(self._size()), float(self._light_floor()))
-        boost_rad = self._coarse.boost_rad(by_phase / power.clamp(min=1), weights * shared[1])
-        is_sinking = is_warming_up and self._object.is_unwrapped
-        lit_squares = self._passes.step(boost_rad, shared, differing, is_clamped=not is_sinking)
-        if is_sinking:
-            self._sink(lit_squares)
-            self._object.project_()
-        self._sums.view.refresh_(is_own_part_fresh=not self._object.is_unwrapped)
-
-
-def best_object_step(problem: Problem) -> type[ObjectStep]:
-    is_served = problem.device.type == "cpu" and problem.model.canvas.shape[1] <= update.MAX_WIDTH_PX
-    return CompiledObjectStep if is_served and why_not_compiled(problem.dtype) is None else ObjectStep
+        self._object.phase_rad().sub_(rms_rad[:, None, None], alpha=WARM_UP_SINK)

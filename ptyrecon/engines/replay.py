@@ -1,6 +1,7 @@
 """Repeats a fixed sequence of GPU work with one launch."""
 
 import gc
+import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
@@ -13,6 +14,7 @@ from ptyrecon.messages import RunWarning, gpu_fallback
 from ptyrecon.model.problem import Problem
 
 MAX_GRAPHS = 8
+FIRST_SAFE_ROCM = (7, 2, 1)
 # Of a tensor's largest value. A GPU's sums have no fixed order.
 TOLERANCE = 1e-3
 
@@ -22,28 +24,54 @@ Recorder = Callable[[Callable[[], None]], Callable[[], None]]
 class GraphRecorder:
     """Records work as a CUDA graph, without running it. All its graphs share one scratch space."""
 
+    # After a failed capture, torch's allocator may never learn that it has ended. So none is tried again.
+    has_failed = False
+
     def __init__(self) -> None:
         gc.collect()  # an earlier stage's graphs must not be freed in the middle of a recording
         self._first: torch.cuda.CUDAGraph | None = None
+        self._stream = torch.cuda.Stream()
 
     def __call__(self, work: Callable[[], None]) -> Callable[[], None]:
         graph = torch.cuda.CUDAGraph()
-        # The mode lets NCCL's own thread go on making CUDA calls meanwhile.
         pool = self._first.pool() if self._first else None
-        with torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local"):
-            work()
+        usual_stream = torch.cuda.current_stream()
+        try:
+            # The mode lets NCCL's own thread go on making CUDA calls meanwhile.
+            with torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"):
+                work()
+        except RuntimeError:
+            GraphRecorder.has_failed = True
+            raise
+        finally:
+            torch.cuda.set_stream(usual_stream)  # torch does not, if the capture fails
         self._first = self._first or graph
         return graph.replay
 
 
+def why_no_graphs(is_resident: bool = True) -> str | None:
+    """On a GPU. None if steps are recorded."""
+    if is_plain_asked_for():
+        return "PTYRECON_KERNEL is plain"
+    if not is_resident:
+        return "the frames are streamed by way of the host"
+    if torch.version.hip:
+        # An older torch states only HIP's version, whose third number is not ROCm's.
+        stated = getattr(torch.version, "rocm", None)
+        numbers = re.findall(r"\d+", stated)[:3] if stated else torch.version.hip.split(".")[:2]
+        if tuple(map(int, numbers)) < FIRST_SAFE_ROCM:
+            return "before ROCm 7.2.1 RCCL can spoil their capture"
+    return "an earlier capture failed" if GraphRecorder.has_failed else None
+
+
 def recorder_for(problem: Problem) -> Recorder | None:
-    """Streamed frames come by way of the host, which a graph cannot record."""
-    is_served = problem.device.type == "cuda" and isinstance(problem.scan.counts, Resident)
-    return GraphRecorder() if is_served and not is_plain_asked_for() else None
+    if problem.device.type != "cuda" or why_no_graphs(isinstance(problem.scan.counts, Resident)):
+        return None
+    return GraphRecorder()
 
 
 class Replay:
-    """A small batch keeps a GPU busy for less time than Python takes to launch its hundreds of kernels.
+    """A small batch keeps a GPU busy for less time than Python takes to launch its kernels.
 
     So the second call of some work with the same arguments is recorded, checked against the work itself, and
     from then on replayed. Such work must change only `state`, and never wait for the device.
@@ -62,14 +90,15 @@ class Replay:
         self._seen.clear()
         self._replays.clear()
 
-    def __call__(self, work: Callable[..., None], *arguments: Hashable) -> None:
-        key = (work.__name__, *arguments)
+    def __call__(self, work: Callable[..., None], *arguments: Hashable, given: Hashable = None) -> None:
+        """`given` is whatever else on the host decides what the work launches."""
+        key = (work.__name__, given, *arguments)
         if key in self._replays:
             self._replays[key]()
         elif self._record and key in self._seen:
             self._record_and_check(self._record, partial(work, *arguments), key)
         else:
-            work(*arguments)  # FFT plans and compiled passes cannot be made while recording
+            work(*arguments)  # FFT plans cannot be made while recording
             self._seen.add(key)
 
     def _restore(self, values: list[Tensor]) -> None:

@@ -9,25 +9,17 @@ from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import TALLY, Engine, Epoch
 from ptyrecon.engines.correction_steps import CorrectionSteps
 from ptyrecon.engines.preconditioners.large_batch import decay_power_per_epoch
-from ptyrecon.engines.preconditioners.probe_shape import ProbeShape
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes, decay
-from ptyrecon.model.correction import Correction
+from ptyrecon.engines.probe_step import best_probe_step
 from ptyrecon.model.gauges import hold_phase_ramp_
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.regularizers import penalty_of
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import Batch, Gradients
-from ptyrecon.physics.comparisons import Figures
 from ptyrecon.physics.noise import NOISE_MODELS
 
-MOMENTUM = 0.8
 # A frame's own values take only one step an epoch, so their steps shrink more slowly than the others.
 FRAME_DECAY_POWER = 0.5
-
-
-def nesterov_(unknown: Tensor, velocity: Tensor, step: Tensor, momentum: float) -> None:
-    torch.add(step, velocity, alpha=momentum, out=velocity)
-    unknown.sub_(step).sub_(velocity, alpha=momentum)
 
 
 class StochasticEngine(Engine):
@@ -50,10 +42,11 @@ class StochasticEngine(Engine):
         self._decay_power = decay_power_per_epoch(problem.partition.steps_per_epoch, boldness)
         self.penalty = penalty_of(stage, problem.experiment)
         self.step_sizes = StepSizes(problem, self.penalty.stiffness, boldness)
-        is_shaped = boldness > 0 and not problem.experiment.is_near
-        self._probe_shape = ProbeShape(problem.scan, boldness) if is_shaped else None
         self.corrections = CorrectionSteps(problem, stage.refine)
         self.register_buffer("probe_velocity", torch.zeros_like(probe.value))
+        self._probe_step = best_probe_step(problem)(
+            problem, self.step_sizes, self.probe_velocity, merged, boldness
+        )
         moves_scan = any(each.moves_scan for each in self.corrections.changing)
         self._notes_pulls = moves_scan and not problem.experiment.source.by_first_rules
         self.register_buffer(
@@ -84,8 +77,8 @@ class StochasticEngine(Engine):
         self.corrections.measure_curvature()
 
     def finish_epoch(self, epoch: Epoch) -> Tensor:
-        frame_shares = self.shares(self.corrections.per_frame, epoch)
-        self.corrections.fit_held_out(NOISE_MODELS[self.noise_name()], frame_shares)
+        self.set_shares(epoch)
+        self.corrections.fit_held_out(NOISE_MODELS[self.noise_name()])
         for correction in self.corrections.moving_with_object(epoch):
             correction.recenter_(self.problem)
             correction.project_()
@@ -126,36 +119,27 @@ class StochasticEngine(Engine):
         self.step_sizes.pace.fill_(pace)
         return pace
 
-    def shares(self, corrections: Sequence[Correction], epoch: Epoch) -> tuple[float, ...]:
-        """Of their Newton steps. They stay the same through an epoch, so that a GPU can replay its steps."""
+    def set_shares(self, epoch: Epoch) -> None:
+        """Of the corrections' Newton steps. They stay the same through an epoch."""
         pace = decay(self.stage, epoch.in_stage + 0.5)
         paces = {Scope.SHARED: pace, Scope.FRAME: pace**FRAME_DECAY_POWER}
-        return tuple(
-            0.0
-            if self.corrections.is_waiting(each, epoch)
-            else each.step_share * epoch.step_scale * paces[each.scope]
-            for each in corrections
-        )
+        shares = {
+            each.name: each.step_share * epoch.step_scale * paces[each.scope]
+            for each in self.corrections.refined
+            if not self.corrections.is_waiting(each, epoch)
+        }
+        self.corrections.set_shares(shares)
 
-    def note_batch(self, batch: Batch, figures: Figures, frame_shares: Sequence[float]) -> None:
+    def note_batch(self, batch: Batch, figures: Tensor) -> None:
         """Tally a kernel's run. The frames' own values need no other rank, so they step now."""
-        tally = self.tally_of(
-            loss=figures.loss,
-            amplitude_error=figures.amplitude_error,
-            counts=figures.counts,
-            frames=torch.full_like(figures.counts, len(batch)),
-        )
-        self.sums["tally"].copy_(tally)
+        self.sums["tally"].copy_(figures[: len(TALLY)])
         if self._notes_pulls:
             frames = self.problem.experiment.own_frames[batch.rows]
             self.pulls[frames] = self.corrections.by_row["positions"][batch.rows]
-        self.corrections.step_frames(batch.rows, frame_shares)
+        self.corrections.step_frames(batch.rows)
 
-    def update_shared(self, shared_shares: Sequence[float]) -> None:
+    def update_shared(self) -> None:
         """Step the probe and the corrections that all frames share."""
         if "probe" in self.stage.refine:
-            step = self.sums["probe"].mul_(self.step_sizes.probe * self.step_sizes.pace / self.merged)
-            if self._probe_shape:
-                self._probe_shape.weigh_(torch.view_as_complex(step), self.problem.model.probe.as_complex)
-            nesterov_(self.problem.model.probe.value, self.probe_velocity, step, MOMENTUM)
-        self.corrections.step_shared(self.sums, self.sums["tally"][TALLY.index("frames")], shared_shares)
+            self._probe_step.take(self.sums["probe"])
+        self.corrections.step_shared(self.sums, self.sums["tally"][TALLY.index("frames")])

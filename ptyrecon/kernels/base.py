@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ptyrecon.data.geometry import Optics
 from ptyrecon.design.stages import Stage
-from ptyrecon.messages import RunWarning
+from ptyrecon.physics import windows
 from ptyrecon.physics.batch import Batch, Gradients, SharedValues
 from ptyrecon.physics.comparisons import Comparison
 from ptyrecon.physics.forward_model import ForwardModel
@@ -29,10 +29,7 @@ class Demands:
     dtype: torch.dtype
     window: tuple[int, int]
     is_near: bool
-    is_sampled: bool  # whether the frames' pixels are other than the window's
-    saturates: bool
     corrections: frozenset[str]  # that the model has
-    refined: frozenset[str]  # the unknowns whose gradients the stage needs
     keeps_waves: bool  # as the difference map does
 
     @classmethod
@@ -44,28 +41,24 @@ class Demands:
         precision: str,
         corrections: Iterable[str],
         device_type: str,
-        saturates: bool = False,
     ) -> "Demands":
         return cls(
             device_type=device_type,
             dtype=getattr(torch, precision),
             window=optics.window,
-            is_sampled=optics.window != optics.frame_shape,
-            saturates=saturates,
             is_near=optics.near_distance_m is not None,
             corrections=frozenset(corrections),
-            refined=frozenset(stage.refined),
             keeps_waves=stage.engine == "dm",
         )
 
 
 class Kernel(ABC):
     name: ClassVar[str]  # for the user
+    gives_by_exponent: ClassVar[bool] = False  # whether it heeds `Gradients.is_by_exponent`
 
     def __init__(self, forward_model: ForwardModel) -> None:
         self.forward_model = forward_model
         self.setup = forward_model.setup
-        self.warnings: list[RunWarning] = []  # for whoever runs it to take
 
     @classmethod
     @abstractmethod
@@ -85,3 +78,8 @@ class Kernel(ABC):
     @abstractmethod
     def complete_(self, total: Tensor) -> None:
         """Turn one of `Gradients.running` into the gradient of all runs since it was zero."""
+
+    def locate(
+        self, recorded: windows.Windows, frames: Tensor, moves_px: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        return windows.locate(recorded, frames, moves_px)

@@ -8,7 +8,7 @@ from torch import Tensor
 from ptyrecon.kernels.base import Demands, Kernel
 from ptyrecon.physics.batch import Batch, Gradients, SharedValues
 from ptyrecon.physics.comparisons import FIGURES, Comparison
-from ptyrecon.physics.operator import Chunk, forward_through, vjp_through
+from ptyrecon.physics.operator import Chunk, Setup, forward_through, vjp_through
 
 # The size of the waves worked on at once: a CPU wants them in cache, a GPU wants to be filled.
 CPU_CHUNK_BYTES = 2**20
@@ -23,6 +23,12 @@ def frames_per_chunk(wave_bytes: int, slices: int, device_type: str) -> int:
     return max(1, min(budget, MAX_KEPT_BYTES // slices) // wave_bytes)
 
 
+def in_chunks(batch: Batch, shared: SharedValues, setup: Setup) -> Iterator[Batch]:
+    """With their corners on the shared object."""
+    wave_bytes = shared["probe"].nbytes * (len(shared["object_modes"]) if "object_modes" in shared else 1)
+    return batch.on_object_of(shared).split(frames_per_chunk(wave_bytes, setup.slices, setup.device.type))
+
+
 class ReferenceKernel(Kernel):
     name = "plain"
 
@@ -30,13 +36,8 @@ class ReferenceKernel(Kernel):
     def unsupported(cls, demands: Demands) -> str | None:
         return None
 
-    def _split(self, batch: Batch, shared: SharedValues) -> Iterator[Batch]:
-        wave_bytes = shared["probe"].nbytes * (len(shared["object_modes"]) if "object_modes" in shared else 1)
-        frames = frames_per_chunk(wave_bytes, self.setup.slices, self.setup.device.type)
-        return batch.on_object_of(shared).split(frames)
-
     def expected_counts(self, shared: SharedValues, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
-        for part in self._split(batch, shared):
+        for part in in_chunks(batch, shared, self.setup):
             chunk = Chunk(shared, part, Gradients())
             wave = forward_through(self.forward_model.to_detector, shared["probe"], chunk)
             yield part, self.forward_model.detector.expected(wave, chunk)
@@ -48,10 +49,10 @@ class ReferenceKernel(Kernel):
         sums = torch.zeros(FIGURES, dtype=torch.float64, device=self.setup.device)
         gradients.clear_()
         for batch in batches:
-            for part in self._split(batch, shared):
+            for part in in_chunks(batch, shared, self.setup):
                 if figures := self._forward_backward(Chunk(shared, part, gradients), comparison):
                     sums[: len(figures)] += torch.stack(figures)
-        for total in gradients.overwritten():
+        for total in gradients.overwritten().values():
             self.complete_(total)
         return sums
 

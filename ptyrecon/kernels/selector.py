@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from ptyrecon.kernels.base import Demands, Kernel, is_plain_asked_for
 from ptyrecon.kernels.cpu.kernel import CompiledKernel
-from ptyrecon.kernels.cuda import FusedKernel
+from ptyrecon.kernels.cuda.kernel import CudaKernel
 from ptyrecon.kernels.reference import ReferenceKernel
 
-FAST_KERNELS: dict[str, type[Kernel]] = {"cpu": CompiledKernel, "cuda": FusedKernel}
+FAST_KERNELS: dict[str, type[Kernel]] = {"cpu": CompiledKernel, "cuda": CudaKernel}
 
 
 @dataclass(frozen=True)

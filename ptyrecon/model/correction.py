@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.unknown import Scope, Unknown
+from ptyrecon.physics.batch import curvature_of
 from ptyrecon.physics.operator import Operator
 
 if TYPE_CHECKING:
@@ -127,6 +129,15 @@ class Correction(Unknown, ABC):
         for each of `frames`. Even with `has_curvature`, `ml` passes no curvature.
         """
         raise NotImplementedError
+
+    def step_frames_(
+        self, problem: "Problem", rows: Tensor, by_row: Mapping[str, Tensor], share: Tensor
+    ) -> None:
+        """Move these rows' own values by a share of their Newton step. A kernel has filled `by_row`."""
+        frames = self.experiment.own_frames[rows]
+        curvature = by_row[curvature_of(self.name)][rows] if self.has_curvature else None
+        newton = self.precondition(by_row[self.name][rows], curvature, frames)
+        self.value[frames] -= (share * newton).clamp_(-self.max_step, self.max_step)
 
     def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor | float:
         """For a shared value: add a prior's gradient for so many frames, and return the prior's penalty."""

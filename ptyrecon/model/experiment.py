@@ -16,6 +16,7 @@ from ptyrecon.data.source import ScanSource
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.physics.operator import Setup
+from ptyrecon.physics.windows import Windows
 
 PUPIL_FLOOR = 0.001  # of the bright field
 
@@ -48,9 +49,8 @@ class Experiment:
     def on_device(self, values: Tensor | np.ndarray) -> Tensor:
         """A copy in the working precision."""
         tensor = torch.as_tensor(values)
-        return tensor.to(
-            self.device, self.dtype.to_complex() if tensor.is_complex() else self.dtype, copy=True
-        )
+        dtype = self.dtype.to_complex() if tensor.is_complex() else self.dtype
+        return tensor.to(self.device, dtype, copy=True, memory_format=torch.contiguous_format)
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
@@ -87,12 +87,10 @@ class Experiment:
         return torch.from_numpy(self.partition.training).to(self.device)
 
     @cached_property
-    def recorded_windows(self) -> tuple[Tensor, Tensor]:
-        """Each window's corner on the canvas and the remaining shift in pixels; both (all frames, 2)."""
+    def recorded_windows(self) -> Windows:
         corners, shifts_px = self.canvas.locate(self.source.positions_m)
-        return torch.from_numpy(corners).to(self.device), self.on_device(shifts_px)
-
-    @cached_property
-    def last_corner(self) -> Tensor:
-        """(2,): the largest corner that keeps a window on the canvas."""
-        return torch.tensor(np.subtract(self.canvas.shape, self.canvas.window), device=self.device)
+        return Windows(
+            corners=torch.from_numpy(corners).to(self.device).contiguous(),
+            shifts_px=self.on_device(shifts_px),
+            last_corner=torch.tensor(np.subtract(self.canvas.shape, self.canvas.window), device=self.device),
+        )

@@ -1,11 +1,11 @@
 """What object and probe can trade with no change to the frames, and which must not run away."""
 
 import torch
+from torch import Tensor
 
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.model.light import mean_illumination, transmitted_share
 from ptyrecon.model.model import Model
-from ptyrecon.model.warping import pixel_grid
 
 LEAST_TRANSMITTED = 0.8
 
@@ -22,17 +22,22 @@ def hold_phase_ramp_(model: Model) -> None:
     # Each step to a pixel from the one before counts by the light on that pixel.
     wider_light = light.new_zeros(halo.box.shape)
     wider_light[territory.own.inside(halo.box)] = light
-    along_y = transmission[:, 1:] * transmission[:, :-1].conj() * wider_light[1:]
-    along_x = transmission[:, :, 1:] * transmission[:, :, :-1].conj() * wider_light[:, 1:]
-    steps = territory.total(torch.stack([along_y.sum((1, 2)), along_x.sum((1, 2))]))
-    slopes_rad = steps.angle()  # (2, slices), a pixel
+    lit = (transmission * wider_light).conj_physical_()
+    along_y = (transmission[:, :-1] * lit[:, 1:]).sum((1, 2))
+    along_x = (transmission[:, :, :-1] * lit[:, :, 1:]).sum((1, 2))
+    slopes_rad = -territory.total(torch.stack([along_y, along_x])).cpu().angle()  # (2, slices), a pixel
 
-    def centred_px(box: Box, within: tuple[int, int]) -> torch.Tensor:
-        return pixel_grid(box, light) - light.new_tensor(within) // 2
+    def ramps_rad(slopes_rad: Tensor, box: Box, within: tuple[int, int]) -> Tensor:
+        """(slices, y, x), on the device."""
+        down, across = (
+            slopes_rad[axis, :, None] * (torch.arange(box[axis], box[axis + 2]) - within[axis] // 2)
+            for axis in (0, 1)
+        )
+        return down.to(light)[:, :, None] + across.to(light)[:, None]
 
     window = model.canvas.window
-    model.object.turn_(-(centred_px(territory.own, model.canvas.shape) @ slopes_rad).movedim(-1, 0))
-    ramp = torch.exp(1j * (centred_px(Box.of_shape(window), window) @ slopes_rad.sum(1)))
+    model.object.turn_(ramps_rad(-slopes_rad, territory.own, model.canvas.shape))
+    ramp = torch.exp(1j * ramps_rad(slopes_rad.sum(1, keepdim=True), Box.of_shape(window), window))
     for spectra in model.probe_spectra():
         spectra.copy_(torch.fft.fft2(torch.fft.ifft2(spectra) * ramp))
 

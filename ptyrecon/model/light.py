@@ -8,7 +8,6 @@ import math
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.territory import Territory
@@ -35,6 +34,8 @@ class _Surroundings:
     def corners_of(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """The (frames, 2) corners on this grid, and whether each window lies on it. Others get [0, 0]."""
         corners, _ = self._model.located(frames)
+        if self._box == self._model.territory.canvas:
+            return corners, torch.ones_like(frames, dtype=torch.bool)
         corners = corners - corners.new_tensor(self._box[:2])
         last = corners.new_tensor(self._box.shape) - corners.new_tensor(self._model.canvas.window)
         is_inside = ((corners >= 0) & (corners <= last)).all(1)
@@ -45,7 +46,8 @@ class _Surroundings:
         height, width = self._shape
         corners, is_inside = self.corners_of(self._model.experiment.training_frames)
         visits = self._model.experiment.zeros(height * width)
-        visits.index_add_(0, corners[:, 0] * width + corners[:, 1], is_inside.to(visits.dtype))
+        pixels = corners[:, 1].add(corners[:, 0], alpha=width)
+        visits.index_add_(0, pixels, is_inside.to(visits.dtype))  # whole numbers, so in any order alike
         return torch.fft.rfft2(visits.view(height, width).div_(len(corners)))
 
     def added_up(self) -> Tensor | None:
@@ -67,8 +69,9 @@ class _Surroundings:
 
     def of_own(self, image: Tensor) -> Tensor:
         """The spectrum of a (y, x) image on the territory, which is zero elsewhere."""
-        placed = pad(image, (self._own.left - self._box.left, 0, self._own.top - self._box.top, 0))
-        return torch.fft.rfft2(placed, s=self._shape)
+        placed = image.new_zeros(self._shape)
+        placed[self._own.inside(self._box)] = image
+        return torch.fft.rfft2(placed)
 
     def image(self, spectrum: Tensor) -> Tensor:
         return torch.fft.irfft2(spectrum, s=self._shape)
@@ -87,12 +90,11 @@ def mean_illumination(model: Model) -> Tensor:
 
 def brightest_beam(model: Model) -> Tensor:
     """(y, x): the probe's highest intensity over the slices, as its focus may lie among them."""
-    waves = model.probe.waves()
-    brightest = power(waves).sum(0)
-    for _ in range(model.slices - 1):
-        waves = model.forward_model.free_space.as_stated(waves)
-        brightest = torch.maximum(brightest, power(waves).sum(0))
-    return brightest
+    to_slices = model.forward_model.free_space.to_slices
+    waves = torch.fft.ifft2(
+        model.probe.as_complex * to_slices[:, None], norm="ortho"
+    )  # (slices, modes, y, x)
+    return power(waves).sum(1).amax(0)
 
 
 def mean_window(model: Model, image: Tensor) -> Tensor:
@@ -124,7 +126,7 @@ def transmitted_share(model: Model, light: Tensor) -> Tensor:
 
 def probe_radius_px(model: Model) -> float:
     """RMS, about its centre."""
-    weights = model.probe.intensity()
+    weights = model.probe.intensity().cpu()
     variances = []
     for profile in (weights.sum(1), weights.sum(0)):
         places_px = torch.arange(len(profile)).to(profile)

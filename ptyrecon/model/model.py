@@ -17,6 +17,7 @@ from ptyrecon.model.warping import sampled
 from ptyrecon.physics.forward_model import ForwardModel
 from ptyrecon.physics.operator import Setup
 from ptyrecon.physics.optics import SLOPE_REACH_PX
+from ptyrecon.physics.windows import locate
 
 # Fewer slices may well be separate layers.
 MIN_CONTINUOUS_SLICES = 4
@@ -37,6 +38,7 @@ class Model(nn.Module):
         self.forward_model = self.forward_model_in(experiment.setup)
         self.canvas = experiment.canvas
         self.slices = experiment.setup.slices
+        self.locate = locate  # until a stage puts its kernel's in its place
         self.began_empty = True
         self.probe_is_hidden = False  # behind a beamstop, so that it cannot be refined
         self.given_probe_scale: float | None = None  # the factor that brought a given probe to the counts
@@ -90,17 +92,10 @@ class Model(nn.Module):
 
     def located(self, frames: Tensor, further_px: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The corners and shifts of frames where they now are, or further. They stay on the canvas."""
-        all_corners, all_shifts_px = self.experiment.recorded_windows
-        corners = all_corners[frames]
-        shifts_px = all_shifts_px[frames]
         offered = [further_px, *(each.moves_px(frames) for each in self.corrections.values())]
-        moves_px = [each for each in offered if each is not None]
-        if not moves_px:
-            return corners, shifts_px
-        for each in moves_px:
-            shifts_px += each.nan_to_num()  # a blown-up state must reach the guard, and not an index error
-        moved = torch.minimum((corners + shifts_px.round().long()).clamp_(min=0), self.experiment.last_corner)
-        return moved, shifts_px - (moved - corners)
+        return self.locate(
+            self.experiment.recorded_windows, frames, [each for each in offered if each is not None]
+        )
 
     def centres_px(self) -> Tensor:
         """(all frames, 2): where the middle of each frame's probe lies on the canvas."""
@@ -113,8 +108,8 @@ class Model(nn.Module):
 
         Returns the (2,) move that all frames have made beyond that.
         """
-        before_px = self.centres_px()
         if "pixel_size" in refine:
+            before_px = self.centres_px()
             offsets_px = before_px - before_px.mean(0)
             # Single frames' own steps may have stretched the scan too.
             so_far_px = self.corrections["positions"].value if "positions" in refine else 0

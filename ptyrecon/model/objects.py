@@ -148,6 +148,8 @@ class PotentialObject(Object):
     is_unwrapped = True
 
     def transmission_of(self, values: Tensor) -> Tensor:
+        if not values.is_cpu:
+            return values.exp()
         # On a CPU, real functions of contiguous arrays are several times faster than a complex exp().
         log_amplitude, phase = torch.view_as_real(values).movedim(-1, 0).contiguous()
         amplitude = log_amplitude.exp()

@@ -1,6 +1,7 @@
 """Smooth fields over a scan, as sums of Legendre's polynomials in y and x."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -16,25 +17,35 @@ def _orders(degree: int) -> tuple[list[int], list[int]]:
     return [of_y for of_y, _ in pairs], [of_x for _, of_x in pairs]
 
 
+@cache
+def _tables(degree: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
+    """The orders, each one's slope at 1, one more than each, and the orders of each term as indices."""
+    orders = torch.arange(degree + 1, dtype=dtype, device=device)
+    of_y, of_x = torch.tensor(_orders(degree), device=device)
+    return orders, orders * (orders + 1) / 2, orders + 1, of_y, of_x
+
+
 def _along(places_px: Tensor, scan_px: Tensor, degree: int) -> Tensor:
-    """(..., degree + 1) on one axis. They span the scan, and beyond it each goes on along its tangent."""
-    low_px, high_px = scan_px.aminmax()
-    scaled = ((2 * places_px - low_px - high_px) / (high_px - low_px + 1))[..., None]
+    """(..., degree + 1) on one axis, or on each. They span the scan, and beyond it follow their tangents."""
+    orders, edge_slopes, next_orders, _, _ = _tables(degree, places_px.dtype, places_px.device)
+    low_px, high_px = scan_px.aminmax(dim=0)
+    scaled = (torch.add(-low_px - high_px, places_px, alpha=2) / (high_px - low_px + 1))[..., None]
     inside = scaled.clamp(-1, 1)
-    orders = torch.arange(degree + 1).to(scaled)
-    edge_slopes = orders * (orders + 1) / 2 * inside ** (orders + 1)
-    return torch.special.legendre_polynomial_p(inside, orders) + edge_slopes * (scaled - inside)
+    values = torch.special.legendre_polynomial_p(inside, orders)
+    return values.addcmul_(edge_slopes * inside**next_orders, scaled - inside)
 
 
 def polynomials(places_px: Tensor, scan_px: Tensor, degree: int) -> Tensor:
     """(..., terms) at (..., 2) places over a (frames, 2) scan, by rising degree: 1, y, x and so on."""
-    along_y, along_x = (_along(places_px[..., axis], scan_px[:, axis], degree) for axis in (0, 1))
-    of_y, of_x = _orders(degree)
+    along_y, along_x = _along(places_px, scan_px, degree).unbind(-2)
+    *_, of_y, of_x = _tables(degree, places_px.dtype, places_px.device)
     return along_y[..., of_y] * along_x[..., of_x]
 
 
-def polynomial_image(multiples: Tensor, pixels: Sequence[Tensor], scan_px: Tensor, degree: int) -> Tensor:
-    """(y, x): the sum of those terms on some rows and columns, without making an image of each."""
+def polynomial_factors(
+    multiples: Tensor, pixels: Sequence[Tensor], scan_px: Tensor, degree: int
+) -> tuple[Tensor, Tensor]:
+    """(..., y, terms) and (terms, x), whose product is the sum of (..., terms) multiples of those terms."""
     along_y, along_x = (_along(pixels[axis], scan_px[:, axis], degree) for axis in (0, 1))
     of_y, of_x = _orders(degree)
-    return (along_y[:, of_y] * multiples) @ along_x[:, of_x].T
+    return along_y[:, of_y] * multiples[..., None, :], along_x[:, of_x].T

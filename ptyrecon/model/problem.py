@@ -10,8 +10,13 @@ from torch import Tensor
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.design.stages import Stage
 from ptyrecon.kernels.base import Demands, Kernel
+from ptyrecon.kernels.cuda.kernel import CudaKernel
+from ptyrecon.kernels.cuda.program import Program
+from ptyrecon.kernels.reference import ReferenceKernel
 from ptyrecon.kernels.selector import select_kernel
+from ptyrecon.messages import RunWarning, gpu_fallback
 from ptyrecon.model.false_ring import without_false_ring
+from ptyrecon.model.kernel_check import why_unsound
 from ptyrecon.model.model import Model
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import Batch, Gradients
@@ -21,12 +26,14 @@ from ptyrecon.physics.noise import Noise
 # A long pass looks for a stop after so many rounds of the lanes, or so many pixels on all ranks together.
 ROUNDS_PER_POLL = 12
 PIXELS_PER_POLL = 2**22
+GPU_POLL_FACTOR = 16
 
 
 class Problem:
     stage: Stage  # the present one
     kernel: Kernel  # of all good pixels
     fitting_kernel: Kernel  # of those that are fitted, which are mostly the same
+    program: Program | None  # where the kernel is CUDA's, which then also serves the engines' steps
 
     def __init__(self, model: Model, ranks: Ranks) -> None:
         self.model = model
@@ -36,13 +43,16 @@ class Problem:
         self.partition = model.experiment.partition
         self.dtype = model.experiment.dtype
         self.device = model.experiment.device
+        self.warnings: list[RunWarning] = []  # the Trainer takes them at the end of each epoch
         # Every rank calls this together, in the middle of long work. It may raise Stopped.
         self.poll: Callable[[], None] = lambda: None
         round_pixels = self.partition.global_batch_size * self.scan.good.numel()
         self.rounds_per_poll = min(ROUNDS_PER_POLL, 1 + PIXELS_PER_POLL // round_pixels)
+        # A pass in which nothing is updated takes so many at once.
+        self.rounds_per_batch = self.rounds_per_poll * (1 if self.device.type == "cpu" else GPU_POLL_FACTOR)
 
     def begin_stage(self, stage: Stage) -> None:
-        """Take the kernel that suits this stage."""
+        """On all ranks together: take the kernel that suits this stage."""
         self.stage = stage
         experiment = self.experiment
         demands = Demands.of(
@@ -50,14 +60,25 @@ class Problem:
             optics=experiment.source.optics,
             precision=experiment.design.precision,
             corrections=self.model.corrections,
-            saturates=experiment.setup.saturation is not None,
             device_type=self.device.type,
         )
         kind = select_kernel(demands).kernel
+        failure = self._failure_of(kind) if kind is CudaKernel else None
+        if failure:
+            kind = ReferenceKernel
         self.kernel = self.fitting_kernel = kind(self.model.forward_model)
         if setup := without_false_ring(self.model):
             self.fitting_kernel = kind(self.model.forward_model_in(setup))
-            self.fitting_kernel.warnings = self.kernel.warnings
+        if failure:
+            self.warnings.append(gpu_fallback(f"The {CudaKernel.name} kernel", failure))
+        self.program = self.kernel.program if isinstance(self.kernel, CudaKernel) else None
+        self.model.locate = self.kernel.locate
+
+    def _failure_of(self, kind: type[Kernel]) -> str | None:
+        """On any rank. All must take the same kernels, or their copies of the model would round apart."""
+        own = why_unsound(kind, self.model.canvas.window, self.device)
+        failed = self.ranks.those_where(own is not None)
+        return self.ranks.text_from(failed[0], own or "") if failed else None
 
     def batch(self, rows: Tensor) -> Batch:
         corners, own_values = self.model.own_values(self.experiment.own_frames[rows])
@@ -76,7 +97,7 @@ class Problem:
 
     def batches(self, rounds: np.ndarray) -> Iterator[Batch]:
         """This rank's share of a long pass, during which a stop is noticed."""
-        for index, rows in enumerate(self.own_rows(rounds, self.rounds_per_poll)):
+        for index, rows in enumerate(self.own_rows(rounds, self.rounds_per_batch)):
             if index:
                 self.poll()
             yield self.batch(rows)

@@ -20,31 +20,33 @@ class Sample:
         stride = len(training) // count or 1
         self.frames = training[stride // 2 :: stride][:count]
         corners, own_values = model.own_values(self.frames)
+        on_host = corners.cpu()
         rows, columns = (
-            (corners[:, axis, None] + self._offsets_px(side, corners)).clamp(0, model.canvas.shape[axis] - 1)
+            (on_host[:, axis, None] + self._offsets_px(side)).clamp(0, model.canvas.shape[axis] - 1)
             for axis, side in enumerate(model.canvas.window)
         )
-        # Each is (strip y, strip x): where the strip's pixels lie on the canvas.
-        self.rows, self.columns = (
-            each.flatten(0, 1) for each in torch.broadcast_tensors(rows[:, :, None], columns[:, None])
-        )
+        # They broadcast to (strip y, strip x): where the strip's pixels lie on the canvas.
+        self.rows = rows.view(-1, 1).to(corners.device)
+        self.columns = columns.to(corners.device).repeat_interleave(rows.shape[1], 0)
 
         strip = model.object.transmission_of(self.cut(model.object.as_complex))
         self.shared = model.shared_values_with({"object": strip})
         if "object_modes" in self.shared:
             modes = self.cut(torch.view_as_complex(self.shared["object_modes"]))
             self.shared["object_modes"] = torch.view_as_real(modes)
-        in_strip = torch.full_like(corners, SLOPE_REACH_PX)
-        in_strip[:, 0] += rows.shape[1] * torch.arange(len(corners), device=corners.device)
+        in_strip = torch.full_like(on_host, SLOPE_REACH_PX)
+        in_strip[:, 0] += rows.shape[1] * torch.arange(len(corners))
         no_counts = model.experiment.zeros(len(corners), *model.experiment.setup.frame_shape)
-        self.batch = Batch(no_counts, in_strip, torch.zeros_like(self.frames), own_values)
+        self.batch = Batch(no_counts, in_strip.to(corners.device), torch.zeros_like(self.frames), own_values)
 
     @staticmethod
-    def _offsets_px(side_px: int, like: Tensor) -> Tensor:
-        return torch.arange(-SLOPE_REACH_PX, side_px + SLOPE_REACH_PX, device=like.device)
+    def _offsets_px(side_px: int) -> Tensor:
+        return torch.arange(-SLOPE_REACH_PX, side_px + SLOPE_REACH_PX)
 
     def cut(self, image: Tensor) -> Tensor:
         """The strip of a (..., y, x) image on the territory."""
+        if not self._territory.is_split:
+            return image[..., self.rows, self.columns].contiguous()
         own = self._territory.own
         rows = self.rows.clamp(own.top, own.bottom - 1)
         columns = self.columns.clamp(own.left, own.right - 1)

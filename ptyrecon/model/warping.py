@@ -9,7 +9,6 @@ from torch.nn.functional import avg_pool2d, grid_sample
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.territory import Territory
 
-AIMING_STEPS = 2
 BICUBIC_REACH_PX = 3
 
 
@@ -31,12 +30,10 @@ def _aimed(sources_px: Tensor) -> Tensor:
 
     At a fraction t of a pixel it moves them by t + t·(1 - t)·(1 - 2t) / 2. A small move goes half too far.
     """
-    wanted = sources_px - sources_px.floor()
-    fraction = wanted
-    for _ in range(AIMING_STEPS):
-        excess = fraction + fraction * (1 - fraction) * (1 - 2 * fraction) / 2 - wanted
-        fraction = fraction - excess / (1.5 - 3 * fraction * (1 - fraction))
-    return sources_px.floor() + fraction
+    whole_px = sources_px.floor()
+    # About the middle of the pixel that is the cubic u³ + 3u/4, and sinh 3x = 4·sinh³x + 3·sinh x inverts it.
+    from_middle = (sources_px - whole_px).sub_(0.5).mul_(4).asinh_().div_(3).sinh_()
+    return from_middle.add_(0.5).add_(whole_px)
 
 
 def _box_around(sources_px: Tensor, canvas: Box) -> Box:
@@ -54,7 +51,9 @@ def sampled(images: Tensor, sources_px: Tensor, territory: Territory, is_aimed: 
         _box_around(sources_px, territory.canvas) if territory.is_split else territory.own
     )
     (planes,) = halo.fetched(images.movedim(-1, 1))
-    sizes = sources_px.new_tensor(halo.box.shape)
-    grid = 2 * (sources_px - sources_px.new_tensor(halo.box[:2])) / (sizes - 1) - 1
+    first_px, size_px = torch.tensor([halo.box[:2], halo.box.shape], dtype=sources_px.dtype)
+    half_px = (size_px - 1) / 2
+    middle_px, half_px = torch.stack([first_px + half_px, half_px]).to(sources_px)
+    grid = (sources_px - middle_px) / half_px
     grid = grid.flip(-1).expand(len(images), -1, -1, -1)
     return grid_sample(planes, grid, mode="bicubic", padding_mode="border", align_corners=True).movedim(1, -1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 # What all frames share. "object" is the complex (slices, object y, object x) transmission, and "probe" is the
@@ -26,6 +27,16 @@ class Batch:
     def on_object_of(self, shared: SharedValues) -> "Batch":
         """With its corners counted from that object's first pixel."""
         return replace(self, corners=self.corners - shared["origin"]) if "origin" in shared else self
+
+    def repeated(self, times: int) -> "Batch":
+        """A copy with all its frames so many times over."""
+
+        def over(by_frame: Tensor) -> Tensor:
+            return torch.cat([by_frame] * times)
+
+        own_values = {name: over(values) for name, values in self.own_values.items()}
+        is_recorded = None if self.is_recorded is None else over(self.is_recorded)
+        return Batch(over(self.counts), over(self.corners), over(self.rows), own_values, is_recorded)
 
     def split(self, size: int) -> Iterator["Batch"]:
         """Parts of up to `size` frames. An empty batch has none."""
@@ -52,6 +63,7 @@ class Gradients:
     by_row: Mapping[str, Tensor] = field(default_factory=dict)  # each (rows, ...); other rows are left alone
     # Those of `summed` that go on adding up, in the kernel's own form, until `Kernel.complete_` ends the sum.
     running: frozenset[str] = frozenset()
+    is_by_exponent: bool = False  # whether the object's is to be by the logarithm of its transmission
 
     def __bool__(self) -> bool:
         return bool(self.summed or self.by_row)
@@ -62,9 +74,9 @@ class Gradients:
     def get(self, name: str) -> Tensor | None:
         return self.summed.get(name, self.by_row.get(name))
 
-    def overwritten(self) -> list[Tensor]:
-        return [total for name, total in self.summed.items() if name not in self.running]
+    def overwritten(self) -> dict[str, Tensor]:
+        return {name: total for name, total in self.summed.items() if name not in self.running}
 
     def clear_(self) -> None:
-        for total in self.overwritten():
+        for total in self.overwritten().values():
             total.zero_()

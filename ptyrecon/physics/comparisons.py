@@ -22,6 +22,7 @@ class Figures(NamedTuple):
     loss: Tensor
     amplitude_error: Tensor
     counts: Tensor
+    frames: Tensor
     fourier_error: Tensor  # the difference map's alone, like the next
     exit_error: Tensor
 
@@ -39,7 +40,8 @@ class FitCounts:
         error = amplitude_error(expected, measured)
         counts = measured.sum()
         loss, slope = self.noise(expected, measured)
-        return [loss, error, counts], pullback(slope) if chunk.gradients else wave
+        frames = torch.full_like(counts, len(wave))
+        return [loss, error, counts, frames], pullback(slope) if chunk.gradients else wave
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class ReflectWaves:
         exit_error = torch.view_as_real(change).square().sum()
         apart.add_(change)
         self.kept.index_copy_(0, rows, wave.add_(apart))
-        return [loss, error, counts, fourier_errors.sum(), exit_error], apart.neg_().conj_physical_()
+        frames = torch.full_like(counts, len(wave))
+        return [loss, error, counts, frames, fourier_errors.sum(), exit_error], apart.neg_().conj_physical_()
 
 
 @dataclass(frozen=True)

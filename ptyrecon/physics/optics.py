@@ -52,18 +52,17 @@ def sum_along_(waves: Tensor, axis: int) -> Tensor:
     return reduce(Tensor.add_, waves.unbind(axis)) if waves.is_cpu else waves.sum(axis)
 
 
-def image_slopes(image: Tensor) -> tuple[Tensor, Tensor]:
-    """The derivatives of a (..., y, x) image along y and x, per pixel, by differences of fourth order.
+def image_slopes(image: Tensor) -> Tensor:
+    """(2, ..., y, x): an image's derivatives along y and x, per pixel, by differences of fourth order.
 
     They are zero within `SLOPE_REACH_PX` of the edges that they would have to look across.
     """
-    along_y = torch.zeros_like(image)
-    along_x = torch.zeros_like(image)
-    for lines, slopes in ((image.mT, along_y.mT), (image, along_x)):
-        near = lines[..., 3:-1] - lines[..., 1:-3]
-        far = lines[..., 4:] - lines[..., :-4]
-        slopes[..., 2:-2] = (8 * near - far) / 12
-    return along_y, along_x
+    both = image.new_zeros(2, *image.shape)
+    for lines, slopes in ((image.mT, both[0].mT), (image, both[1])):
+        inner = slopes[..., 2:-2]
+        torch.sub(lines[..., :-4], lines[..., 4:], out=inner)
+        inner.add_(lines[..., 3:-1] - lines[..., 1:-3], alpha=8)
+    return both.div_(12)
 
 
 def orthogonal_modes(modes: Tensor) -> Tensor:

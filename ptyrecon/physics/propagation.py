@@ -5,6 +5,7 @@ that multiply the wave anyway.
 """
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -125,16 +126,20 @@ class FreeSpace(Operator):
             phase_rad = phase_rad + self._walks.phase_rad(chunk.values["tilt"])
         return phase_rad * chunk.values["thickness"].exp() if "thickness" in chunk.values else phase_rad
 
-    def as_stated(self, wave: Tensor) -> Tensor:
-        """Across a gap of the stated width, with no tilt."""
-        return _ifft(_fft(wave).mul_(self.transfer))
+    @cached_property
+    def to_slices(self) -> Tensor:
+        """(slices, y, x): the factors that carry a spectrum from the first slice to each, as stated."""
+        along_y, along_x = self.setup.gap_rad
+        depths = range(self.setup.slices)
+        return torch.stack([self.setup.fresnel_factor((gaps * along_y, gaps * along_x)) for gaps in depths])
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
         return self.vjp(signal, chunk)[0]
 
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
         if not any(name in chunk.values for name in self.reads):
-            return self.as_stated(signal), lambda back: _fft(_ifft(back).mul_(self.transfer))
+            crossed = _ifft(_fft(signal).mul_(self.transfer))
+            return crossed, lambda back: _fft(_ifft(back).mul_(self.transfer))
         phase_rad = self._phase_for(chunk)
         transfer = torch.complex(phase_rad.cos(), phase_rad.sin()) / math.prod(self.setup.window)
         spectrum = _fft(signal).mul_(transfer)

@@ -19,7 +19,11 @@ class Goodness:
 
 def evaluate(problem: Problem, rounds: np.ndarray, may_stop: bool = True) -> Goodness:
     """The fit to a (rounds, lanes) table of frames."""
-    batches = problem.batches(rounds) if may_stop else map(problem.batch, problem.own_rows(rounds))
+    batches = (
+        problem.batches(rounds)
+        if may_stop
+        else map(problem.batch, problem.own_rows(rounds, problem.rounds_per_batch))
+    )
     own = problem.kernel.run(problem.model.shared_values(), batches, FitCounts(deviance), Gradients())
     figures = Figures(*problem.ranks.sum_(own.clone()).cpu())
     return Goodness(

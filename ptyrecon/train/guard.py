@@ -5,10 +5,13 @@ at the start of the stage, with its best value, and with that of a blank guess, 
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils import get_total_norm
 
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.evaluation import blank_deviance_per_pixel, evaluate
@@ -35,6 +38,15 @@ def _witnesses(problem: Problem) -> np.ndarray:
     return rounds
 
 
+def _grouped(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
+    """By type and device, as a GPU takes such a list in one launch. Empty ones are left out."""
+    groups = defaultdict(list)
+    for tensor in tensors:
+        if tensor.numel():
+            groups[tensor.dtype, tensor.device].append(tensor)
+    return list(groups.values())
+
+
 class Guard:
     """Watches one stage. It decides from all-reduced numbers only, so all ranks decide alike."""
 
@@ -51,9 +63,14 @@ class Guard:
     def step_scale(self) -> float:
         return BACK_OFF ** int(self.setbacks)
 
+    def _is_finite(self) -> bool:
+        real = [tensor for tensor in self._watched.values() if tensor.is_floating_point()]
+        if self._problem.device.type == "cpu":  # where a sum is several times quicker than a norm
+            return all(tensor.sum().isfinite() for tensor in real)
+        return all(math.isfinite(get_total_norm(group, 1)) for group in _grouped(real))
+
     def _deviance(self) -> float:
-        is_finite = all(tensor.sum().isfinite() for tensor in self._watched.values())
-        if self._problem.ranks.those_where(not is_finite):
+        if self._problem.ranks.those_where(not self._is_finite()):
             return math.inf
         return evaluate(self._problem, self._witnesses, may_stop=False).deviance_per_pixel
 
@@ -77,8 +94,8 @@ class Guard:
         return False
 
     def keep(self) -> None:
-        for name, tensor in self._watched.items():
-            self.good[name].copy_(tensor)
+        for good, watched in zip(_grouped(self.good.values()), _grouped(self._watched.values()), strict=True):
+            torch._foreach_copy_(good, watched)
 
     def restore(self) -> None:
         """Go back to the end of the last good epoch."""

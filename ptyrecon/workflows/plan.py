@@ -107,7 +107,6 @@ class Plan(FitSpec):
                 optics=self.source.optics,
                 precision=self.design.precision,
                 corrections=self.corrections,
-                saturates=self.source.saturated_counts() is not None,
                 device_type=device_type,
             )
             choices.append(str(select_kernel(demands)))

@@ -52,6 +52,7 @@ def _contrasts(model: Model, cycles_per_px: Tensor) -> Tensor:
         return model.experiment.source.optics.at_detector(torch.fft.fft2(waves, norm="ortho"))
 
     shown = torch.zeros_like(cycles_per_px)
+    at_once = 1 if probe.is_cpu else len(cycles_per_px)  # a CPU wants its waves in cache
     for index, patch in enumerate(patches):
         angle_rad = math.pi * index / SAMPLED_FRAMES
         along_px = y[:, None] * math.cos(angle_rad) + x * math.sin(angle_rad)
@@ -59,11 +60,11 @@ def _contrasts(model: Model, cycles_per_px: Tensor) -> Tensor:
         plain = at_detector(exit_waves)
         intensity = power(plain).sum(0)
         weights = 1 / ((intensity + DARK_FLOOR * intensity.mean()) * intensity.sum())
-        for octave, frequency in enumerate(cycles_per_px):  # one at a time, to stay in cache
-            phase = 2 * math.pi * frequency * along_px
-            gratings = torch.stack([phase.cos(), phase.sin()])[:, None]  # (2, 1, y, x)
-            change = (at_detector(exit_waves * gratings) * plain.conj()).imag.sum(1)
-            shown[octave] += (change.square() * weights).sum()
+        for frequencies, of_those in zip(cycles_per_px.split(at_once), shown.split(at_once), strict=True):
+            phase = 2 * math.pi * frequencies[:, None, None, None] * along_px
+            gratings = torch.stack([phase.cos(), phase.sin()], 1)  # (frequencies, 2, 1, y, x)
+            change = (at_detector(exit_waves * gratings) * plain.conj()).imag.sum(2)
+            of_those += (change.square() * weights).sum((1, 2, 3))
     return shown / len(patches)
 
 
@@ -94,15 +95,17 @@ class CoarsePhase(Stateful):
         self._blocks = model.territory.in_blocks(BLOCK_PX)
         self._reach = reach_in_blocks(model.canvas)
         self._halo = self._blocks.surroundings(self._reach)
+        self.own_blocks = self._blocks.own
+        self.wanted_blocks = self._halo.box
         self._is_narrow = max(model.canvas.shape) <= MAX_NARROW_SIDE_PX
         if self._is_narrow:
             self._grid = [_quick(PADDING * size / BLOCK_PX) for size in model.canvas.shape]
-            self._padded = self._grid
+            self.padded = self._grid
         else:
             self._grid = 2 * [GRID_REACHES * self._reach]
-            self._padded = [_quick(next_fast_len(size + self._reach)) for size in self._halo.box.shape]
+            self.padded = [_quick(next_fast_len(size + self._reach)) for size in self._halo.box.shape]
         self.register_buffer("extra", model.experiment.zeros(self._grid[0], self._grid[1] // 2 + 1))
-        self._gains = model.experiment.zeros(self._padded[0], self._padded[1] // 2 + 1)
+        self._gains = model.experiment.zeros(self.padded[0], self.padded[1] // 2 + 1)
 
     def measure(self, penalty: Penalty, epoch_in_stage: int) -> None:
         is_missing = not self._is_narrow and not self.extra.any()  # from a checkpoint with another grid
@@ -126,7 +129,17 @@ class CoarsePhase(Stateful):
         if self._is_narrow:
             self._gains.copy_(self.extra)
         else:  # one block short, as the boost is also needed one block beyond the territory
-            self._gains.copy_(gains_of(tapered_taps(self.extra, self._reach - 1), self._padded))
+            self._gains.copy_(gains_of(tapered_taps(self.extra, self._reach - 1), self.padded))
+
+    def borrow_(self, grids: Tensor) -> None:
+        """Fill in the other ranks' part of (..., y, x) grids that begin with the wanted blocks."""
+        if self._blocks.is_split:
+            self._halo.borrow_([grids[self.own_blocks.inside(self.wanted_blocks)]], [grids])
+
+    def filtered(self, weighted: Tensor, norm: str = "backward") -> Tensor:
+        """(padded y, padded x), from the wanted blocks. `norm` is that of the inverse FFT."""
+        spectrum = torch.fft.rfft2(weighted, s=self.padded).mul_(self._gains)
+        return torch.fft.irfft2(spectrum, s=self.padded, norm=norm)
 
     def boost_rad(self, by_phase: Tensor, weights: Tensor) -> Tensor:
         """The further step of each block's phase, from the blocks' mean gradient by it and their weights.
@@ -135,10 +148,9 @@ class CoarsePhase(Stateful):
         """
         roots = weights.sqrt()
         ((weighted, roots),) = self._halo.fetched(torch.stack([by_phase * roots, roots]))
-        spectrum = torch.fft.rfft2(weighted, s=self._padded).mul_(self._gains)
-        boost_rad = torch.fft.irfft2(spectrum, s=self._padded)[: len(roots), : roots.shape[1]] * roots
+        boost_rad = self.filtered(weighted)[: len(roots), : roots.shape[1]] * roots
         bordered_rad = pad(boost_rad[None], (1, 1, 1, 1), mode="replicate")[0]
-        own = self._blocks.own
+        own = self.own_blocks
         shifted = own._replace(bottom=own.bottom + 2, right=own.right + 2)
         return bordered_rad[shifted.inside(self._halo.box)].contiguous()
 

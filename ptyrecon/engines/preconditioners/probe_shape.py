@@ -32,8 +32,8 @@ class ProbeShape:
     def __init__(self, scan: Scan, boldness: float) -> None:
         """For the far field only, where the probe's spectrum lies on the detector."""
         gain = RAISED_CONTRAST / max(_contrast(scan), RAISED_CONTRAST / MAX_GAIN)
-        self._weak_extra = boldness * max(0, gain - 1)
-        self._brightness_extra = boldness * (BRIGHTNESS_STEP - 1)
+        self.weak_extra = boldness * max(0, gain - 1)
+        self.brightness_extra = boldness * (BRIGHTNESS_STEP - 1)
 
     def weigh_(self, gradient: Tensor, spectrum: Tensor) -> None:
         """Both are (modes, y, x) complex."""
@@ -42,6 +42,6 @@ class ProbeShape:
         # Both parts are still times the pupil's intensity.
         by_brightness = spectrum * (spectrum.conj() * gradient).real.sum(0)
         by_rest = gradient * pupil - by_brightness
-        extra = self._weak_extra * by_rest + self._brightness_extra * by_brightness
+        extra = self.weak_extra * by_rest + self.brightness_extra * by_brightness
         # Where the pupil is dim, scattered light prevails and shows every change. The step stays plain there.
         gradient.add_(extra / torch.maximum(pupil, bright))

@@ -47,7 +47,7 @@ def decay(stage: Stage, epochs_done: float, power_per_epoch: float = 1.0) -> flo
 
 
 class StepSizes(Stateful):
-    """Set once an epoch. They are tensors, so that setting them never waits for a GPU."""
+    """Set once an epoch. They are tensors, so that a GPU's recorded steps serve in every epoch."""
 
     usual_light: Tensor  # (y, x) on the territory: what `usual_steps` full batches deposit on average
     intensity: Tensor  # (y, x), of the probe in whichever slice is brightest
@@ -71,11 +71,11 @@ class StepSizes(Stateful):
             self.register_buffer(name, experiment.zeros())
 
     def _overlap(self) -> Tensor:
-        """How many of a batch's frames light a typical pixel."""
+        """How many of a batch's frames light a typical pixel. It is on the host."""
         model = self._problem.model
         shares = self.usual_light / model.territory.total(self.usual_light.sum())
-        typical_light = model.territory.total((shares * self.usual_light).sum()) / self.usual_steps
-        intensity = model.probe.intensity()
+        typical_light = model.territory.total(shares.mul_(self.usual_light).sum()).cpu() / self.usual_steps
+        intensity = model.probe.intensity().cpu()
         return typical_light / (intensity / intensity.sum() * intensity).sum()
 
     def _noise_damping(self, overlap: Tensor) -> Tensor:
@@ -99,7 +99,7 @@ class StepSizes(Stateful):
         frames = min(partition.global_batch_size, partition.frames_per_epoch)
         torch.mul(mean_illumination(model), frames * self.usual_steps, out=self.usual_light)
         self.intensity.copy_(brightest_beam(model))
-        transmitted = transmitted_share(model, self.usual_light)
+        transmitted = transmitted_share(model, self.usual_light).cpu()
         overlap = self._overlap()
         damping = self._noise_damping(overlap)
         scale = epoch.step_scale / 2  # the curvature of |z|² is 2
@@ -108,7 +108,7 @@ class StepSizes(Stateful):
 
         curvature = model.object.curvature_factor(transmitted) + self._stiffness / 2
         for correction in model.corrections.values():
-            curvature = curvature * correction.object_damping()
+            curvature = curvature * float(correction.object_damping())
         on_object = torch.as_tensor(OBJECT_STEP.at(overlap))
         if model.slices > 1:  # whose steps grow with the overlap only in a large batch
             on_object = SLICED_OBJECT_STEP + self._boldness * (on_object - SLICED_OBJECT_STEP).clamp(min=0)

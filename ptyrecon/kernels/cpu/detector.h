@@ -12,6 +12,7 @@ INLINE float flux_of(const Job *job, int64_t frame) { return job->flux.value ? e
 static void add_figures(const Job *job, int64_t frame, Score score) {
     double *figures = job->figures + frame * FIGURES;
     figures[LOSS] += score.loss, figures[AMPLITUDE_ERROR] += score.amplitude_error, figures[COUNTS] += score.counts;
+    figures[FRAMES] = 1;
 }
 
 INLINE Real summed_power(const Work *work, const Complex *first_mode) {

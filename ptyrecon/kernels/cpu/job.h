@@ -6,7 +6,7 @@
 /* What happens at the detector. The first four are the losses of noise.py; see comparisons.py. */
 enum { AMPLITUDE, POISSON, GAUSSIAN, DEVIANCE, REFLECT_WAVES, FIT_WAVES };
 /* The columns of `figures`. */
-enum { LOSS, AMPLITUDE_ERROR, COUNTS, FOURIER_ERROR, EXIT_ERROR, FIGURES };
+enum { LOSS, AMPLITUDE_ERROR, COUNTS, FRAMES, FOURIER_ERROR, EXIT_ERROR, FIGURES };
 
 /* Any of the three may be NULL. The results for a shared unknown are added to. One that each frame has for
  * itself has its value by frame, and its results are written to that frame's row.

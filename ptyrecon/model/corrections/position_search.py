@@ -56,15 +56,15 @@ def _all_misfits(problem: Problem, shared: SharedValues) -> Tensor:
     """(all frames,)."""
     misfits = problem.experiment.zeros(problem.experiment.num_frames)
     rounds = (problem.partition.fitted_lanes, problem.partition.held_out_rounds())
-    for rows in (rows for each in rounds for rows in problem.own_rows(each, problem.rounds_per_poll)):
+    for rows in (rows for each in rounds for rows in problem.own_rows(each, problem.rounds_per_batch)):
         misfits[problem.experiment.own_frames[rows]] = _misfits(problem, shared, rows)
     return problem.ranks.sum_(misfits)
 
 
 def _drift_px(moves_px: Tensor, frames: int) -> Tensor:
     """(all frames, 2): the running mean over so many frames."""
-    smooth_px = ndimage.uniform_filter1d(moves_px.cpu().numpy(), frames | 1, axis=0)
-    return torch.from_numpy(smooth_px).to(moves_px)
+    smooth_px = ndimage.uniform_filter1d(moves_px.numpy(), frames | 1, axis=0)
+    return torch.from_numpy(smooth_px)
 
 
 def _lines(positions_m: np.ndarray) -> list[np.ndarray]:
@@ -76,7 +76,10 @@ def _lines(positions_m: np.ndarray) -> list[np.ndarray]:
 
 
 class _Search:
-    """Its methods run on all ranks together, and return (all frames, 2) changes."""
+    """Its methods run on all ranks together, and return (all frames, 2) changes.
+
+    Only the frames' misfits are worked out on the device. Its own tensors are on the host.
+    """
 
     def __init__(self, problem: Problem, errors_px: Tensor, spread_px: float) -> None:
         """`errors_px` is (all frames, 2): the moves so far, less their drift."""
@@ -89,16 +92,23 @@ class _Search:
         self._grid_px = grid[grid.norm(dim=1) <= GRID_RADIUS] * reach_px / GRID_RADIUS  # (places, 2)
         farthest_px = math.ceil(reach_px + float(errors_px.nan_to_num().abs().max())) + 1
         self._shared = problem.model.shared_values_with(problem.model.view(farthest_px).for_kernel())
-        self._misfits = _all_misfits(problem, self._shared)
+        self._misfits = _all_misfits(problem, self._shared).cpu()
+        self._own_frames = torch.from_numpy(problem.scan.frames)
+
+    def _summed(self, own: Tensor) -> Tensor:
+        return torch.from_numpy(self._problem.ranks.summed(own.numpy()))
 
     def _cost(self, errors_px: Tensor) -> Tensor:
         return 1 + DISTANCE_COST * errors_px.square().sum(-1) / self._spread_px**2
 
     def _tried(self, frames: Tensor, error_px: Tensor) -> Tensor:
         """(places,): the misfit of this rank's among the frames, at each of the grid's errors."""
+        device = self._problem.device
+        changes_px = (self._grid_px - error_px).to(device)
         tried = torch.zeros_like(self._grid_px[:, 0])
-        for row in torch.isin(self._problem.experiment.own_frames, frames).nonzero():
-            tried += _misfits(self._problem, self._shared, row.repeat(len(tried)), self._grid_px - error_px)
+        for row in torch.isin(self._own_frames, frames).nonzero():
+            rows = row.repeat(len(tried)).to(device)
+            tried += _misfits(self._problem, self._shared, rows, changes_px).cpu()
         return tried * self._cost(self._grid_px)
 
     def _change_px(self, tried: Tensor, frames: Tensor, error_px: Tensor) -> Tensor:
@@ -117,12 +127,12 @@ class _Search:
         suspects = self._suspects(self._misfits)
         for frames in suspects.split(FRAMES_PER_ROUND) if len(suspects) else ():
             found_px = torch.zeros_like(changes_px[frames])
-            for index in torch.isin(frames, self._problem.experiment.own_frames).nonzero():
+            for index in torch.isin(frames, self._own_frames).nonzero():
                 frame = frames[index]
                 error_px = self._errors_px[frame[0]]
                 found_px[index] = self._change_px(self._tried(frame, error_px), frame, error_px)
-            changes_px[frames] = self._problem.ranks.sum_(found_px)
-            if not found_px.any():
+            changes_px[frames] = self._summed(found_px)
+            if not changes_px[frames].any():
                 break
         return changes_px
 
@@ -132,22 +142,22 @@ class _Search:
             line = lines[index]
             some = line[:: math.ceil(len(line) / TRIED_OF_A_LINE)]
             error_px = self._errors_px[line].mean(0)
-            tried = self._problem.ranks.sum_(self._tried(some, error_px))
+            tried = self._summed(self._tried(some, error_px))
             changes_px[line] = self._change_px(tried, some, error_px)
         return changes_px
 
 
 def search_lost_frames_(problem: Problem, moves_px: Tensor, epoch: int) -> None:
     """On all ranks together. `moves_px` is the (all frames, 2) unknown of the positions."""
-    experiment = problem.experiment
-    lines = [torch.from_numpy(line).to(problem.device) for line in _lines(experiment.source.positions_m)]
-    errors_px = moves_px - _drift_px(
-        moves_px, DRIFT_LINES * len(moves_px) // len(lines) if lines else DRIFT_FRAMES
-    )
-    spread_px = float(errors_px[experiment.training_frames].square().mean().sqrt())
+    lines = [torch.from_numpy(line) for line in _lines(problem.experiment.source.positions_m)]
+    so_far_px = moves_px.cpu()
+    drift_frames = DRIFT_LINES * len(moves_px) // len(lines) if lines else DRIFT_FRAMES
+    errors_px = so_far_px - _drift_px(so_far_px, drift_frames)
+    spread_px = float(errors_px[problem.partition.training].square().mean().sqrt())
     if not spread_px > MIN_SPREAD_PX:
         return
     search = _Search(problem, errors_px, spread_px)
     between_lines_px2 = sum(len(line) * errors_px[line].mean(0).square().sum() for line in lines)
     has_line_offsets = between_lines_px2 > LINE_SHARE * errors_px.square().sum()
-    moves_px += search.of_lines(lines) if has_line_offsets and epoch % 2 else search.of_frames()
+    changes_px = search.of_lines(lines) if has_line_offsets and epoch % 2 else search.of_frames()
+    moves_px += changes_px.to(moves_px)

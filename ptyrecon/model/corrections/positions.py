@@ -1,10 +1,13 @@
 """Frames that were not taken where the scan says."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from ptyrecon.kernels.cuda.program import blocks_for
+from ptyrecon.kernels.cuda.signatures import Arguments
 from ptyrecon.model.auto_scaled import SAMPLED_FRAMES, amplitudes
 from ptyrecon.model.correction import ALL_FRAMES, Correction, JointMove
 from ptyrecon.model.corrections.position_search import search_lost_frames_
@@ -58,15 +61,13 @@ class Positions(Correction):
     def measure_curvature(self, problem: Problem) -> None:
         """Moving a frame changes its wave by probe · ∇object, and the detector sees about half of that."""
         model = problem.model
-        along_y, along_x = model.territory.filtered(
-            lambda image: torch.stack(image_slopes(image)),
-            model.object.transmission().prod(0),
-            SLOPE_REACH_PX,
-        )
-        products = [along_y * along_y.conj(), along_y * along_x.conj(), along_x * along_x.conj()]
-        yy, yx, xx = seen_by_probe(model, torch.stack(products).real).unbind(1)
+        slopes = model.territory.filtered(image_slopes, model.object.transmission().prod(0), SLOPE_REACH_PX)
+        along_y, along_x = torch.view_as_real(slopes)
+        products = torch.stack([along_y * along_y, along_y * along_x, along_x * along_x])
+        # A few numbers for each frame, which the host works out as soon as a GPU could be asked to.
+        yy, yx, xx = seen_by_probe(model, torch.add(*products.unbind(-1))).cpu().unbind(1)
         trace = (yy + xx).clamp(min=0)
-        mean_trace = trace[self.experiment.training_frames].mean()
+        mean_trace = trace[problem.partition.training].mean()
         damping = (
             OWN_DAMPING * trace + MEAN_DAMPING * mean_trace + LEAST_DAMPING * problem.scan.counts_per_frame
         )
@@ -75,33 +76,55 @@ class Positions(Correction):
         yx = yx / damping
         xx = xx / damping + 1
         inverse = torch.stack([xx, -yx, -yx, yy], 1) / ((yy * xx - yx**2) * damping)[:, None]
-        self.compliance.copy_(inverse.view(-1, 2, 2))
         if not self.experiment.source.by_first_rules:
-            self.compliance /= self._seen_share(problem, trace + 2 * damping)
+            inverse /= self._seen_share(problem, trace + 2 * damping)
+        self.compliance.copy_(inverse.view(-1, 2, 2))
 
     def _seen_share(self, problem: Problem, traces: Tensor) -> Tensor:
         """The measured curvature of a few frames over its estimate. A weak or smooth object shows less."""
         sample = Sample(problem.model, SAMPLED_FRAMES)
-        shared = sample.shared
-        batch = sample.batch
-        present = amplitudes(problem, shared, batch)
-        measured = present.new_zeros(())
-        for nudge_px in NUDGE_PX * torch.eye(2).to(self.value):
-            own_values = {**batch.own_values, "positions": batch.own_values["positions"] + nudge_px}
-            nudged = amplitudes(problem, shared, replace(batch, own_values=own_values))
-            measured = measured + 2 * (nudged - present).square().sum() / NUDGE_PX**2
-        return (MARGIN * measured / traces[sample.frames].sum()).nan_to_num(1.0).clamp(LEAST_SEEN_SHARE, 1)
+        nudges_px = self.value.new_tensor([[0, 0], [NUDGE_PX, 0], [0, NUDGE_PX]])
+        batch = sample.batch.repeated(len(nudges_px))
+        batch.own_values["positions"].view(len(nudges_px), -1, 2).add_(nudges_px[:, None])
+        by_nudge = amplitudes(problem, sample.shared, batch).view(len(nudges_px), -1)
+        measured = 2 * (by_nudge[1:] - by_nudge[0]).square().sum().cpu() / NUDGE_PX**2
+        estimated = traces[sample.frames.cpu()].sum()
+        return (MARGIN * measured / estimated).nan_to_num(1.0).clamp(LEAST_SEEN_SHARE, 1)
 
     def precondition(
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
     ) -> Tensor:
         return (self.compliance[frames] * gradient[:, None]).sum(2)
 
+    def step_frames_(
+        self, problem: Problem, rows: Tensor, by_row: Mapping[str, Tensor], share: Tensor
+    ) -> None:
+        if problem.program is None:
+            super().step_frames_(problem, rows, by_row, share)
+            return
+        job = Arguments(
+            "PositionStep",
+            problem.device,
+            count=len(rows),
+            max_step_px=self.max_step,
+            share=share,
+            rows=rows,
+            own_frames=self.experiment.own_frames,
+            gradient=by_row[self.name],
+            compliance=self.compliance,
+            moves_px=self.value,
+        )
+        problem.program.launch("step_positions", blocks_for(2 * len(rows)), job)
+
     def project_(self) -> None:
         """Every window stays on the canvas."""
-        corners, shifts_px = self.experiment.recorded_windows
+        self.value.clamp_(*self._bounds_px)
+
+    @cached_property
+    def _bounds_px(self) -> tuple[Tensor, Tensor]:
+        corners, shifts_px, last_corner = self.experiment.recorded_windows
         recorded_px = corners + shifts_px
-        self.value.clamp_(-recorded_px, self.experiment.last_corner - recorded_px)
+        return -recorded_px, last_corner - recorded_px
 
     def fix_gauge_(self, change: Tensor, fitted_frames: Tensor) -> None:
         """Moving all frames equals moving the object."""

@@ -12,6 +12,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ptyrecon.kernels.reference import in_chunks
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.sample import Sample
 from ptyrecon.model.warping import pixel_grid
@@ -39,67 +40,80 @@ TINY_VARIANCE = 1e-30
 
 def pupil_phases_rad(problem: Problem) -> Tensor:
     """(3, y, x) quadratic phases about the beam's axis; or none, if the probe cannot answer a strain."""
-    weights = power(problem.model.probe.as_complex).sum(0)
+    weights = power(problem.model.probe.as_complex).sum(0).cpu()
     weights = weights / weights.sum()
     axes = [k.to(weights) for k in frequencies_per_m(problem.model.canvas.window, (1, 1))]
     y, x = torch.broadcast_tensors(*(k - (k * weights).sum() for k in axes))
     phases_rad = PUPIL_UNIT_RAD * torch.stack([y * y, y * x, x * x]) / ((y * y + x * x) * weights).sum()
     is_held = "probe" not in problem.stage.refine or problem.model.probe_is_hidden
-    return phases_rad[:0] if is_held or problem.experiment.is_near else phases_rad
+    return (phases_rad[:0] if is_held or problem.experiment.is_near else phases_rad).to(problem.device)
 
 
 def _floor_counts(problem: Problem) -> float:
     return FLOOR_COUNTS if problem.scan.is_counts else SCALED_FLOOR
 
 
+def _strained(wider: Tensor, shifts_px: Tensor) -> Tensor:
+    """(slices, 5, frames, y, x): windows as they are, and under a nudge of the strains yy, yx, xy and xx.
+
+    `wider` is (slices, frames, y, x), with a border for the slopes. Strains are about the probe's centre.
+    """
+    inner = (..., *2 * [slice(SLOPE_REACH_PX, -SLOPE_REACH_PX)])
+    slopes = image_slopes(wider)[inner].transpose(0, 1)  # (slices, 2, frames, y, x)
+    windows = wider[inner][:, None].repeat(1, 5, 1, 1, 1)
+    for axis, size in enumerate(windows.shape[-2:]):
+        from_centre_px = (
+            torch.arange(-(size // 2), size - size // 2, device=wider.device) - shifts_px[:, axis, None]
+        )
+        windows[:, 1 + axis :: 2].addcmul_(slopes, from_centre_px.unsqueeze(2 - axis), value=-NUDGE)
+    return windows
+
+
 def _nudged(
     problem: Problem, batch: Batch, shared: dict[str, Tensor], phases_rad: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """One frame's flat amplitudes, and their (4 + phases, pixels) derivatives by strains and phases."""
-    top, left = batch.on_object_of(shared).corners[0].tolist()
+    """The frames' flat amplitudes, and their (4 + phases, pixels) derivatives by strains and phases.
+
+    The batch's corners are on the shared object.
+    """
     height, width = problem.model.canvas.window
     border = SLOPE_REACH_PX
+    corners = batch.corners.cpu()
     rows, columns = (
-        torch.arange(start - border, start + size + border, device=problem.device).clamp(0, side - 1)
-        for start, size, side in zip((top, left), (height, width), shared["object"].shape[1:], strict=True)
+        (corners[:, axis, None] + torch.arange(-border, size + border)).clamp(0, side - 1).to(problem.device)
+        for axis, (size, side) in enumerate(zip((height, width), shared["object"].shape[1:], strict=True))
     )
-    wider = shared["object"][:, rows[:, None], columns]
-    patch, *slopes = (each[:, border:-border, border:-border] for each in (wider, *image_slopes(wider)))
-    shared = {name: value for name, value in shared.items() if name != "origin"}
+    wider = shared["object"][:, rows[:, :, None], columns[:, None]]
+    windows = _strained(wider, batch.own_values["positions"])
+    versions = windows.shape[1]
+
+    # All those windows, one below the other, are the object of one batch.
+    strip = {name: value for name, value in shared.items() if name != "origin"}
+    strip["object"] = windows.flatten(1, 3)
     if "object_modes" in shared:
-        shared = shared | {
-            "object_modes": shared["object_modes"][:, :, top : top + height, left : left + width]
-        }
-    batch = replace(batch, corners=torch.zeros_like(batch.corners))
-    shift_y_px, shift_x_px = batch.own_values["positions"][0]
-    from_centre_px = [
-        (torch.arange(height, device=problem.device) - height // 2 - shift_y_px)[:, None],
-        torch.arange(width, device=problem.device) - width // 2 - shift_x_px,
-    ]
+        modes = shared["object_modes"][:, :, rows[:, border:-border, None], columns[:, None, border:-border]]
+        strip["object_modes"] = modes.flatten(2, 3).repeat(1, 1, versions, 1, 1)
+    tops = height * torch.arange(versions * len(batch))
+    in_strip = torch.stack([tops, torch.zeros_like(tops)], 1).to(problem.device)
+    jobs = [(strip, replace(batch.repeated(versions), corners=in_strip))]
+    for spectrum in shared["probe"] * (1 + 1j * NUDGE * phases_rad[:, None]):
+        jobs.append((strip | {"probe": spectrum}, replace(batch, corners=in_strip[: len(batch)])))
 
-    def amplitudes(patch: Tensor, spectrum: Tensor) -> Tensor:
-        ((_, expected),) = problem.kernel.expected_counts(
-            shared | {"object": patch, "probe": spectrum}, batch
-        )
-        return (expected.flatten().double() + _floor_counts(problem)).sqrt()
-
-    spectrum = shared["probe"]
-    present = amplitudes(patch, spectrum)
-    nudged = [
-        amplitudes(patch - NUDGE * slope * offset_px, spectrum)
-        for slope in slopes
-        for offset_px in from_centre_px
-    ]
-    nudged += [amplitudes(patch, spectrum * (1 + 1j * NUDGE * phase_rad)) for phase_rad in phases_rad]
-    return present, (torch.stack(nudged) - present) / NUDGE
+    expected = torch.cat([counts for job in jobs for _, counts in problem.kernel.expected_counts(*job)])
+    amplitudes = expected.view(versions + len(phases_rad), -1).double().add_(_floor_counts(problem)).sqrt_()
+    return amplitudes[0], (amplitudes[1:] - amplitudes[0]) / NUDGE
 
 
 def strain_stiffness(problem: Problem, phases_rad: Tensor) -> Tensor:
-    """A typical frame's curvature of the loss, by the strains yy, yx, xy and xx, and then by the phases."""
+    """A typical frame's curvature of the loss, by the strains yy, yx, xy and xx, and then by the phases.
+
+    It is on the host.
+    """
     sample = Sample(problem.model, SAMPLED_FRAMES)
-    by_frame = [_nudged(problem, frame, sample.shared, phases_rad)[1] for frame in sample.batch.split(1)]
-    jacobian = torch.cat(by_frame, 1)
-    return 2 * jacobian @ jacobian.T / len(by_frame)
+    parts = in_chunks(sample.batch, sample.shared, problem.kernel.setup)
+    jacobians = (_nudged(problem, part, sample.shared, phases_rad)[1] for part in parts)
+    squares = torch.stack([(jacobian @ jacobian.T).cpu() for jacobian in jacobians])
+    return 2 * squares.sum(0) / len(sample.batch)
 
 
 def _gauss_newton_step(problem: Problem, epoch: int, strains: Tensor, phases_rad: Tensor) -> Tensor | None:
@@ -112,7 +126,7 @@ def _gauss_newton_step(problem: Problem, epoch: int, strains: Tensor, phases_rad
     rounds = partition.epoch_rounds(epoch)[: math.ceil(MIN_FRAMES / partition.global_batch_size)]
     for row in torch.cat(problem.own_rows(rounds)):
         batch = problem.batch(row[None])
-        present, jacobian = _nudged(problem, batch, shared, phases_rad)
+        present, jacobian = _nudged(problem, batch.on_object_of(shared), shared, phases_rad)
         jacobian = torch.cat([strains.double() @ jacobian[:4], jacobian[4:]])
         expected = (present**2 - floor).view_as(batch.counts).to(problem.dtype)
         measured = problem.model.forward_model.detector.measured(batch, expected).flatten()

@@ -7,13 +7,12 @@ together. Its curvature is only that of straining the object under each frame.
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.model.correction import JointMove
 from ptyrecon.model.corrections.scan_map import pupil_phases_rad, refine_scan_map, strain_stiffness
 from ptyrecon.model.light import probe_radius_px
-from ptyrecon.model.polynomials import polynomial_image, polynomials
+from ptyrecon.model.polynomials import polynomial_factors, polynomials, terms_up_to
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import pixel_grid
 
@@ -30,48 +29,47 @@ QUIET_PX = 0.18
 MAX_PULL_MEDIANS = 4  # so that a lost frame cannot drag the rest
 MIN_MOVE_PX = 0.01
 DIAGONAL_DAMPING = 1e-4
-FRAMES_PER_BLOCK = 4096
+FRAMES_PER_BLOCK = 2**14
 
 
 class _Warps:
     """The fields that a step may add: each polynomial along y and along x, or else one even stretch."""
 
     def __init__(self, scan_px: Tensor, radius_px: float, is_stretch: bool) -> None:
-        self._scan_px = scan_px
+        """`scan_px` is (frames, 2), on the host."""
         self._is_stretch = is_stretch
-        span_px = float((scan_px.amax(0) - scan_px.amin(0)).min())
+        self._bounds_px = torch.stack(scan_px.aminmax(dim=0))
+        low_px, high_px = self._bounds_px
+        span_px = float((high_px - low_px).min())
         affordable = (2 * len(scan_px) / FRAMES_PER_TERM) ** 0.5 - 1.5
         self._degree = int(max(1, min(MAX_DEGREE, span_px / (RADII_PER_DEGREE * radius_px), affordable)))
+        terms = terms_up_to(self._degree)
+        # (2, terms, warps): what each warp holds of each term, along y and along x.
+        self.recipes = torch.eye(2 * terms).double().view(terms, 2, -1).transpose(0, 1)[..., 2:]
+        if is_stretch:
+            self.recipes = torch.zeros(2, terms, 1).double()
+            self.recipes[:, 0, 0] = (low_px + high_px) / 2 - scan_px.mean(0)
+            self.recipes[(0, 1), (1, 2), 0] = (high_px - low_px + 1) / 2
 
     @property
     def scalings(self) -> list[int]:
         """Which of the warps only scale an axis."""
         return [0] if self._is_stretch else [0, 3]
 
-    def at(self, places_px: Tensor) -> Tensor:
-        """(..., 2, warps) moves at (..., 2) places: the first term along y, then along x, and so on."""
-        if self._is_stretch:
-            return (places_px - self._scan_px.mean(0))[..., None]
-        terms = polynomials(places_px, self._scan_px, self._degree)[..., 1:]
-        return (torch.eye(2).to(terms)[:, None] * terms[..., None, :, None]).flatten(-2)
+    def terms_at(self, places_px: Tensor) -> Tensor:
+        """(..., terms) at (..., 2) places."""
+        return polynomials(places_px, self._bounds_px.to(places_px), self._degree)
 
-    def on_pixels(self, box: Box, step: Tensor) -> Tensor:
-        """(y, x, 2): the moves that these multiples of the warps make."""
-        if self._is_stretch:
-            return self.at(pixel_grid(box, step)) @ step
-        pixels = [torch.arange(box[axis], box[axis + 2]).to(step) for axis in (0, 1)]
-        by_axis = pad(step.view(-1, 2).T, (1, 0))  # with nothing of the constant term
-        return torch.stack(
-            [polynomial_image(each, pixels, self._scan_px, self._degree) for each in by_axis], -1
-        )
+    def moves_px(self, places_px: Tensor, step: Tensor) -> Tensor:
+        """(places, 2): those that these multiples of the warps make."""
+        multiples = (self.recipes @ step).T.to(places_px)
+        return torch.cat([self.terms_at(block) @ multiples for block in places_px.split(FRAMES_PER_BLOCK)])
 
-    def strains(self, places_px: Tensor) -> Tensor:
-        """(places, 4, warps): yy, yx, xy and xx."""
-        slopes = [
-            self.at(places_px + step / 2) - self.at(places_px - step / 2)
-            for step in torch.eye(2).to(places_px)
-        ]
-        return torch.stack(slopes, 2).flatten(1, 2)
+    def on_pixels(self, box: Box, step: Tensor, device: torch.device) -> Tensor:
+        """(y, x, 2): the same on the canvas."""
+        pixels = [torch.arange(box[axis], box[axis + 2]).double() for axis in (0, 1)]
+        by_row, by_column = polynomial_factors(self.recipes @ step, pixels, self._bounds_px, self._degree)
+        return (by_row.to(device) @ by_column.to(device)).movedim(0, -1)
 
 
 def _bounded(pulls: Tensor) -> Tensor:
@@ -79,24 +77,43 @@ def _bounded(pulls: Tensor) -> Tensor:
     return pulls * (MAX_PULL_MEDIANS * sizes.median() / sizes).nan_to_num(1.0).clamp(max=1)
 
 
+def _products(warps: _Warps, scan_px: Tensor, fields: Tensor) -> Tensor:
+    """On the host: the products, summed over the frames, of the terms, their two slopes, and the fields."""
+    offsets_px = scan_px.new_tensor([[0, 0], [0.5, 0], [0, 0.5], [-0.5, 0], [0, -0.5]])
+    sums = []
+    for places_px, own_fields in zip(
+        scan_px.split(FRAMES_PER_BLOCK), fields.split(FRAMES_PER_BLOCK), strict=True
+    ):
+        terms = warps.terms_at(places_px[:, None] + offsets_px)  # (frames, offsets, terms)
+        slopes = terms[:, 1:3] - terms[:, 3:]
+        columns = torch.cat([terms[:, 0], slopes.flatten(1), own_fields], 1)
+        sums.append((columns.T @ columns).cpu())
+    return torch.stack(sums).sum(0)
+
+
 class _Equations:
-    """Sums over the training frames, with the probe's best answer to each warp already allowed for."""
+    """Sums over the training frames, with the probe's best answer to each warp already allowed for.
+
+    They are on the host.
+    """
 
     def __init__(self, warps: _Warps, scan_px: Tensor, by_frame: Tensor, stiffness: Tensor) -> None:
         """`by_frame` is (frames, 2, fields). `stiffness` is a frame's, by 4 strains and the phases."""
-        blocks = []
-        for places_px, fields in zip(
-            scan_px.split(FRAMES_PER_BLOCK), by_frame.split(FRAMES_PER_BLOCK), strict=True
-        ):
-            moves = warps.at(places_px).flatten(0, 1)
-            strains = warps.strains(places_px)
-            normal = strains.flatten(0, 1).T @ (stiffness[:4, :4] @ strains).flatten(0, 1)
-            sums = moves.T @ fields.flatten(0, 1), moves.T @ moves, normal, stiffness[4:, :4] @ strains.sum(0)
-            blocks.append(sums)
+        recipes = warps.recipes
+        terms = recipes.shape[1]
+        products = _products(warps, scan_px, by_frame.flatten(1))
+        with_fields = products[:terms, 3 * terms :].unflatten(1, (2, -1))
+        of_slopes = products[terms : 3 * terms, terms : 3 * terms].view(2, terms, 2, terms)
+        summed_slopes = products[0, terms : 3 * terms].view(2, terms)  # as the first term is 1
+
+        # Below, a and c are a move's axes, b and d a slope's, k and l terms, and v and w warps.
         # (warps, fields) overlaps with the fields, and (warps, warps) with each other.
-        self.overlaps, self.gram, normal, coupling = (
-            torch.stack(each).sum(0) for each in zip(*blocks, strict=True)
-        )
+        self.overlaps = torch.einsum("akv,kaf->vf", recipes, with_fields)
+        self.gram = torch.einsum("akv,kl,alw->vw", recipes, products[:terms, :terms], recipes)
+        of_strains = torch.einsum("akv,bkdl,clw->abcdvw", recipes, of_slopes, recipes)
+        self.squared_strain = torch.einsum("ababvw->vw", of_strains)
+        normal = torch.tensordot(stiffness[:4, :4].reshape(2, 2, 2, 2), of_strains, 4)
+        coupling = stiffness[4:, :4] @ torch.einsum("akv,bk->abv", recipes, summed_slopes).flatten(0, 1)
         of_phases = len(scan_px) * stiffness[4:, 4:]
         self.answers = -torch.linalg.solve_ex(of_phases, coupling).result  # (phases, warps)
         self.curvature = normal + coupling.T @ self.answers
@@ -111,36 +128,38 @@ def _solved(matrix: Tensor, vector: Tensor) -> Tensor:
 def _warp_scan(problem: Problem, pulls: Tensor, move: JointMove) -> None:
     """On all ranks together."""
     model = problem.model
-    training = problem.experiment.training_frames
+    training = problem.partition.training
     all_px = model.centres_px().double()
-    scan_px = all_px[training]
+    scan_px = all_px[problem.experiment.training_frames]
     moves_positions = "positions" in problem.stage.refine
-    warps = _Warps(scan_px, probe_radius_px(model), is_stretch=not moves_positions)
-    so_far_px = model.corrections["positions"].value if moves_positions else torch.zeros_like(pulls)
+    warps = _Warps(scan_px.cpu(), probe_radius_px(model), is_stretch=not moves_positions)
+    pulls = pulls.cpu()
+    so_far_px = model.corrections["positions"].value.cpu() if moves_positions else torch.zeros_like(pulls)
     by_frame = torch.stack([_bounded(pulls[training]), so_far_px[training]], -1).double()
+    by_frame = (by_frame - by_frame.mean(0)).to(problem.device)
     phases_rad = pupil_phases_rad(problem)
-    equations = _Equations(warps, scan_px, by_frame - by_frame.mean(0), strain_stiffness(problem, phases_rad))
+    equations = _Equations(warps, scan_px, by_frame, strain_stiffness(problem, phases_rad))
     gradient, so_far = equations.overlaps.unbind(1)
 
     # The last steps are short, so that their noise is not left in the scan.
     share = move.step_scale * min(1, move.share_left / FADING_SHARE)
     step = -share * _solved(equations.curvature, gradient)
     step[warps.scalings] *= SCALE_GAIN
-    sampled_px = scan_px[:: 1 + len(scan_px) // FRAMES_PER_BLOCK]
-    strain = (warps.strains(sampled_px) @ step).square().sum(1).mean().sqrt()
+    strain = (step @ equations.squared_strain @ step / len(scan_px)).abs().sqrt()
     step /= (strain / MAX_STRAIN).clamp(min=1)
     if move.is_last and moves_positions:
         total = _solved(equations.gram, so_far) + step
         mean_square_px2 = total @ equations.gram @ total / len(scan_px)
         step -= total / (1 + (mean_square_px2 / QUIET_PX**2) ** 3)
 
-    moves_px = torch.cat([warps.at(block) @ step for block in all_px.split(FRAMES_PER_BLOCK)])
-    if not moves_px[training].abs().max() > MIN_MOVE_PX:  # nor if they are not finite
+    moves_px = warps.moves_px(all_px, step)
+    if not moves_px.cpu()[training].abs().max() > MIN_MOVE_PX:  # nor if they are not finite
         return
     offset_px = model.move_scan_(moves_px.to(problem.dtype), problem.stage.refine)
-    grid_px = pixel_grid(model.territory.own, all_px)
-    model.warp_object_((grid_px - warps.on_pixels(model.territory.own, step) - offset_px).to(problem.dtype))
-    model.turn_pupil_(torch.tensordot((equations.answers @ step).to(problem.dtype), phases_rad, 1))
+    own = model.territory.own
+    sources_px = pixel_grid(own, all_px) - warps.on_pixels(own, step, problem.device) - offset_px
+    model.warp_object_(sources_px.to(problem.dtype))
+    model.turn_pupil_(torch.tensordot((equations.answers @ step).to(phases_rad), phases_rad, 1))
 
 
 def refine_scan(problem: Problem, move: JointMove) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ptyrecon.cluster.territory import Territory
 from ptyrecon.model.light import mean_illumination
-from ptyrecon.model.polynomials import polynomial_image, polynomials, terms_up_to
+from ptyrecon.model.polynomials import polynomial_factors, polynomials, terms_up_to
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import local_mean, pixel_grid, sampled
 from ptyrecon.physics.optics import SLOPE_REACH_PX, image_slopes
@@ -68,9 +68,7 @@ def _block_equations(
     """Each block's (2, 2) JᵀJ and (2,) Jᵀr, for the shift from slice to slice that makes them most alike."""
     depths = (torch.arange(len(detail)).to(detail) - (len(detail) - 1) / 2)[:, None, None]
     # (2, y, x)
-    slopes = territory.filtered(
-        lambda image: torch.stack(image_slopes(image)), detail.mean(0), SLOPE_REACH_PX
-    )
+    slopes = territory.filtered(image_slopes, detail.mean(0), SLOPE_REACH_PX)
     normal = slopes[:, None] * slopes * (depths.square().sum() * weights)
     pull = -slopes * ((depths * detail).sum(0) * weights)
     return _block_means(normal, block_px, territory).movedim(-1, 0), _block_means(pull, block_px, territory).T
@@ -117,7 +115,7 @@ def _find_lean(problem: Problem) -> _Lean:
 
     def image_of(multiples: Tensor) -> Tensor:
         """(y, x), from (terms,)."""
-        return polynomial_image(multiples, level_pixels, scan_px, MAX_DEGREE)
+        return torch.matmul(*polynomial_factors(multiples, level_pixels, scan_px, MAX_DEGREE))
 
     def field_of(multiples: Tensor) -> Tensor:
         """(y, x, 2), from (terms, 2)."""

@@ -99,7 +99,7 @@ def _gradients(problem: Problem, name: str) -> tuple[Tensor, Tensor]:
     by_row = problem.experiment.zeros(len(problem.scan.frames), 2)
     gradients = Gradients({"object": torch.view_as_complex(by_object)}, {name: by_row})
     noise = NOISE_MODELS[problem.scan.auto_noise]
-    batches = map(problem.batch, problem.own_rows(problem.partition.fitted_lanes, problem.rounds_per_poll))
+    batches = map(problem.batch, problem.own_rows(problem.partition.fitted_lanes, problem.rounds_per_batch))
     problem.fit_counts(batches, noise, gradients)
     by_shift = problem.experiment.zeros(problem.experiment.num_frames, 2)
     by_shift[problem.experiment.own_frames] = by_row

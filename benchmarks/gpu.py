@@ -1,0 +1,104 @@
+"""The GPU path: what NVRTC makes of it, the work that it asks of a card, and its time on a real one."""
+
+import re
+import sys
+import time
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from unittest import mock
+
+import torch
+
+from ptyrecon.kernels.cuda import nvrtc
+from ptyrecon.kernels.cuda.program import Build
+from ptyrecon.kernels.cuda.signatures import MAIN_FILE, source_files
+from ptyrecon.kernels.reference import ReferenceKernel
+from ptyrecon.kernels.selector import FAST_KERNELS
+from ptyrecon.workflows.doctor.made_up import MadeUpScan, Steps, trainer_of
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from pretend_gpu import GPU, pretend_gpu
+
+# The most shared memory that a block can have on an A100 and on an H100.
+SHARED_BYTES = {"sm_80": 163 * 1024, "sm_90": 227 * 1024}
+RESOURCES = re.compile(r"properties for (\w+)\n.*?(\d+) bytes spill stores.*\n.*?Used (\d+) registers")
+LONG_SCAN = MadeUpScan(frames_a_side=128, validation_fraction=0.05)
+WITH_POSITIONS = ("object", "probe", "positions")
+
+
+def measure_compiling() -> None:
+    for side in (64, 128, 256):
+        for architecture, shared_bytes in SHARED_BYTES.items():
+            build = Build((side, side), architecture, shared_bytes)
+            started_s = time.perf_counter()
+            log = nvrtc.compile_source(
+                source_files(), MAIN_FILE, [*build.options(), "--ptxas-options=-v"]
+            ).log
+            took_s = time.perf_counter() - started_s
+            most_bytes = max(size for _, size in build.block_shapes().values())
+            print(
+                f"  {side}² for {architecture}: {took_s:.1f} s; {most_bytes} of {shared_bytes} shared bytes"
+            )
+            for kernel, spilled_bytes, registers in RESOURCES.findall(log):
+                if kernel.startswith("sweep") or int(spilled_bytes):
+                    print(f"    {kernel}: {registers} registers, {spilled_bytes} bytes spilled")
+
+
+def _as_torch_kernel() -> AbstractContextManager:
+    """As on a card that the CUDA kernel does not serve: torch's operators, under graphs."""
+    return mock.patch.dict(FAST_KERNELS, cuda=ReferenceKernel)
+
+
+def _count_step(label: str, scan: MadeUpScan, epoch_number: int) -> None:
+    with pretend_gpu() as card, mock.patch("ptyrecon.engines.gradient.recorder_for", lambda _: None):
+        steps = Steps(scan.problem(GPU), epoch_number)
+        steps.take(1)  # which also makes a few arrays
+        ledger = card.ledger
+        ledger.clear()
+        steps.take(1)
+        print(f"  {label}: {ledger.launches.total()} launches, {ledger.moved_bytes / 1e9:.2f} GB")
+
+
+def count_steps() -> None:
+    """On the pretend GPU."""
+    scan = MadeUpScan(frames_a_side=36)
+    print("  the object is", *scan.problem(torch.device("cpu")).model.object.as_complex.shape)
+    _count_step("the standard step", scan, scan.epochs // 2)
+    _count_step("with a complex object", replace(scan, kind="complex"), scan.epochs // 2)
+    _count_step("refining positions", replace(scan, refine=WITH_POSITIONS), scan.epochs // 2)
+    _count_step("the same while a potential warms up", replace(scan, refine=WITH_POSITIONS), 2)
+    with _as_torch_kernel():
+        _count_step("the standard step by the torch kernel", scan, scan.epochs // 2)
+
+
+def count_work() -> None:
+    count_steps()
+    scan = replace(LONG_SCAN, refine=WITH_POSITIONS, epochs=8)
+    with pretend_gpu(is_checked=False) as card:
+        gaps = card.launches_between_epochs(trainer_of(scan.problem(GPU)))
+    print("  launches between epochs, refining positions:", *(gap.total() for gap in gaps))
+
+
+def _epoch_s(scan: MadeUpScan) -> float:
+    trainer = trainer_of(scan.problem(torch.device("cuda", 0)))
+    trainer.train()
+    assert not trainer.progress.warnings, trainer.progress.warnings
+    ends_s = torch.tensor([entry["train_s"] for entry in trainer.progress.history])
+    return median(ends_s.diff().tolist())
+
+
+def measure_epochs() -> None:
+    if not torch.cuda.is_available():
+        print("  not measured: there is no GPU")
+        return
+    for batch_size in (32, 256):
+        scan = replace(LONG_SCAN, validation_fraction=0, batch_size=batch_size, epochs=8)
+        ours_s = _epoch_s(scan)
+        with _as_torch_kernel():
+            torch_s = _epoch_s(scan)
+        print(
+            f"  {torch.cuda.get_device_name(0)}, batch {batch_size}: {ours_s:.3f} s an epoch; "
+            f"the torch kernel takes {torch_s / ours_s:.1f} times as long"
+        )

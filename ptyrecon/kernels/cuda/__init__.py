@@ -1,0 +1,1 @@
+"""The kernels for NVIDIA GPUs. source/kernels.cu is the place to begin."""

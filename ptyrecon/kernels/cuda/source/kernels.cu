@@ -1,0 +1,38 @@
+// All that ptyrecon runs on an NVIDIA GPU beside torch. NVRTC compiles it once for each card and window.
+//
+// A step of the gradient engine launches, in this order:
+//   locate_windows                 windows.cuh       where the batch's frames now lie
+//   prepare_frames                 frames.cuh        their phase ramps and propagators
+//   sweep_forward                  on_chip.cuh       from the probe through all slices to the far field
+//   compare                        detector.cuh      counts, loss, and the gradient by the far field
+//   sweep_back                     on_chip.cuh       the gradients by object, probe and the rest
+//   step_positions, add_light      windows.cuh
+//   weigh_blocks, step_object      object_step.cuh   after the ranks have summed their gradients
+//   step_probe                     probe_step.cuh
+//
+// The sweeps' physics is in optics.cuh. A wave that does not fit on the chip takes the same steps as
+// separate passes between cuFFT's transforms, in in_passes.cuh.
+//
+// Each kernel takes one struct, which signatures.py reads from this source, so a field is declared only once.
+// A null pointer means that an effect is not modelled, or that its gradient is not wanted.
+// A complex gradient is dL/dRe + i dL/dIm, as in torch.
+//
+// program.py defines HEIGHT and WIDTH of the window, ON_CHIP, the blocks' sizes and the losses' constants.
+
+#include "basics.cuh"
+#include "job.cuh"
+
+#include "frames.cuh"
+#include "varying_probe.cuh"
+#include "optics.cuh"
+#if ON_CHIP
+#include "fft.cuh"
+#include "on_chip.cuh"
+#else
+#include "in_passes.cuh"
+#endif
+#include "detector.cuh"
+
+#include "windows.cuh"
+#include "object_step.cuh"
+#include "probe_step.cuh"

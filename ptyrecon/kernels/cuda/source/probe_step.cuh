@@ -1,0 +1,64 @@
+// The step on the probe. `ProbeStep` in engines/probe_step.py is the reference. Nothing here is atomic, so
+// all ranks' probes stay the same.
+
+struct ProbeStep {
+    int modes;
+    float gain;
+    float momentum;
+    const float* size;  // two scalars
+    const float* pace;
+    const Complex* gradient;  // (modes, y, x), like the next two
+    Complex* spectrum;
+    Complex* velocity;
+
+    // Only for a large batch: see `ProbeShape`
+    float weak_extra;
+    float brightness_extra;
+    float* bright;  // a scalar: the pupil's intensity, averaged with itself as the weight
+};
+
+DEVICE float pupil_at(const ProbeStep& job, int pixel) {
+    float pupil = 0;
+    for (int mode = 0; mode < job.modes; mode++) pupil += power(job.spectrum[Index(mode) * PIXELS + pixel]);
+    return pupil;
+}
+
+// One block.
+KERNEL measure_pupil(const ProbeStep job) {
+    double sum = 0;
+    double squares = 0;
+    for (int pixel = threadIdx.x; pixel < PIXELS; pixel += THREADS) {
+        const double pupil = pupil_at(job, pixel);
+        sum += pupil;
+        squares += pupil * pupil;
+    }
+    sum = sum_over_block(sum);
+    squares = sum_over_block(squares);
+    if (threadIdx.x == 0) *job.bright = squares / sum;
+}
+
+// A thread for each pixel, which goes through its modes.
+KERNEL step_probe(const ProbeStep job) {
+    const int pixel = thread_in_grid();
+    if (pixel >= PIXELS) return;
+    const Index end = Index(job.modes) * PIXELS;
+    const float size = job.gain * *job.size * *job.pace;
+
+    // A mode's step is a multiple of its gradient, plus one of its own spectrum.
+    float of_gradient = size;
+    float of_spectrum = 0;
+    if (job.bright) {
+        const float pupil = pupil_at(job, pixel);
+        const float divisor = fmaxf(pupil, *job.bright);
+        float by_brightness = 0;
+        for (Index at = pixel; at < end; at += PIXELS) by_brightness += dot(job.spectrum[at], job.gradient[at]);
+        of_gradient += size * job.weak_extra * (pupil / divisor);
+        of_spectrum = size * (job.brightness_extra - job.weak_extra) * (by_brightness / divisor);
+    }
+    for (Index at = pixel; at < end; at += PIXELS) {
+        const Complex step = of_gradient * job.gradient[at] + of_spectrum * job.spectrum[at];
+        const Complex velocity = job.momentum * job.velocity[at] + step;
+        job.velocity[at] = velocity;
+        job.spectrum[at] = job.spectrum[at] - step - job.momentum * velocity;  // Nesterov's
+    }
+}

@@ -1,0 +1,1 @@
+"""`ptyrecon doctor`: checks of this machine and these ranks."""

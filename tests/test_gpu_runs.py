@@ -1,0 +1,224 @@
+"""Whole runs on a GPU: a pretend one, which also counts their work, and a real one if there is one."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pretend_gpu import GPU, Misuse, pretend_gpu
+from running import Outcome, all_output, assert_same_run, codes, ranks, slow, statuses, train
+from scans import make_scan
+
+from ptyrecon.engines.replay import why_no_graphs
+from ptyrecon.kernels.cuda import nvrtc
+from ptyrecon.model.corrections import position_search
+from ptyrecon.workflows.doctor.made_up import MadeUpScan, Steps, trainer_of
+
+# Every frame's own unknowns move only from the third epoch on.
+COMMON = (
+    "--set=batch_size=12",
+    "--set=data.validation_fraction=0.1",
+    "--set=model.probe.modes=2",
+    "--set=train_conf.noise=poisson",
+    "--epochs=3",
+)
+SLICED = "--set=model.object={kind: potential, slices: 4, thickness: 2 um}"
+# From an empty object, its first projection would take the phases of rounding noise.
+THEN_DM = "--set=train_conf.stages=[{epochs: 1}, {engine: dm}]"
+TOLERANCE = 5e-3
+
+
+def refining(*names):
+    return f"--set=train_conf.refine=[object, probe, {', '.join(names)}]"
+
+
+def write_scan():
+    make_scan(scan_shape=(7, 7), background=0.5).write()
+
+
+def train_on_gpu(*flags, **options):
+    return train(*flags, "--device=cuda", folder="on_gpu", **options)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        (refining("positions", "flux", "background"),),
+        (SLICED, refining("thickness", "beam_shift"), "--set=train_conf.regularize={tv: true}"),
+        ("--set=train_conf.engine=ml", refining("positions", "flux")),
+        (THEN_DM,),
+        ("--set=train_conf.engine=neural",),
+        slow((SLICED, refining("tilt", "pixel_size"))),
+        slow(("--set=model.probe.varying=2", "--epochs=4")),
+        slow((refining("blur"), "--set=data.saturation=9000")),
+        slow(("--set=model.detector.pad=2",)),
+        slow(("--set=model.object.modes=2",)),
+        slow(("--set=precision=float64", refining("positions"))),
+        slow(("--set=memory_budget=3.8 MB",)),
+        slow(("--frc",)),
+    ],
+)
+def test_a_run_equals_one_on_the_cpu(flags, gpu):
+    write_scan()
+    ours = train_on_gpu(*COMMON, *flags)
+    theirs = train(*COMMON, *flags)
+    assert codes(ours.summary) == codes(theirs.summary)
+    assert_same_run(ours, theirs, TOLERANCE)
+
+
+@pytest.mark.slow
+def test_the_search_the_verdicts_trials_and_the_pictures(gpu):
+    make_scan(scan_shape=(10, 10)).write()
+    run = train_on_gpu("--search", "--epochs=8", draw=True, trials=True)
+    assert run.summary["search"] and "gpu_fallback" not in codes(run.summary)
+    assert Path("on_gpu/recon.png").exists()
+
+
+def test_the_default_multislice_run_keeps_its_kernel_and_records_each_step_once():
+    write_scan()
+    with pretend_gpu() as card:
+        run = train_on_gpu(SLICED, refining("positions"), "--set=batch_size=7", "--epochs=5")
+    assert "gpu_fallback" not in codes(run.summary)
+    assert "kernel CUDA" in Path("on_gpu/train.log").read_text()
+    # Two halves of a step, each before the positions move, then until the warm-up ends, and after it.
+    assert card.graphs == 6 and card.replays == 2 * 5 * 7 - card.graphs
+
+
+def no_compiler(*_):
+    raise OSError("libnvrtc.so.13: cannot open shared object file")
+
+
+@pytest.mark.parametrize("cause", ["gradient by", "libnvrtc"])
+def test_a_kernel_that_is_wrong_or_missing_gives_way(cause):
+    write_scan()
+    wrong = ("detector.cuh", "value = 2 * flux", "value = 2.01f * flux")
+    with pretend_gpu(edit=wrong) as card, pytest.MonkeyPatch.context() as patches:
+        if cause == "libnvrtc":
+            patches.setattr(nvrtc, "cached_binary", no_compiler)
+        run = train_on_gpu(*COMMON, "--epochs=1")
+    (warning,) = (each for each in run.summary["warnings"] if each["code"] == "gpu_fallback")
+    assert "The CUDA kernel" in warning["message"] and cause in warning["message"]
+    assert card.replays and not card.ledger.launches["step_object"]
+    assert_same_run(run, train(*COMMON, "--epochs=1"), TOLERANCE)
+
+
+def test_a_failed_capture_restores_the_stream_and_is_not_tried_again():
+    write_scan()
+    flags = (*COMMON[:-1], "--set=train_conf.stages=[{epochs: 1}, {epochs: 1}]")
+    with pretend_gpu() as card:
+        card.spoils_captures = True
+        run = train_on_gpu(*flags)
+    assert card.current_stream is card.usual_stream
+    assert codes(run.summary).count("gpu_fallback") == 1
+    assert_same_run(run, train(*flags), TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("hip", "rocm", "has_graphs"),
+    [
+        ("6.4.43482-0f2d60242", None, False),
+        ("7.2.26015-fc0010cf6a", None, False),
+        ("7.2.26015", "7.2.0", False),
+        ("7.2.53211", "7.2.1", True),
+        ("7.10.0", None, True),
+    ],
+)
+def test_no_graphs_on_an_old_rocm(hip, rocm, has_graphs, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(torch.version, "rocm", rocm, raising=False)
+    assert (why_no_graphs() is None) == has_graphs
+
+
+def test_the_log_says_what_an_amd_card_does_without(monkeypatch):
+    write_scan()
+    monkeypatch.setattr(torch.version, "hip", "6.4.43482")
+    with pretend_gpu() as card:
+        train_on_gpu(*COMMON, "--epochs=1")
+    log = Path("on_gpu/train.log").read_text()
+    assert "plain, because the GPU is AMD's" in log and "because before ROCm 7.2.1" in log
+    assert not card.graphs
+
+
+# Each rank's atomic sums take another order. At the end it saves all that it holds a copy of.
+ON_A_PRETEND_GPU = """
+import os, torch, pretend_gpu
+from ptyrecon.train.trainer import Trainer
+rank = int(os.environ["RANK"])
+pretend_gpu.context = pretend_gpu.pretend_gpu(shuffle_seed=1 + 1000 * rank)
+pretend_gpu.context.__enter__()
+train = Trainer.train
+def train_and_save(self):
+    train(self)
+    self.state.engine.before_saving()
+    own = self.state.on_territory() if self.problem.model.territory.is_split else ()
+    torch.save({k: v.cpu() for k, v in self.state.tensors().items() if k not in own}, f"state{rank}.pt")
+Trainer.train = train_and_save
+"""
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        (SLICED, refining("positions"), "--set=object_split=false"),
+        (SLICED, refining("positions"), "--set=object_split=true"),
+        slow((refining("flux", "background", "beam_shift"), "--set=object_split=true")),
+        slow(
+            (SLICED, refining("tilt", "thickness"), "--set=model.probe.varying=2", "--set=object_split=false")
+        ),
+        slow(("--set=train_conf.engine=ml", refining("positions"), "--set=object_split=false")),
+        slow((THEN_DM, "--set=object_split=true")),
+        slow(("--set=train_conf.engine=neural",)),
+    ],
+)
+def test_ranks_hold_the_same_bits_whatever_the_order_of_their_atomic_sums(flags):
+    write_scan()
+    with pretend_gpu():  # which skips if it cannot be built
+        preludes = dict.fromkeys(range(2), ON_A_PRETEND_GPU)
+    with ranks(2, *COMMON, *flags, "--device=cuda", preludes=preludes) as processes:
+        assert statuses(processes) == [0, 0], all_output()
+    first, second = (torch.load(f"state{rank}.pt") for rank in range(2))
+    assert [name for name in first if not torch.equal(first[name], second[name])] == []
+    assert ("object is split" in all_output()) == ("--set=object_split=true" in flags)
+    assert_same_run(Outcome.of("run"), train(*COMMON, *flags, folder="alone"), TOLERANCE)
+
+
+SMALL = MadeUpScan(window_px=64, scanned_px=60, frames_a_side=7, batch_size=1, modes=1, slices=2)
+WITH_POSITIONS = replace(SMALL, refine=("object", "probe", "positions"))
+
+
+@pytest.mark.parametrize(("scan", "most"), [(SMALL, 25), (WITH_POSITIONS, 30)])
+def test_a_step_is_a_few_launches_even_while_it_warms_up_and_never_waits(scan, most):
+    with pretend_gpu() as card:
+        steps = Steps(scan.problem(GPU), epoch_number=2)
+        steps.take(2)
+        card.ledger.clear()
+        steps.take(1)
+    assert card.ledger.launches["sink_phases"] == 1
+    assert card.ledger.launches.total() <= most
+    assert card.ledger.waits == 0
+
+
+def test_there_are_few_launches_between_two_epochs(monkeypatch):
+    monkeypatch.setattr(position_search, "MIN_SPREAD_PX", np.inf)  # that search is passes over the frames
+    scan = replace(WITH_POSITIONS, frames_a_side=3, batch_size=4, validation_fraction=0.1, epochs=5)
+    with pretend_gpu() as card:
+        gaps = card.launches_between_epochs(trainer_of(scan.problem(GPU)))
+    assert any(gap["grid_sampler_2d"] for gap in gaps), "the scan and the object were warped together"
+    assert np.max([gap.total() for gap in gaps]) <= 500
+
+
+def test_the_pretend_gpu_refuses_what_a_real_one_would():
+    with pretend_gpu() as card:
+        on_gpu = torch.ones(3, device=GPU)
+        for misuse in (
+            on_gpu.numpy,
+            lambda: on_gpu + torch.ones(3),
+            lambda: torch.ones(()).add_(on_gpu.sum()),
+        ):
+            with pytest.raises(Misuse):
+                misuse()
+        card.ledger.recording = []
+        for waiting in (on_gpu.tolist, lambda: float(on_gpu[0]), lambda: on_gpu[on_gpu > 0], on_gpu.cpu):
+            with pytest.raises(Misuse):
+                waiting()
