@@ -7,7 +7,9 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-GPUS_UNUSED = "gpus_unused"  # the code of a warning
+# The codes of two warnings.
+GPUS_UNUSED = "gpus_unused"
+GPU_FALLBACK = "gpu_fallback"
 
 
 class ExitStatus(IntEnum):
@@ -52,7 +54,7 @@ class RunWarning:
 def gpu_fallback(what: str, cause: object) -> RunWarning:
     first_line = (str(cause).strip() or type(cause).__name__).splitlines()[0]
     return RunWarning(
-        "gpu_fallback", f"{what} failed its check, so the run goes on more slowly without: {first_line:.200}"
+        GPU_FALLBACK, f"{what} failed its check, so the run goes on more slowly without: {first_line:.200}"
     )
 
 

@@ -162,8 +162,8 @@ def barrier_removed(file, before, barrier):
     "edit",
     [
         barrier_removed("fft.cuh", "put<Columns>(values, thread);", "__syncthreads()"),
-        slow(barrier_removed("fft.cuh", "put<Grids>(values, thread);", "__syncthreads()")),
-        slow(barrier_removed("fft.cuh", "put<Grids>(values, thread);", "__syncwarp()")),
+        slow(barrier_removed("fft.cuh", "put<Combs>(values, thread);", "__syncthreads()")),
+        slow(barrier_removed("fft.cuh", "put<Combs>(values, thread);", "__syncwarp()")),
         slow(barrier_removed("fft.cuh", "put<Runs>(values, thread);", "__syncwarp()")),
         slow(barrier_removed("fft.cuh", "&root.x);\n    }", "__syncthreads()")),
         slow(barrier_removed("basics.cuh", "= of_own_warp;", "__syncthreads()")),

@@ -45,7 +45,7 @@ def test_all_holds_on_a_gpu_and_nothing_is_left(quick, gpu):
     for expected in (
         "built for",
         "CUDA kernel      64², on the chip",
-        "replayed",
+        "in use",
         "lock holds",
         "standard step",
     ):

@@ -141,7 +141,7 @@ def test_momentum_speeds_gradient_up(monkeypatch):
         return bench.run_epochs(30)["loss"]
 
     with_momentum = loss_after_a_while()
-    monkeypatch.setattr("ptyrecon.engines.stochastic.MOMENTUM", 0)
+    monkeypatch.setattr("ptyrecon.engines.probe_step.MOMENTUM", 0)
     monkeypatch.setattr("ptyrecon.engines.gradient.MOMENTUM", 0)
     assert with_momentum < 0.9 * loss_after_a_while()
 

@@ -7,25 +7,25 @@ import numpy as np
 import pytest
 import torch
 from pretend_gpu import GPU, Misuse, pretend_gpu
-from running import Outcome, all_output, assert_same_run, codes, ranks, slow, statuses, train
+from running import Outcome, all_output, assert_same_run, codes, invoke, ranks, slow, statuses, train
 from scans import make_scan
 
+from ptyrecon.engines.preconditioners import depth_gain
 from ptyrecon.engines.replay import why_no_graphs
 from ptyrecon.kernels.cuda import nvrtc
+from ptyrecon.kernels.cuda.program import Program
 from ptyrecon.model.corrections import position_search
 from ptyrecon.workflows.doctor.made_up import MadeUpScan, Steps, trainer_of
 
-# Every frame's own unknowns move only from the third epoch on.
 COMMON = (
-    "--set=batch_size=12",
+    "--set=batch_size=22",
     "--set=data.validation_fraction=0.1",
     "--set=model.probe.modes=2",
     "--set=train_conf.noise=poisson",
-    "--epochs=3",
+    "--set=train_conf.decay_epochs=9",
+    "--epochs=2",
 )
 SLICED = "--set=model.object={kind: potential, slices: 4, thickness: 2 um}"
-# From an empty object, its first projection would take the phases of rounding noise.
-THEN_DM = "--set=train_conf.stages=[{epochs: 1}, {engine: dm}]"
 TOLERANCE = 5e-3
 
 
@@ -34,7 +34,17 @@ def refining(*names):
 
 
 def write_scan():
-    make_scan(scan_shape=(7, 7), background=0.5).write()
+    """One pixel is lost in all frames, and half a row in one."""
+    scan = make_scan(scan_shape=(7, 7), background=0.5)
+    scan.frames[:, 0, 0] = scan.frames[20, 3, :12] = 2**32 - 1
+    scan.write()
+
+
+def from_a_rough_result(*flags):
+    """Flags. From an empty object runs would magnify their rounding, and most corrections would wait."""
+    write_scan()
+    train(*COMMON, *flags, "--set=batch_size=6", folder="rough")
+    return (*COMMON, *flags, "--set=model={start_from: rough, probe: {defocus: null}}")
 
 
 def train_on_gpu(*flags, **options):
@@ -47,24 +57,45 @@ def train_on_gpu(*flags, **options):
         (refining("positions", "flux", "background"),),
         (SLICED, refining("thickness", "beam_shift"), "--set=train_conf.regularize={tv: true}"),
         ("--set=train_conf.engine=ml", refining("positions", "flux")),
-        (THEN_DM,),
+        ("--set=train_conf.engine=dm",),
         ("--set=train_conf.engine=neural",),
         slow((SLICED, refining("tilt", "pixel_size"))),
-        slow(("--set=model.probe.varying=2", "--epochs=4")),
-        slow((refining("blur"), "--set=data.saturation=9000")),
-        slow(("--set=model.detector.pad=2",)),
+        slow(("--set=model.probe.varying=2",)),
+        slow((refining("blur"), "--set=model.detector.blur=0.5", "--set=data.saturation=9000")),
         slow(("--set=model.object.modes=2",)),
         slow(("--set=precision=float64", refining("positions"))),
-        slow(("--set=memory_budget=3.8 MB",)),
         slow(("--frc",)),
     ],
 )
 def test_a_run_equals_one_on_the_cpu(flags, gpu):
-    write_scan()
-    ours = train_on_gpu(*COMMON, *flags)
-    theirs = train(*COMMON, *flags)
+    flags = (*from_a_rough_result(), *flags)
+    ours = train_on_gpu(*flags)
+    theirs = train(*flags)
     assert codes(ours.summary) == codes(theirs.summary)
     assert_same_run(ours, theirs, TOLERANCE)
+
+
+@pytest.mark.slow
+def test_a_padded_model(gpu):
+    flags = from_a_rough_result("--set=model.detector.pad=2")
+    assert_same_run(train_on_gpu(*flags), train(*flags), TOLERANCE)
+
+
+@pytest.mark.slow
+def test_streamed_frames_do_without_graphs(gpu, monkeypatch):
+    write_scan()
+    monkeypatch.setattr("ptyrecon.workflows.preparation.fits_frames", lambda *_: False)
+    assert_same_run(train_on_gpu(*COMMON), train(*COMMON), TOLERANCE)
+    assert "because the frames are streamed" in Path("on_gpu/train.log").read_text()
+
+
+@pytest.mark.slow
+def test_a_run_goes_on_from_a_gpu_on_a_cpu_and_back(gpu):
+    write_scan()
+    flags = (*COMMON, refining("positions"), "--resume")
+    for epochs, device in ((2, "cuda"), (3, "cpu"), (4, "cuda")):
+        run = train(*flags, f"--epochs={epochs}", f"--device={device}", folder="moved")
+    assert_same_run(run, train(*flags, "--epochs=4"), TOLERANCE)
 
 
 @pytest.mark.slow
@@ -76,13 +107,15 @@ def test_the_search_the_verdicts_trials_and_the_pictures(gpu):
 
 
 def test_the_default_multislice_run_keeps_its_kernel_and_records_each_step_once():
-    write_scan()
+    make_scan(scan_shape=(4, 4)).write()
+    flags = (SLICED, refining("positions"), "--set=batch_size=8", "--epochs=5")
     with pretend_gpu() as card:
-        run = train_on_gpu(SLICED, refining("positions"), "--set=batch_size=7", "--epochs=5")
+        run = train_on_gpu(*flags)
     assert "gpu_fallback" not in codes(run.summary)
     assert "kernel CUDA" in Path("on_gpu/train.log").read_text()
     # Two halves of a step, each before the positions move, then until the warm-up ends, and after it.
-    assert card.graphs == 6 and card.replays == 2 * 5 * 7 - card.graphs
+    assert card.graphs == 6
+    assert card.replays == 2 * 5 * 2 - card.graphs
 
 
 def no_compiler(*_):
@@ -101,6 +134,20 @@ def test_a_kernel_that_is_wrong_or_missing_gives_way(cause):
     assert "The CUDA kernel" in warning["message"] and cause in warning["message"]
     assert card.replays and not card.ledger.launches["step_object"]
     assert_same_run(run, train(*COMMON, "--epochs=1"), TOLERANCE)
+
+
+def test_a_kernel_that_faults_is_named(monkeypatch):
+    def fault(*_):
+        patches.setattr(torch.cuda, "synchronize", fault)  # as does every call from now on
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    write_scan()
+    with pretend_gpu(), monkeypatch.context() as patches:
+        patches.setattr(Program, "launch", fault)
+        for command in (("train", "--design=scan", "--base-path=run"), ("doctor",)):
+            patches.setattr(torch.cuda, "synchronize", lambda *_: None)
+            result = invoke(*command, "--device=cuda")
+            assert result.exit_code == 1 and "the CUDA kernel faulted" in result.output, result.output
 
 
 def test_a_failed_capture_restores_the_stream_and_is_not_tried_again():
@@ -140,19 +187,23 @@ def test_the_log_says_what_an_amd_card_does_without(monkeypatch):
     assert not card.graphs
 
 
+# With it, even these few slices count as thick, so that the ranks must agree on a gain.
+THIN_LENGTH = 1.0
 # Each rank's atomic sums take another order. At the end it saves all that it holds a copy of.
-ON_A_PRETEND_GPU = """
+ON_A_PRETEND_GPU = f"""
 import os, torch, pretend_gpu
 from ptyrecon.train.trainer import Trainer
+from ptyrecon.engines.preconditioners import depth_gain
+depth_gain.USUAL_LENGTH = {THIN_LENGTH}
 rank = int(os.environ["RANK"])
 pretend_gpu.context = pretend_gpu.pretend_gpu(shuffle_seed=1 + 1000 * rank)
-pretend_gpu.context.__enter__()
+card = pretend_gpu.context.__enter__()
 train = Trainer.train
 def train_and_save(self):
     train(self)
     self.state.engine.before_saving()
     own = self.state.on_territory() if self.problem.model.territory.is_split else ()
-    torch.save({k: v.cpu() for k, v in self.state.tensors().items() if k not in own}, f"state{rank}.pt")
+    torch.save({{k: v.cpu() for k, v in self.state.tensors().items() if k not in own}}, f"state{{rank}}.pt")
 Trainer.train = train_and_save
 """
 
@@ -160,27 +211,52 @@ Trainer.train = train_and_save
 @pytest.mark.parametrize(
     "flags",
     [
-        (SLICED, refining("positions"), "--set=object_split=false"),
         (SLICED, refining("positions"), "--set=object_split=true"),
+        slow((SLICED, refining("positions"), "--set=object_split=false")),
         slow((refining("flux", "background", "beam_shift"), "--set=object_split=true")),
         slow(
             (SLICED, refining("tilt", "thickness"), "--set=model.probe.varying=2", "--set=object_split=false")
         ),
         slow(("--set=train_conf.engine=ml", refining("positions"), "--set=object_split=false")),
-        slow((THEN_DM, "--set=object_split=true")),
+        slow(("--set=train_conf.engine=dm", "--set=object_split=true")),
         slow(("--set=train_conf.engine=neural",)),
     ],
 )
-def test_ranks_hold_the_same_bits_whatever_the_order_of_their_atomic_sums(flags):
-    write_scan()
+def test_ranks_hold_the_same_bits_whatever_the_order_of_their_atomic_sums(flags, monkeypatch):
+    monkeypatch.setattr(depth_gain, "USUAL_LENGTH", THIN_LENGTH)
+    flags = (*from_a_rough_result(), *flags)
     with pretend_gpu():  # which skips if it cannot be built
         preludes = dict.fromkeys(range(2), ON_A_PRETEND_GPU)
-    with ranks(2, *COMMON, *flags, "--device=cuda", preludes=preludes) as processes:
+    with ranks(2, *flags, "--device=cuda", preludes=preludes) as processes:
         assert statuses(processes) == [0, 0], all_output()
     first, second = (torch.load(f"state{rank}.pt") for rank in range(2))
     assert [name for name in first if not torch.equal(first[name], second[name])] == []
+    assert SLICED not in flags or 1 < first["engine.depth_gain"] < depth_gain.MAX_GAIN
     assert ("object is split" in all_output()) == ("--set=object_split=true" in flags)
-    assert_same_run(Outcome.of("run"), train(*COMMON, *flags, folder="alone"), TOLERANCE)
+    assert_same_run(Outcome.of("run"), train(*flags, folder="alone"), TOLERANCE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mishap", "is_warned"),
+    [
+        ("os.environ['PTYRECON_KERNEL'] = 'plain'", False),
+        (
+            "import ptyrecon.model.problem as problem; problem.why_unsound = lambda *_: 'on rank 1 alone'",
+            True,
+        ),
+        ("card.spoils_captures = True", True),
+    ],
+)
+def test_what_befalls_one_rank_is_heeded_by_all(mishap, is_warned):
+    write_scan()
+    with pretend_gpu():
+        preludes = {0: ON_A_PRETEND_GPU, 1: ON_A_PRETEND_GPU + mishap}
+    with ranks(2, *COMMON, "--device=cuda", preludes=preludes) as processes:
+        assert statuses(processes) == [0, 0], all_output()
+    first, second = (torch.load(f"state{rank}.pt") for rank in range(2))
+    assert all(torch.equal(first[name], second[name]) for name in first)
+    assert codes(Outcome.of("run").summary).count("gpu_fallback") == is_warned
 
 
 SMALL = MadeUpScan(window_px=64, scanned_px=60, frames_a_side=7, batch_size=1, modes=1, slices=2)

@@ -182,11 +182,14 @@ def test_a_warp_moves_the_object_as_it_moves_the_frames():
     torch.manual_seed(0)
     warps = _Warps(5 + 40 * torch.rand(400, 2, dtype=torch.float64), radius_px=4, is_stretch=False)
     grid_px = pixel_grid(Box(0, 0, 50, 57), torch.zeros(1, dtype=torch.float64))
-    moves_px = warps.at(grid_px)
-    step = torch.randn(moves_px.shape[-1], dtype=torch.float64)
-    torch.testing.assert_close(warps.on_pixels(Box(0, 0, 50, 57), step), moves_px @ step)
-    strains = warps.strains(grid_px[20, 20:21])[0, :, warps.scalings]
-    assert (strains != 0).tolist() == [[True, False], [False, False], [False, False], [False, True]]
+    steps = torch.eye(warps.recipes.shape[-1], dtype=torch.float64)
+    step = torch.randn_like(steps[0])
+    moves_px = warps.moves_px(grid_px.flatten(0, 1), step).view_as(grid_px)
+    torch.testing.assert_close(warps.on_pixels(Box(0, 0, 50, 57), step, step.device), moves_px)
+    for axis, scaling in enumerate(warps.scalings):
+        first, below, beside = warps.moves_px(grid_px[(20, 21, 20), (20, 20, 21)], steps[scaling])
+        strains = torch.stack([below - first, beside - first])
+        assert strains.nonzero().tolist() == [[axis, axis]]
 
 
 def test_aberrations_are_read_out_with_their_signs():

@@ -75,7 +75,7 @@ def test_stopped_again_and_again_equals_unbroken():
     assert_same_run(Outcome.of("run"), train(*EXACT, folder="unbroken"), 1e-12)
 
 
-@pytest.mark.parametrize(("device", "fast"), [("cpu", "compiled"), ("cuda", "batched")])
+@pytest.mark.parametrize(("device", "fast"), [("cpu", "compiled"), ("cuda", "CUDA")])
 def test_no_fast_kernel_takes_them(device, fast):
     plan = invoke("train", "--design=scan", "--dry-run", f"--device={device}", REFINED).stdout
     assert re.search(r"# kernel: (.*)", plan)[1] == f"plain, because the {fast} kernel does not model leak"

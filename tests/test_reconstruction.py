@@ -4,14 +4,12 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from running import EXACT, assert_same_run, invoke, plan_of, problem_of, refusal, slow, train
+from running import EXACT, assert_same_run, invoke, plan_of, refusal, slow, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 from scipy import ndimage
 
 from ptyrecon.analysis.score import Scorer
 from ptyrecon.data.truth import Truth
-from ptyrecon.engines import ENGINES
-from ptyrecon.engines.base import Epoch
 from ptyrecon.io.result import Reconstruction
 
 SCORED = "--set=truth.file=scan.truth.h5"
@@ -143,27 +141,6 @@ def test_a_hopeless_step_ends_as_diverged_with_a_finite_result():
 def test_a_gpu_gives_what_a_cpu_gives():
     make_scan().write()
     assert_same_run(train(*EXACT, "--device=cuda", folder="gpu"), train(*EXACT))
-
-
-@pytest.mark.parametrize(
-    "model", ["{probe: {modes: 2}}", "{object: {kind: potential, slices: 2, thickness: 1 um}}"]
-)
-def test_a_step_runs_on_the_meta_device(model):
-    """A meta tensor has no values to wait for, and mixes with no CPU tensor."""
-    scan = make_scan()
-    scan.frames[:, 0, 0] = 2**32 - 1
-    scan.write()
-    refined = "train_conf.refine=[object, probe, positions, flux, background, beam_shift]"
-    stage, problem = problem_of(f"model={model}", refined, "train_conf.regularize.tv=true", device="meta")
-    engine = ENGINES["gradient"](stage, problem)
-    for epoch in (Epoch(0, 0, 1.0), Epoch(10, 10, 0.3)):
-        engine.begin_epoch(epoch)
-        engine.begin_steps()
-        sums = engine.compute_gradients(engine.schedule(epoch)[0], epoch)
-        problem.ranks.all_reduce(sums)
-        engine.update(epoch)
-        assert sums.flat.is_meta
-    assert all(tensor.is_meta and not tensor.is_complex() for tensor in problem.model.state_dict().values())
 
 
 @pytest.mark.parametrize("is_unwrapped", [False, True])

@@ -30,6 +30,20 @@ def usable_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def require_alive(device: torch.device, culprit: str) -> None:
+    """After a kernel has faulted, every later call of CUDA fails, and seems to be the cause."""
+    if device.type != "cuda":
+        return
+    try:
+        torch.cuda.synchronize(device)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0]
+        raise OSError(
+            f"the {culprit} faulted, and this process can no longer use the GPU: {cause}. "
+            "Run with PTYRECON_KERNEL=plain, and please report this."
+        ) from None
+
+
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

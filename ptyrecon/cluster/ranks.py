@@ -190,6 +190,11 @@ class Ranks:
         self._together(lambda: dist.broadcast(codes, rank))
         return bytes(codes[:-1].tolist()).decode(errors="surrogateescape")
 
+    def first_text(self, text: str | None) -> str | None:
+        """That of the first rank that has one, on every rank."""
+        those = self.those_where(text is not None)
+        return self.text_from(those[0], text or "") if those else None
+
     @contextmanager
     def refusing_together(self) -> Iterator[None]:
         """Raise on all ranks the bad input that any of them meets inside. No collective may run inside."""

@@ -74,7 +74,7 @@ class CudaObjectStep(ObjectStep):
         assert self._program is not None
         launch = self._program.launch
         job = self._job(slice_steps(self._object, is_warming_up, depth_gain))
-        launch("weigh_blocks", blocks_for(self._coarse.own_blocks.area_px * BLOCK_PX), job)
+        launch("weigh_cells", blocks_for(self._coarse.own_blocks.area_px * BLOCK_PX), job)
         self._coarse.borrow_(self._grid)
         job.update(filtered=self._coarse.filtered(self._grid[0], norm="forward").contiguous())
 
@@ -105,10 +105,10 @@ class CudaObjectStep(ObjectStep):
             view_left=own.left - view.box.left,
             view_height=view.box.shape[0],
             view_width=view.box.shape[1],
-            grid_top=blocks.top - grid.top,
-            grid_left=blocks.left - grid.left,
-            grid_height=grid.shape[0],
-            grid_width=grid.shape[1],
+            cells_top=blocks.top - grid.top,
+            cells_left=blocks.left - grid.left,
+            cells_height=grid.shape[0],
+            cells_width=grid.shape[1],
             padded_height=self._grid.shape[1],
             padded_width=self._grid.shape[2],
             is_potential=self._object.kind == "potential",

@@ -68,7 +68,8 @@ class GradientEngine(StochasticEngine):
             grouping,
         )
         # A replayed step always reads the same memory.
-        self._rows = torch.zeros(problem.partition.local_batch_size, dtype=torch.int64, device=problem.device)
+        lanes = len(problem.partition.lanes_by_rank[problem.ranks.rank])
+        self._rows = torch.zeros(lanes, dtype=torch.int64, device=problem.device)
         self._replay = Replay(recorder_for(problem), self.warnings)
 
     def _is_warming_up(self, epoch: Epoch) -> bool:
@@ -115,7 +116,12 @@ class GradientEngine(StochasticEngine):
         self.set_pace(epoch)
         self._rows[: len(rows)] = rows
         self.set_shares(epoch)
-        self._replay(self._fit_rows, len(rows), noise, epoch.updates_object, given=self.corrections.moving)
+        if len(rows) == len(self._rows):
+            self._replay(
+                self._fit_rows, len(rows), noise, epoch.updates_object, given=self.corrections.moving
+            )
+        else:  # the few short batches that end an epoch would each need a graph of their own
+            self._fit_rows(len(rows), noise, epoch.updates_object)
         return self._object_sums.to_reduce(epoch.updates_object)
 
     def _fit_rows(self, count: int, noise: str, updates_object: bool) -> None:

@@ -30,7 +30,7 @@ class ObjectSums:
 
     def begin_steps(self) -> bool:
         """On all ranks together. Returns whether the view and its sums have moved to other memory."""
-        view = self._problem.model.view(margin_px=0)
+        view = self._problem.model.view(margin_px=0, earlier=self._box)
         if view.box == self._box:
             self.view.take_over_(view)
             self.by_object.zero_()

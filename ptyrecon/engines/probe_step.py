@@ -12,6 +12,8 @@ from ptyrecon.kernels.cuda.program import blocks_for
 from ptyrecon.kernels.cuda.signatures import Arguments
 from ptyrecon.model.problem import Problem
 
+PUPIL_PARTS = 32  # that a GPU sums at once
+
 
 class ProbeStep:
     def __init__(
@@ -54,9 +56,10 @@ class CudaProbeStep(ProbeStep):
             job.update(
                 weak_extra=self._shape.weak_extra,
                 brightness_extra=self._shape.brightness_extra,
-                bright=gradient.new_empty(()),
+                parts=PUPIL_PARTS,
+                moments=gradient.new_empty(PUPIL_PARTS, 2, dtype=torch.float64),
             )
-            self._program.launch("measure_pupil", 1, job)
+            self._program.launch("measure_pupil", PUPIL_PARTS, job)
         self._program.launch("step_probe", blocks_for(math.prod(window)), job)
 
 

@@ -1,19 +1,24 @@
 """Repeats a fixed sequence of GPU work with one launch."""
 
 import gc
+import math
 import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
+from ptyrecon.cluster.devices import memory_share_bytes
 from ptyrecon.data.counts import Resident
 from ptyrecon.kernels.base import is_plain_asked_for
 from ptyrecon.messages import RunWarning, gpu_fallback
 from ptyrecon.model.problem import Problem
 
 MAX_GRAPHS = 8
+# Of what a run may fill. The check of a graph takes five copies of the object, out of the rest of the card.
+MAX_OBJECT_SHARE = 0.03
 FIRST_SAFE_ROCM = (7, 2, 1)
 # Of a tensor's largest value. A GPU's sums have no fixed order.
 TOLERANCE = 1e-3
@@ -49,12 +54,16 @@ class GraphRecorder:
         return graph.replay
 
 
-def why_no_graphs(is_resident: bool = True) -> str | None:
+def why_no_graphs(problem: Problem | None = None) -> str | None:
     """On a GPU. None if steps are recorded."""
     if is_plain_asked_for():
         return "PTYRECON_KERNEL is plain"
-    if not is_resident:
+    if problem and not isinstance(problem.scan.counts, Resident):
         return "the frames are streamed by way of the host"
+    if problem and problem.model.object.value.nbytes > MAX_OBJECT_SHARE * memory_share_bytes(
+        problem.device, 1
+    ):
+        return "the object is too large for the copies that checking them takes"
     if torch.version.hip:
         # An older torch states only HIP's version, whose third number is not ROCm's.
         stated = getattr(torch.version, "rocm", None)
@@ -65,9 +74,16 @@ def why_no_graphs(is_resident: bool = True) -> str | None:
 
 
 def recorder_for(problem: Problem) -> Recorder | None:
-    if problem.device.type != "cuda" or why_no_graphs(isinstance(problem.scan.counts, Resident)):
+    if problem.device.type != "cuda" or why_no_graphs(problem):
         return None
     return GraphRecorder()
+
+
+def _agree(replayed: Tensor, plain: Tensor) -> bool:
+    """It overwrites the first. A single number is not judged, as its terms may happen to cancel."""
+    if plain.numel() <= 1:
+        return True
+    return bool(vector_norm(replayed.sub_(plain), math.inf) <= TOLERANCE * vector_norm(plain, math.inf))
 
 
 class Replay:
@@ -85,8 +101,8 @@ class Replay:
         self._replays: dict[tuple[Hashable, ...], Callable[[], None]] = {}
 
     def start_over(self, state: Sequence[Tensor]) -> None:
-        """The work now has other memory, so what was recorded no longer serves."""
-        self._state = state
+        """The work now has other memory, so what was recorded no longer serves. `state` may hold repeats."""
+        self._state = list({tensor.data_ptr(): tensor for tensor in state if tensor.numel()}.values())
         self._seen.clear()
         self._replays.clear()
 
@@ -101,33 +117,37 @@ class Replay:
             work(*arguments)  # FFT plans cannot be made while recording
             self._seen.add(key)
 
+    def _record_and_check(
+        self, record: Recorder, work: Callable[[], None], key: tuple[Hashable, ...]
+    ) -> None:
+        """It leaves the state as the work itself does, and needs one copy of it meanwhile."""
+        copies = [tensor.clone() for tensor in self._state]
+        try:
+            replay = record(work)
+            self._restore(copies)
+            replay()
+        except RuntimeError as error:
+            self._restore(copies)
+            work()
+            self._give_up(error)
+            return
+        for index, tensor in enumerate(self._state):
+            before = copies[index]
+            copies[index] = tensor.clone()
+            tensor.copy_(before)
+        work()
+        if not all(tensor.sum().isfinite() for tensor in self._state):
+            return  # a blown-up step, which proves nothing
+        if all(map(_agree, copies, self._state)):
+            self._replays = dict(list(self._replays.items())[1 - MAX_GRAPHS :]) | {key: replay}
+        else:
+            self._give_up("a replayed step differs from the plain one")
+
     def _restore(self, values: list[Tensor]) -> None:
         for tensor, value in zip(self._state, values, strict=True):
             tensor.copy_(value)
 
-    def _record_and_check(
-        self, record: Recorder, work: Callable[[], None], key: tuple[Hashable, ...]
-    ) -> None:
-        before = [tensor.clone() for tensor in self._state]
-        work()
-        expected = [tensor.clone() for tensor in self._state]
-        if not all(value.isfinite().all() for value in expected):
-            return  # a blown-up step, which proves nothing
-        cause: object = "a replayed step differs from the plain one"
-        try:
-            replay = record(work)
-            self._restore(before)
-            replay()
-            if all(
-                (ours - plain).abs().max() <= TOLERANCE * plain.abs().max()
-                for ours, plain in zip(self._state, expected, strict=True)
-                if plain.numel()
-            ):
-                self._replays = dict(list(self._replays.items())[1 - MAX_GRAPHS :]) | {key: replay}
-                return
-        except RuntimeError as error:
-            cause = error
-        self._restore(expected)
+    def _give_up(self, cause: object) -> None:
         self._record = None
         self._replays = {}
         self._warnings.append(gpu_fallback("Replaying steps as CUDA graphs", cause))

@@ -29,6 +29,7 @@ class FolderLock:
         self.path = folder / LOCK_NAME
         self._holder = f"process {os.getpid()} on {socket.gethostname()}"
         self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._renew, daemon=True)
         is_new = not self.path.exists()
         if not (is_new or _SIGNATURE.match(self._read())):
             raise InputError(f"{self.path} is another program's. Move it, or choose another --base-path.")
@@ -53,7 +54,7 @@ class FolderLock:
                     "Wait for it to end, or choose another --exp-name."
                 ) from None
             # Many parallel file systems have no locks. There a holder shows life by rewriting the file.
-            threading.Thread(target=self._renew, daemon=True).start()
+            self._renewer.start()
         self._sign()
 
     def _read(self) -> str:
@@ -84,5 +85,7 @@ class FolderLock:
 
     def release(self) -> None:
         self._released.set()
+        if self._renewer.is_alive():
+            self._renewer.join()  # or it might sign a file that has been let go
         self._file.truncate(0)
         self._file.close()

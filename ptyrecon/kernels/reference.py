@@ -12,7 +12,7 @@ from ptyrecon.physics.operator import Chunk, Setup, forward_through, vjp_through
 
 # The size of the waves worked on at once: a CPU wants them in cache, a GPU wants to be filled.
 CPU_CHUNK_BYTES = 2**20
-GPU_CHUNK_BYTES = 2**29
+GPU_CHUNK_BYTES = 2**28
 # A bound on the waves that the backward pass keeps, one for each slice.
 MAX_KEPT_BYTES = 2**31
 

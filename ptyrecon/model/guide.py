@@ -17,12 +17,12 @@ def _ring_spectrum(images: Tensor, weights: Tensor) -> Tensor:
     """
     along_y = torch.fft.fftfreq(images.shape[2])
     along_x = torch.fft.rfftfreq(images.shape[3])
-    ring = (
-        (2 * RINGS * torch.hypot(along_y[:, None], along_x)).round().clamp(max=RINGS).long().to(images.device)
-    )
+    ring = (2 * RINGS * torch.hypot(along_y[:, None], along_x)).round().clamp(max=RINGS).long()
     density = torch.fft.rfft2(images * weights).abs().square().mean(0).flatten(1) / weights.square().sum()
-    sums = images.new_zeros(2, RINGS + 1).index_add_(1, ring.flatten(), density)
-    return (sums / torch.bincount(ring.flatten(), minlength=RINGS + 1).clamp(min=1))[:, ring]
+    # On the host, as a GPU's sums have no fixed order, and every rank must find the same.
+    sums = torch.zeros(2, RINGS + 1, dtype=images.dtype).index_add_(1, ring.flatten(), density.cpu())
+    means = sums / torch.bincount(ring.flatten(), minlength=RINGS + 1).clamp(min=1)
+    return means[:, ring].to(images.device)
 
 
 def _filtered(images: Tensor, gains: Tensor) -> Tensor:

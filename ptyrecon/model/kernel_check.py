@@ -10,6 +10,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from ptyrecon.cluster.devices import require_alive
 from ptyrecon.kernels.base import Kernel
 from ptyrecon.kernels.reference import ReferenceKernel
 from ptyrecon.physics.batch import Batch, Gradients
@@ -18,7 +19,7 @@ from ptyrecon.physics.forward_model import ForwardModel
 from ptyrecon.physics.noise import NOISE_MODELS
 from ptyrecon.physics.operator import Operator, Setup
 
-# Of an array's largest value. Rounding makes about a hundredth of this.
+# Of an array's largest value. Rounding makes under a tenth of this.
 TOLERANCE = 1e-3
 FRAMES = 2
 MODES = 2
@@ -92,7 +93,12 @@ def _results(kind: type[Kernel], experiment: _Experiment) -> dict[str, Tensor]:
             },
         )
         results[f"the {loss} loss"] = kernel.run(shared, [batch], FitCounts(noise), gradients)[0]
-        for name, gradient in {**gradients.summed, **gradients.by_row}.items():
+        found = {**gradients.summed, **gradients.by_row}
+        # That is one sum, whose terms may happen to cancel, so it is judged among others of its size.
+        found["positions or thickness"] = torch.cat(
+            [found.pop("positions").flatten(), found.pop("thickness")]
+        )
+        for name, gradient in found.items():
             results[f"the {loss} loss's gradient by {name}"] = gradient
     return results
 
@@ -115,5 +121,6 @@ def why_unsound(kind: type[Kernel], window: tuple[int, int], device: torch.devic
     try:
         error, where = largest_error(kind, window, device)
     except (OSError, AttributeError, RuntimeError) as failure:  # no library, too old a one, or its error
+        require_alive(device, f"{kind.name} kernel")
         return str(failure)
     return None if error <= TOLERANCE else f"{where} is off by {error:.1e} of its largest value"

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ptyrecon.cluster.boxes import Box
 from ptyrecon.data.territories import box_under
 from ptyrecon.model.correction import Correction
 from ptyrecon.model.experiment import Experiment
@@ -63,14 +64,14 @@ class Model(nn.Module):
         for unknown in self.unknowns().values():
             unknown.project_()
 
-    def view(self, margin_px: int = SLOPE_REACH_PX) -> View:
+    def view(self, margin_px: int = SLOPE_REACH_PX, earlier: Box | None = None) -> View:
         """On all ranks together: the object under this rank's frames where they now are, and a margin."""
         box = self.territory.canvas
         if self.territory.is_split:
             corners, _ = self.located(self.experiment.own_frames)
             under = box_under(corners.cpu().numpy(), self.canvas.window)
             box = under.widened(margin_px, within=box) if len(corners) else under
-        return View(self.object, box)
+        return View(self.object, box, earlier)
 
     def shared_values(self) -> dict[str, Tensor]:
         """On all ranks together: what a kernel needs beside a batch of this rank's frames."""

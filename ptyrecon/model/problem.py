@@ -63,22 +63,23 @@ class Problem:
             device_type=self.device.type,
         )
         kind = select_kernel(demands).kernel
-        failure = self._failure_of(kind) if kind is CudaKernel else None
-        if failure:
-            kind = ReferenceKernel
+        if self.device.type == "cuda":
+            kind = self._agreed(kind)
         self.kernel = self.fitting_kernel = kind(self.model.forward_model)
         if setup := without_false_ring(self.model):
             self.fitting_kernel = kind(self.model.forward_model_in(setup))
-        if failure:
-            self.warnings.append(gpu_fallback(f"The {CudaKernel.name} kernel", failure))
         self.program = self.kernel.program if isinstance(self.kernel, CudaKernel) else None
         self.model.locate = self.kernel.locate
 
-    def _failure_of(self, kind: type[Kernel]) -> str | None:
-        """On any rank. All must take the same kernels, or their copies of the model would round apart."""
-        own = why_unsound(kind, self.model.canvas.window, self.device)
-        failed = self.ranks.those_where(own is not None)
-        return self.ranks.text_from(failed[0], own or "") if failed else None
+    def _agreed(self, kind: type[Kernel]) -> type[Kernel]:
+        """CUDA's only if it is sound on all ranks. With unlike kernels their models would round apart."""
+        if self.ranks.those_where(kind is not CudaKernel):
+            return ReferenceKernel
+        failure = self.ranks.first_text(why_unsound(kind, self.model.canvas.window, self.device))
+        if failure is None:
+            return kind
+        self.warnings.append(gpu_fallback(f"The {kind.name} kernel", failure))
+        return ReferenceKernel
 
     def batch(self, rows: Tensor) -> Batch:
         corners, own_values = self.model.own_values(self.experiment.own_frames[rows])

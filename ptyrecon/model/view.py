@@ -8,6 +8,9 @@ from torch import Tensor
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.model.objects import Object
 
+# A GPU records its steps anew whenever the view moves to other memory.
+ROOM_PX = 4
+
 
 class View:
     """The transmission on a rank's territory, and under its windows wherever they reach beyond that.
@@ -15,9 +18,13 @@ class View:
     Its methods run on all ranks together. Of an object that is not split, it is the whole.
     """
 
-    def __init__(self, specimen: Object, under_windows: Box) -> None:
+    def __init__(self, specimen: Object, under_windows: Box, earlier: Box | None = None) -> None:
+        """It keeps an `earlier` box if that still serves, and else leaves room for the windows to move on."""
         territory = specimen.territory
         self.box = territory.own.hull(under_windows)
+        if earlier:
+            fits = earlier.hull(self.box) == earlier
+            self.box = earlier if fits else self.box.widened(ROOM_PX, within=territory.canvas)
         self.is_split = territory.is_split
         self._object = specimen
         self._own = territory.own.inside(self.box)

@@ -6,7 +6,6 @@ at the start of the stage, with its best value, and with that of a blank guess, 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -23,6 +22,7 @@ MAX_OVER_BEST = 10.0
 HARMLESS_SHARE_OF_BLANK = 0.25
 BACK_OFF = 0.3
 MAX_SETBACKS = 8
+MAX_BATCHED_NUMBERS = 2**30
 
 
 class Diverged(Exception):
@@ -38,13 +38,9 @@ def _witnesses(problem: Problem) -> np.ndarray:
     return rounds
 
 
-def _grouped(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
-    """By type and device, as a GPU takes such a list in one launch. Empty ones are left out."""
-    groups = defaultdict(list)
-    for tensor in tensors:
-        if tensor.numel():
-            groups[tensor.dtype, tensor.device].append(tensor)
-    return list(groups.values())
+def _is_batched(tensor: Tensor) -> bool:
+    """A GPU takes a list of tensors in one launch. Before torch 2.8 a very large one in it is a fault."""
+    return not tensor.is_cpu and tensor.is_floating_point() and 0 < tensor.numel() < MAX_BATCHED_NUMBERS
 
 
 class Guard:
@@ -53,6 +49,14 @@ class Guard:
     def __init__(self, problem: Problem, watched: dict[str, Tensor]) -> None:
         self._problem = problem
         self._watched = watched
+        self._single = [
+            name for name, tensor in watched.items() if tensor.numel() and not _is_batched(tensor)
+        ]
+        by_dtype = defaultdict(list)
+        for name, tensor in watched.items():
+            if _is_batched(tensor):
+                by_dtype[tensor.dtype].append(name)
+        self._batched = list(by_dtype.values())
         self._witnesses = _witnesses(problem)
         self._blank = blank_deviance_per_pixel(problem, self._witnesses)
         self.good = {name: tensor.clone() for name, tensor in watched.items()}
@@ -64,10 +68,9 @@ class Guard:
         return BACK_OFF ** int(self.setbacks)
 
     def _is_finite(self) -> bool:
-        real = [tensor for tensor in self._watched.values() if tensor.is_floating_point()]
-        if self._problem.device.type == "cpu":  # where a sum is several times quicker than a norm
-            return all(tensor.sum().isfinite() for tensor in real)
-        return all(math.isfinite(get_total_norm(group, 1)) for group in _grouped(real))
+        sums = [self._watched[name].sum() for name in self._single]
+        sums += [get_total_norm([self._watched[name] for name in names], 1) for names in self._batched]
+        return all(map(math.isfinite, sums))
 
     def _deviance(self) -> float:
         if self._problem.ranks.those_where(not self._is_finite()):
@@ -94,8 +97,10 @@ class Guard:
         return False
 
     def keep(self) -> None:
-        for good, watched in zip(_grouped(self.good.values()), _grouped(self._watched.values()), strict=True):
-            torch._foreach_copy_(good, watched)
+        for name in self._single:
+            self.good[name].copy_(self._watched[name])
+        for names in self._batched:
+            torch._foreach_copy_([self.good[name] for name in names], [self._watched[name] for name in names])
 
     def restore(self) -> None:
         """Go back to the end of the last good epoch."""

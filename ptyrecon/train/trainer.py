@@ -14,7 +14,7 @@ from ptyrecon.cluster.ranks import Vote
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.engines.base import Epoch
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.messages import RunWarning, WriteError
+from ptyrecon.messages import GPU_FALLBACK, RunWarning, WriteError
 from ptyrecon.model.hidden_beam import settle_unseen_constant_
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.checkpoint import Checkpointer
@@ -170,8 +170,7 @@ class Trainer:
         progress.step = 0
         with self._timed():
             is_good = guard.accepts_epoch(tally["loss"])
-        while engine.warnings:
-            self._warn(engine.warnings.pop(0))
+        self._take_warnings()
         if not is_good:
             engine.drop_momentum()
             number = progress.epochs_done + 1
@@ -200,6 +199,17 @@ class Trainer:
             **{name: tally[name] / counts for name in self.state.engine.extra_errors},
         }
 
+    def _take_warnings(self) -> None:
+        """A GPU's fallback may be one rank's alone, though it slows them all."""
+        warnings = self.problem.warnings
+        if self.problem.device.type == "cuda" and self.ranks.world_size > 1:
+            own = next((each.message for each in warnings if each.code == GPU_FALLBACK), None)
+            message = self.ranks.first_text(own)
+            if message and not own:
+                warnings.append(RunWarning(GPU_FALLBACK, message))
+        while warnings:
+            self._warn(warnings.pop(0))
+
     def _warn(self, warning: RunWarning) -> None:
         self.progress.warnings.append(warning)
         self._observer.warn(warning)
@@ -226,8 +236,8 @@ class Trainer:
         start_s = time.perf_counter()
         try:
             yield
-        finally:
-            if self.problem.device.type == "cuda":
+            if self.problem.device.type == "cuda":  # not after an error, which a failed wait would hide
                 torch.cuda.synchronize()
+        finally:
             self.progress.comm_s += self.ranks.exchange_clock.take_s()
             self.progress.train_s += time.perf_counter() - start_s

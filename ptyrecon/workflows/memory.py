@@ -48,8 +48,11 @@ def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
     wave_bytes = spec.modes * object_modes * patch_bytes
     own_px = _largest_px(spec.split.owned) if spec.split else math.prod(spec.source.canvas.shape)
     slice_bytes = own_px * complex_bytes
-    chunk = min(frames_per_chunk(wave_bytes, slices, device_type), partition.local_batch_size)
     frames = max(len(partition.frames_of(rank)) for rank in range(partition.world_size))
+    most_at_once = frames_per_chunk(wave_bytes, slices, device_type)
+    chunk = min(most_at_once, partition.local_batch_size)
+    if device_type != "cpu":  # a graph keeps a step's memory, while passes over many frames take their own
+        chunk += min(most_at_once, frames)
     memory = {"frames": frames * spec.source.frame_bytes}
     if any(stage.engine == "dm" for stage in spec.design.train_conf.stages):
         memory["exit_waves"] = frames * wave_bytes

@@ -15,7 +15,6 @@ from ptyrecon.analysis.refinement import describe_refinement
 from ptyrecon.analysis.residuals import Residuals
 from ptyrecon.analysis.score import Scorer
 from ptyrecon.cluster.devices import describe_device
-from ptyrecon.data.counts import Resident
 from ptyrecon.design.loading import design_text
 from ptyrecon.engines.replay import why_no_graphs
 from ptyrecon.io.files import FailedWrites, naming, replace_text
@@ -183,9 +182,7 @@ class Record:
             "Run %s on %d x %s", self._folder.path, self.summary.world_size, describe_device(problem.device)
         )
         log.info("%s", pairs({key: derived[key] for key in _HEADLINE_FACTS}))
-        if problem.device.type == "cuda" and (
-            reason := why_no_graphs(isinstance(problem.scan.counts, Resident))
-        ):
+        if problem.device.type == "cuda" and (reason := why_no_graphs(problem)):
             log.info("Steps are not replayed as graphs, because %s.", reason)
         if self._plan.split:
             log.info("The object is split over the ranks.")

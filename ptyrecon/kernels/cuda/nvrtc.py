@@ -28,9 +28,9 @@ def _in_wheels(pattern: str) -> list[Path]:
 @cache
 def library() -> ctypes.CDLL:
     """Of torch's version of CUDA. Pip puts it where the system's loader does not look."""
-    major = torch.version.cuda.partition(".")[0] if torch.version.cuda else "*"
+    major = torch.version.cuda.partition(".")[0] if torch.version.cuda else ""
     name = f"libnvrtc.so.{major}"
-    for path in _in_wheels(name):
+    for path in _in_wheels(f"{name}*"):
         for builtins in path.parent.glob("libnvrtc-builtins.so.*"):  # which it opens by name alone
             ctypes.CDLL(str(builtins))
         return ctypes.CDLL(str(path))

@@ -47,7 +47,7 @@ class Build:
 
     @property
     def chip_bytes(self) -> int:
-        """The shared memory of fft.cuh: a wave with a gap after every 16 pixels, and the roots of unity."""
+        """The shared memory of fft.cuh: a wave with an empty slot for every 16 pixels, and SIDE roots."""
         return (math.prod(self.window) * 17 // 16 + self.window[1]) * torch.complex64.itemsize
 
     @property
@@ -72,7 +72,7 @@ class Build:
             "CHIP_BYTES": self.chip_bytes,
             "THREADS": THREADS,
             "PIXELS_PER_THREAD": PIXELS_PER_THREAD,
-            "BLOCK_PX": BLOCK_PX,
+            "CELL_PX": BLOCK_PX,
             "FIGURES": FIGURES,
             **{name: f"{getattr(noise, name)!r}f" for name in LOSS_CONSTANTS},
         }

@@ -58,9 +58,9 @@ def _strained(wider: Tensor, shifts_px: Tensor) -> Tensor:
 
     `wider` is (slices, frames, y, x), with a border for the slopes. Strains are about the probe's centre.
     """
-    inner = (..., *2 * [slice(SLOPE_REACH_PX, -SLOPE_REACH_PX)])
-    slopes = image_slopes(wider)[inner].transpose(0, 1)  # (slices, 2, frames, y, x)
-    windows = wider[inner][:, None].repeat(1, 5, 1, 1, 1)
+    inner = slice(SLOPE_REACH_PX, -SLOPE_REACH_PX)
+    slopes = image_slopes(wider)[..., inner, inner].transpose(0, 1)  # (slices, 2, frames, y, x)
+    windows = wider[:, None, :, inner, inner].repeat(1, 5, 1, 1, 1)
     for axis, size in enumerate(windows.shape[-2:]):
         from_centre_px = (
             torch.arange(-(size // 2), size - size // 2, device=wider.device) - shifts_px[:, axis, None]

@@ -97,11 +97,14 @@ def graphs(device: torch.device) -> list[Finding]:
     if device.type != "cuda":
         return []
     reason = why_no_graphs()
-    return [Finding("graphs", f"not used, because {reason}" if reason else "steps are recorded and replayed")]
+    return [
+        Finding("graphs", f"not used, because {reason}" if reason else "in use, and checked with the steps")
+    ]
 
 
 def standard_step_s(device: torch.device) -> float:
-    steps = Steps(STANDARD_SCAN.problem(device), epoch_number=STANDARD_SCAN.epochs // 2)
+    problem = STANDARD_SCAN.problem(device)
+    steps = Steps(problem, epoch_number=STANDARD_SCAN.epochs // 2)
 
     def timed_s(count: int) -> float:
         started_s = time.perf_counter()
@@ -111,4 +114,6 @@ def standard_step_s(device: torch.device) -> float:
         return (time.perf_counter() - started_s) / count
 
     steps.take(COMPARED_STEPS - 1)
+    if problem.warnings:
+        raise RuntimeError(problem.warnings[0].message)
     return timed_s(max(1, round(TIMED_S / timed_s(1))))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from ptyrecon.cluster.devices import require_alive
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.meeting import name_ranks
 from ptyrecon.cluster.ranks import Ranks
@@ -29,16 +30,19 @@ def _from_each(ranks: Ranks, own: object) -> list:
     return [json.loads(bytes(row)) for row in ranks.from_each(codes).tolist()]
 
 
-def _failure(subject: str, error: Exception) -> Finding:
+def _failure(subject: str, error: Exception, device: torch.device) -> Finding:
+    require_alive(device, subject)
     return Finding(subject, f"{type(error).__name__}: {error!s:.{MAX_ERROR_CHARACTERS}}", holds=False)
 
 
-def _alone(subject: str, check: Callable[..., list[Finding]], *arguments: object) -> list[Finding]:
+def _alone(
+    subject: str, check: Callable[..., list[Finding]], device: torch.device, case: object
+) -> list[Finding]:
     """A check without messages may fail in any way, and the others still go on."""
     try:
-        return check(*arguments)
+        return check(device, case)
     except Exception as error:
-        return [_failure(subject, error)]
+        return [_failure(subject, error, device)]
 
 
 def _hosts(ranks: Ranks, placement: Placement) -> list[Finding]:
@@ -55,7 +59,7 @@ def _timing(ranks: Ranks) -> list[Finding]:
     try:
         own_s = kernels.standard_step_s(ranks.device)
     except Exception as error:
-        failures.append(_failure("standard step", error))
+        failures.append(_failure("standard step", error, ranks.device))
     times_s = {rank: each for rank, each in enumerate(_from_each(ranks, own_s)) if each is not None}
     if not times_s:
         return failures

@@ -42,7 +42,7 @@ template <class Number> DEVICE Number clamped(Number value, Number least, Number
 DEVICE Index thread_in_grid() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 DEVICE void add_atomically(Complex* total, Complex term) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
     atomicAdd(total, term);
 #else
     atomicAdd(&total->x, term.x);

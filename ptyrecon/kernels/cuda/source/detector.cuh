@@ -43,7 +43,7 @@ DEVICE float stored_counts(const Job& job, Index place) {
 }
 
 KERNEL compare(const Job job) {
-    const ShareOfFrame share;
+    const ShareOfFrame share{};
     const float flux = job.flux ? expf(job.flux[share.frame]) : 1;
     Complex* modes = job.wave + Index(share.frame) * job.modes * PIXELS;
     float loss = 0;

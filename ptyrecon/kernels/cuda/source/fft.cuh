@@ -7,7 +7,7 @@
 //
 //   stage       a thread holds           and turns          at a side of 128, by FFTs of length
 //   Columns     all y1                   y1 into ky0        32
-//   Grids       all y0 and x1            y0, x1 to ky1, kx0 4 and 8
+//   Combs       all y0 and x1            y0, x1 to ky1, kx0 4 and 8
 //   Runs        all x0, of 1 or 2 runs   x0 into kx1        16
 //
 // The spectrum's indices are then ky = ky0 + (SIDE / 4) ky1 and kx = kx0 + (SIDE / 16) kx1. It is never sorted:
@@ -21,7 +21,7 @@ constexpr int RUN = 16;
 constexpr int RUNS_PER_ROW = SIDE / RUN;
 static_assert(CHIP_THREADS * HELD == PIXELS, "the block holds one wave");
 
-// The tile has a gap after each run, so that 16 neighbouring threads meet 16 different banks in all stages.
+// The tile has an empty slot after each run, so that 16 neighbouring threads meet 16 different banks in all stages.
 constexpr int PADDED_RUN = RUN + 1;
 constexpr int TILE = PIXELS / RUN * PADDED_RUN;
 static_assert(CHIP_BYTES == (TILE + SIDE) * sizeof(Complex), "the tile, and then the roots of unity");
@@ -44,7 +44,7 @@ struct Columns {
 };
 
 // Half a warp has four whole rows, and each of its threads one pixel of every run.
-struct Grids {
+struct Combs {
     static DEVICE int first_slot(int thread) { return thread / RUN * HELD * PADDED_RUN + thread % RUN; }
     static DEVICE int slot(int i) { return i * PADDED_RUN; }
 };
@@ -137,11 +137,11 @@ DEVICE void to_spectrum(Complex (&values)[HELD], int thread) {
     twiddle<-1, HELD>(values, thread / SIDE);
     put<Columns>(values, thread);
     __syncthreads();
-    take<Grids>(values, thread);
+    take<Combs>(values, thread);
     fft_lines<-1, 4, RUNS_PER_ROW>(values);
     fft_lines<-1, RUNS_PER_ROW>(values);
     twiddle<-1, RUNS_PER_ROW>(values, thread % RUN);
-    put<Grids>(values, thread);
+    put<Combs>(values, thread);
     __syncwarp();
     take<Runs>(values, thread);
     fft_lines<-1, RUN>(values);
@@ -152,11 +152,11 @@ DEVICE void from_spectrum(Complex (&values)[HELD], int thread) {
     fft_lines<1, RUN>(values);
     put<Runs>(values, thread);
     __syncwarp();
-    take<Grids>(values, thread);
+    take<Combs>(values, thread);
     twiddle<1, RUNS_PER_ROW>(values, thread % RUN);
     fft_lines<1, RUNS_PER_ROW>(values);
     fft_lines<1, 4, RUNS_PER_ROW>(values);
-    put<Grids>(values, thread);
+    put<Combs>(values, thread);
     __syncthreads();
     take<Columns>(values, thread);
     twiddle<1, HELD>(values, thread / SIDE);

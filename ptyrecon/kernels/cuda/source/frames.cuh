@@ -11,8 +11,9 @@ DEVICE Complex* factor_of(const Job& job, int frame, Factor factor) {
     return job.factors + (Index(frame) * FACTORS + factor) * LINE;
 }
 
-// The phase by which a shift of one pixel turns entry `index` of a spectrum.
 DEVICE int signed_frequency(int index, int side) { return index < (side + 1) / 2 ? index : index - side; }
+
+// The phase by which a shift of one pixel turns entry `index` of a spectrum.
 template <class Number> DEVICE Number probe_shift_rad_per_px(int index, int side) {
     return Number(-TWO_PI / side) * signed_frequency(index, side);
 }
@@ -70,7 +71,7 @@ KERNEL prepare_frames(const Job job) {
         const int side = is_y ? HEIGHT : WIDTH;
         const int index = is_y ? entry : entry - HEIGHT;
         const int of_axis = 2 * frame + (is_y ? 0 : 1);
-        const float scale = is_inside ? 1.f / side : nanf("");  // no FFT is normalised, so these factors are
+        const float scale = is_inside ? 1.f / side : nanf("");  // it makes up for FFTs that are not normalised
 
         const double rad_per_px = probe_shift_rad_per_px<double>(index, side);
         factor_of(job, frame, PROBE_SHIFT)[entry] = scale * phasor(rad_per_px * job.positions[of_axis]);

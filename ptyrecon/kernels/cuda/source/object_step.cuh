@@ -1,9 +1,11 @@
 // The gradient engine's update of a rank's territory. `ObjectStep` in engines/object_step.py is the reference.
+// The territory is the pixels that the rank owns. Its view also has those under its frames' windows.
 //
 // Nothing here is atomic. Ranks that each hold the whole object must round alike, or their copies would
 // drift apart.
 
-// Between the two kernels, torch filters the means over blocks of BLOCK_PX pixels a side: see `CoarsePhase`.
+// `weigh_cells` takes means over cells of CELL_PX pixels a side, torch filters those (see `CoarsePhase`), and
+// `step_object` interpolates the result.
 struct ObjectStep {
     int slices;
     int height;  // of the territory
@@ -12,10 +14,10 @@ struct ObjectStep {
     int view_left;
     int view_height;
     int view_width;
-    int grid_top;  // where its blocks lie on the filter's grid
-    int grid_left;
-    int grid_height;  // up to which there are blocks
-    int grid_width;
+    int cells_top;  // where its cells lie in the filter's arrays
+    int cells_left;
+    int cells_height;  // up to which there are cells
+    int cells_width;
     int padded_height;
     int padded_width;
     int is_potential;
@@ -40,7 +42,7 @@ struct ObjectStep {
     Complex* gradient;      // (slices, y, x)
     Complex* transmission;  // null where that is the unknown itself
 
-    // On the grid, each (padded y, padded x)
+    // The filter's arrays, each (padded y, padded x)
     float* roots;           // of the weights
     float* weighted;        // the gradient by the phase, times those
     const float* filtered;  // the same, not normalised
@@ -82,16 +84,16 @@ struct ObjectPixel {
 // A potential's phase is never negative.
 DEVICE Complex bounded(Complex value) { return {value.x, value.y < 0 ? 0 : value.y}; }
 
-// A thread for each column of each block.
-KERNEL weigh_blocks(const ObjectStep job) {
-    const int columns = (job.width + BLOCK_PX - 1) / BLOCK_PX * BLOCK_PX;
-    const int top = thread_in_grid() / columns * BLOCK_PX;
+// A thread for each column of each cell.
+KERNEL weigh_cells(const ObjectStep job) {
+    const int columns = (job.width + CELL_PX - 1) / CELL_PX * CELL_PX;
+    const int top = thread_in_grid() / columns * CELL_PX;
     const int x = thread_in_grid() % columns;
     float pixels = 0;
     float weights = 0;
     float by_phases = 0;
     float powers = 0;
-    for (int y = top; y < top + BLOCK_PX && y < job.height && x < job.width; y++) {
+    for (int y = top; y < top + CELL_PX && y < job.height && x < job.width; y++) {
         const ObjectPixel pixel{job, y, x};
         pixels += 1;
         weights += pixel.weight();
@@ -102,32 +104,33 @@ KERNEL weigh_blocks(const ObjectStep job) {
             powers += power(value);
         }
     }
-    pixels = sum_over_lanes<BLOCK_PX>(pixels);
-    weights = sum_over_lanes<BLOCK_PX>(weights);
-    by_phases = sum_over_lanes<BLOCK_PX>(by_phases);
-    powers = sum_over_lanes<BLOCK_PX>(powers);
-    if (top >= job.height || x % BLOCK_PX != 0) return;
+    pixels = sum_over_lanes<CELL_PX>(pixels);
+    weights = sum_over_lanes<CELL_PX>(weights);
+    by_phases = sum_over_lanes<CELL_PX>(by_phases);
+    powers = sum_over_lanes<CELL_PX>(powers);
+    if (top >= job.height || x % CELL_PX != 0) return;
 
-    const Index block = Index(job.grid_top + top / BLOCK_PX) * job.padded_width + job.grid_left + x / BLOCK_PX;
+    const Index row = job.cells_top + top / CELL_PX;
+    const Index cell = row * job.padded_width + job.cells_left + x / CELL_PX;
     const float root = sqrtf(job.shared_imaginary * weights / pixels);
-    job.roots[block] = root;
-    job.weighted[block] = root * by_phases / fmaxf(powers, pixels * job.slices);
+    job.roots[cell] = root;
+    job.weighted[cell] = root * by_phases / fmaxf(powers, pixels * job.slices);
 }
 
-// The further step of the coarse phase, interpolated between the centres of the four nearest blocks.
+// The further step of the coarse phase, interpolated between the centres of the four nearest cells.
 DEVICE float boost_rad(const ObjectStep& job, int y, int x) {
-    const auto at_block = [&](int row, int column) {
-        row = clamped(job.grid_top + row, 0, job.grid_height - 1);
-        column = clamped(job.grid_left + column, 0, job.grid_width - 1);
-        const Index block = Index(row) * job.padded_width + column;
-        return job.filtered[block] * job.roots[block];
+    const auto at_cell = [&](int row, int column) {
+        row = clamped(job.cells_top + row, 0, job.cells_height - 1);
+        column = clamped(job.cells_left + column, 0, job.cells_width - 1);
+        const Index cell = Index(row) * job.padded_width + column;
+        return job.filtered[cell] * job.roots[cell];
     };
-    const int below = (y + BLOCK_PX / 2) / BLOCK_PX;
-    const int right = (x + BLOCK_PX / 2) / BLOCK_PX;
-    const float of_below = ((y + BLOCK_PX / 2) % BLOCK_PX + 0.5f) / BLOCK_PX;
-    const float of_right = ((x + BLOCK_PX / 2) % BLOCK_PX + 0.5f) / BLOCK_PX;
+    const int below = (y + CELL_PX / 2) / CELL_PX;
+    const int right = (x + CELL_PX / 2) / CELL_PX;
+    const float of_below = ((y + CELL_PX / 2) % CELL_PX + 0.5f) / CELL_PX;
+    const float of_right = ((x + CELL_PX / 2) % CELL_PX + 0.5f) / CELL_PX;
     const auto along_row = [&](int row) {
-        return (1 - of_right) * at_block(row, right - 1) + of_right * at_block(row, right);
+        return (1 - of_right) * at_cell(row, right - 1) + of_right * at_cell(row, right);
     };
     const float boost = (1 - of_below) * along_row(below - 1) + of_below * along_row(below);
     return boost / (float(job.padded_height) * job.padded_width);

@@ -14,7 +14,8 @@ struct ProbeStep {
     // Only for a large batch: see `ProbeShape`
     float weak_extra;
     float brightness_extra;
-    float* bright;  // a scalar: the pupil's intensity, averaged with itself as the weight
+    int parts;
+    double* moments;  // (parts, 2): the sums of the pupil's intensity, and of its square, over parts of it
 };
 
 DEVICE float pupil_at(const ProbeStep& job, int pixel) {
@@ -23,18 +24,32 @@ DEVICE float pupil_at(const ProbeStep& job, int pixel) {
     return pupil;
 }
 
-// One block.
+// A block for each part.
 KERNEL measure_pupil(const ProbeStep job) {
     double sum = 0;
     double squares = 0;
-    for (int pixel = threadIdx.x; pixel < PIXELS; pixel += THREADS) {
+    for (int pixel = thread_in_grid(); pixel < PIXELS; pixel += job.parts * THREADS) {
         const double pupil = pupil_at(job, pixel);
         sum += pupil;
         squares += pupil * pupil;
     }
     sum = sum_over_block(sum);
     squares = sum_over_block(squares);
-    if (threadIdx.x == 0) *job.bright = squares / sum;
+    if (threadIdx.x == 0) {
+        job.moments[2 * blockIdx.x] = sum;
+        job.moments[2 * blockIdx.x + 1] = squares;
+    }
+}
+
+// The pupil's intensity, averaged with itself as the weight.
+DEVICE float bright_level(const ProbeStep& job) {
+    double sum = 0;
+    double squares = 0;
+    for (int part = 0; part < job.parts; part++) {
+        sum += job.moments[2 * part];
+        squares += job.moments[2 * part + 1];
+    }
+    return squares / sum;
 }
 
 // A thread for each pixel, which goes through its modes.
@@ -47,9 +62,9 @@ KERNEL step_probe(const ProbeStep job) {
     // A mode's step is a multiple of its gradient, plus one of its own spectrum.
     float of_gradient = size;
     float of_spectrum = 0;
-    if (job.bright) {
+    if (job.moments) {
         const float pupil = pupil_at(job, pixel);
-        const float divisor = fmaxf(pupil, *job.bright);
+        const float divisor = fmaxf(pupil, bright_level(job));
         float by_brightness = 0;
         for (Index at = pixel; at < end; at += PIXELS) by_brightness += dot(job.spectrum[at], job.gradient[at]);
         of_gradient += size * job.weak_extra * (pupil / divisor);

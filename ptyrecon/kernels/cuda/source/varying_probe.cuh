@@ -25,7 +25,7 @@ struct Variation {
 };
 
 KERNEL vary_probe(const Job job) {
-    const ShareOfFrame share;
+    const ShareOfFrame share{};
     for (int pixel = share.first; pixel < share.end; pixel += THREADS) {
         const Variation at(job, share.frame, pixel);
         job.varied[Index(share.frame) * PIXELS + pixel] = at.change + at.main * at.on_main();
@@ -33,7 +33,7 @@ KERNEL vary_probe(const Job job) {
 }
 
 KERNEL vary_probe_back(const Job job) {
-    const ShareOfFrame share;
+    const ShareOfFrame share{};
     Complex* gradients = job.by_varied + Index(share.frame) * PIXELS;
     for (int pixel = share.first; pixel < share.end; pixel += THREADS) {
         const Variation at(job, share.frame, pixel);

@@ -37,7 +37,7 @@ struct Lighting {
 };
 
 KERNEL add_light(const Lighting job) {
-    const ShareOfFrame share;
+    const ShareOfFrame share{};
     const Index top = clamped<Index>(job.corners[2 * share.frame], 0, job.canvas_height - HEIGHT);
     const Index left = clamped<Index>(job.corners[2 * share.frame + 1], 0, job.canvas_width - WIDTH);
     for (int pixel = share.first; pixel < share.end; pixel += THREADS) {
