@@ -11,11 +11,12 @@ from unittest import mock
 
 import torch
 
+from ptyrecon.kernels import reference
 from ptyrecon.kernels.cuda import nvrtc
 from ptyrecon.kernels.cuda.program import Build
 from ptyrecon.kernels.cuda.signatures import MAIN_FILE, source_files
-from ptyrecon.kernels.reference import ReferenceKernel
 from ptyrecon.kernels.selector import FAST_KERNELS
+from ptyrecon.model import problem
 from ptyrecon.workflows.doctor.made_up import MadeUpScan, Steps, trainer_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -48,7 +49,7 @@ def measure_compiling() -> None:
 
 def _as_torch_kernel() -> AbstractContextManager:
     """As on a card that the CUDA kernel does not serve: torch's operators, under graphs."""
-    return mock.patch.dict(FAST_KERNELS, cuda=ReferenceKernel)
+    return mock.patch.dict(FAST_KERNELS, cuda=reference.ReferenceKernel)
 
 
 def _count_step(label: str, scan: MadeUpScan, epoch_number: int) -> None:
@@ -73,12 +74,24 @@ def count_steps() -> None:
         _count_step("the standard step by the torch kernel", scan, scan.epochs // 2)
 
 
+def count_between_epochs(scan: MadeUpScan) -> list[int]:
+    """On the pretend GPU. It is slow, so it gets smaller waves, in batches and chunks of the same frames."""
+    wave_bytes = scan.modes * scan.window_px**2 * torch.complex64.itemsize
+    chunk = reference.frames_per_chunk(wave_bytes, scan.slices, "cuda")
+    small = replace(scan, window_px=64, modes=1)
+    poll_px = problem.PIXELS_PER_POLL * small.window_px**2 // scan.window_px**2
+    with (
+        mock.patch.object(reference, "frames_per_chunk", lambda *_: chunk),
+        mock.patch.object(problem, "PIXELS_PER_POLL", poll_px),
+        pretend_gpu(is_checked=False) as card,
+    ):
+        return [gap.total() for gap in card.launches_between_epochs(trainer_of(small.problem(GPU)))]
+
+
 def count_work() -> None:
     count_steps()
     scan = replace(LONG_SCAN, refine=WITH_POSITIONS, epochs=8)
-    with pretend_gpu(is_checked=False) as card:
-        gaps = card.launches_between_epochs(trainer_of(scan.problem(GPU)))
-    print("  launches between epochs, refining positions:", *(gap.total() for gap in gaps))
+    print("  launches between epochs, refining positions:", *count_between_epochs(scan))
 
 
 def _epoch_s(scan: MadeUpScan) -> float:

@@ -144,7 +144,8 @@ class GradientEngine(StochasticEngine):
 
     def update(self, epoch: Epoch) -> None:
         steps_object = epoch.updates_object and not self.problem.model.territory.is_split
-        self._replay(self._step_all, steps_object, self._is_warming_up(epoch), given=self.corrections.moving)
+        given = (self.corrections.moving, float(self.depth_gain))
+        self._replay(self._step_all, steps_object, self._is_warming_up(epoch), given=given)
 
     def _step_all(self, steps_object: bool, is_warming_up: bool) -> None:
         if steps_object:

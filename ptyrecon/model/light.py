@@ -68,8 +68,8 @@ class _Surroundings:
         return torch.fft.rfft2(self._model.probe.intensity(), s=self._shape)
 
     def of_own(self, image: Tensor) -> Tensor:
-        """The spectrum of a (y, x) image on the territory, which is zero elsewhere."""
-        placed = image.new_zeros(self._shape)
+        """The spectrum of a (..., y, x) image on the territory, which is zero elsewhere."""
+        placed = image.new_zeros(*image.shape[:-2], *self._shape)
         placed[self._own.inside(self._box)] = image
         return torch.fft.rfft2(placed)
 
@@ -110,8 +110,9 @@ def seen_by_probe(model: Model, images: Tensor) -> Tensor:
     grid = _Surroundings(model)
     beam = grid.of_beam().conj()
     corners, is_inside = grid.corners_of(torch.arange(model.experiment.num_frames, device=images.device))
-    seen = [grid.image(grid.of_own(image).mul_(beam))[corners[:, 0], corners[:, 1]] for image in images]
-    return model.territory.total(torch.stack(seen, 1) * is_inside[:, None])
+    parts = images.split(1 if images.is_cpu else len(images))  # a CPU is spared memory, and a GPU launches
+    seen = [grid.image(grid.of_own(part).mul_(beam))[:, corners[:, 0], corners[:, 1]] for part in parts]
+    return model.territory.total(torch.cat(seen).T * is_inside[:, None])
 
 
 def floored(light: Tensor, territory: Territory) -> Tensor:
