@@ -202,6 +202,7 @@ EXACT = (
 )
 
 
+@pytest.mark.slow
 def test_three_ranks_and_a_run_that_was_stopped_equal_an_unbroken_one():
     drifting_scan(wander_px=wander_without_drift())
     unbroken = train(*EXACT, folder="unbroken")

@@ -136,6 +136,7 @@ def test_two_commands_take_a_file_to_a_right_image():
     assert (run.summary["final"]["nrmse"] < 0.15, run.summary["calibration"]["center"]) == (True, [16, 19])
 
 
+@pytest.mark.slow
 def test_what_is_missing_is_marked_in_the_design():
     np.save("cube.npy", make_scan().frames.reshape(8, 8, 24, 24))
     assert "geometry.scan_step" in invoke("inspect", "cube.npy", "--write-design=sub/my").output

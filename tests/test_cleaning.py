@@ -47,6 +47,7 @@ def test_a_dirty_scan_is_nearly_as_good_and_says_what_was_done():
     assert (len(run.arrays["positions"]), run.summary["history"][0]["frames"]) == (121, 119)
 
 
+@pytest.mark.slow
 def test_ranks_that_stream_clean_and_find_the_geometry_equal_one_that_does_not():
     scan = dirtied(make_scan((32, 32), (11, 11)))
     scan.frames = np.roll(scan.frames, (2, -3), (1, 2))

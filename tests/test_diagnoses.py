@@ -67,6 +67,7 @@ def test_a_mirrored_scan():
     assert_cured("poor_fit", found(), found("--set=data.position_axes=auto"), 0.2, "misfit")
 
 
+@pytest.mark.slow
 def test_wrong_positions_are_named_as_the_cure():
     (scan := plain_scan()).positions_m += np.random.default_rng(0).normal(0, 0.8 * PIXEL_M, (121, 2))
     scan.write()
@@ -120,6 +121,7 @@ def test_a_probe_that_has_faded():
     assert_cured("probe_faded", faulty, cured, 0.6, "chi2")
 
 
+@pytest.mark.slow
 def test_too_few_modes():
     flags = ("--set=simulate={scan_shape: 14, probe: {modes: 3}}",)
     faulty = found(*flags, "--set=model.probe.modes=1", design="demo", trials=True)
@@ -144,6 +146,7 @@ def test_phase_wraps(peak_rad, is_cured):
     assert ("phase_wraps" not in warnings) == (final["nrmse"] < 0.1) == is_cured
 
 
+@pytest.mark.slow
 def test_positions_that_moved_far():
     (scan := plain_scan()).write()
     scan.positions_m *= 1.14

@@ -87,6 +87,7 @@ def test_three_ranks_equal_one(askew_scan):
     assert alone.summary["refinement"]["scan_scale"] < 0.995
 
 
+@pytest.mark.slow
 def test_stopped_again_and_again_equals_unbroken(askew_scan):
     stopped_in = set()
     for attempt in count():

@@ -49,6 +49,7 @@ class Traced:
         return replay
 
 
+@pytest.mark.slow
 def test_replayed_steps_equal_plain_ones(monkeypatch):
     make_scan((12, 14), (4, 4), step_px=2).write()
     flags = (

@@ -107,6 +107,7 @@ def test_padding_gives_back_the_pixel_that_a_crop_took():
     assert cured["final"]["chi2"] < 0.5 * without["final"]["chi2"]
 
 
+@pytest.mark.slow
 def test_a_flickering_specimen_needs_object_modes():
     simulate("simulate.object.flicker=0.3 rad", epochs=25)
     without, cured = without_and_with("model.object.modes=2")
@@ -267,6 +268,7 @@ EVERYTHING = sets(
 )
 
 
+@pytest.mark.slow
 def test_all_at_once_on_three_ranks_through_a_stop_and_into_a_later_run():
     simulate(
         "simulate.frame_shape=16",

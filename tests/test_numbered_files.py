@@ -179,6 +179,7 @@ def test_amplitudes_are_squared_or_warned_of(dtype):
     assert "like_amplitudes" not in codes(train("--overwrite", "--set=data.stored_as=counts").summary)
 
 
+@pytest.mark.slow
 def test_matlab_files_of_amplitudes_need_no_script():
     scan = make_scan((48, 48), (10, 10), counts=1e5, jitter_px=0)
     scan.write()

@@ -104,6 +104,7 @@ def test_a_stop_during_a_blow_up_keeps_the_last_good_result(monkeypatch):
     np.testing.assert_array_equal(stopped.arrays["object"], good.arrays["object"])
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing():
     flags, moments = (*LONG, "--resume", "--set=checkpoint_interval=0.001 s"), random.Random(0)
     for _ in range(3):

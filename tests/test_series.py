@@ -103,6 +103,7 @@ def test_a_stack_is_exported_with_its_angles_and_its_pixel(unbroken):
     assert np.loadtxt("out/phase.tlt") == pytest.approx(ANGLES_DEG)
 
 
+@pytest.mark.slow
 def test_killed_with_a_truncated_file_then_resumed_on_two_ranks_then_completed(unbroken):
     write_projections(Path())
     whole = Path("proj_3.h5").read_bytes()
@@ -199,6 +200,7 @@ def test_a_scan_of_noise_is_left_out_even_if_it_is_the_first():
     assert "wrong_scans" in codes(series.summary)
 
 
+@pytest.mark.slow
 def test_the_spectrum_follows_the_absorption_across_pixel_sizes():
     scales = [1.0, 1.05, 1.1]
     edges = [1.0, 4.0, 2.0]

@@ -109,6 +109,7 @@ def test_it_equals_one_rank(case, size):
     assert_split_equals_whole(size, *CASES[case])
 
 
+@pytest.mark.slow
 def test_a_wide_scan_equals_one_rank_in_its_images_and_its_resolution(as_if_wide):
     make_scan((16, 16), (16, 22), step_px=4, counts=DIM).write()
     flags = ("--set=batch_size=4", "--epochs=2", "--frc")
