@@ -64,9 +64,9 @@ def _timing(ranks: Ranks) -> list[Finding]:
     if not times_s:
         return failures
     slowest = max(times_s, key=times_s.__getitem__)
-    text = f"{1e3 * min(times_s.values()):.3g} ms"
+    text = f"{1e3 * min(times_s.values()):.2f} ms"
     if len(times_s) > 1:
-        text += f" to {1e3 * times_s[slowest]:.3g} ms on rank {slowest}, each on its own"
+        text += f" to {1e3 * times_s[slowest]:.2f} ms on rank {slowest}, each on its own"
     return [Finding("standard step", text), *failures]
 
 

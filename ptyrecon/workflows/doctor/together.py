@@ -47,7 +47,7 @@ def collectives(ranks: Ranks) -> list[Finding]:
         return [Finding("collectives", "a sum or a broadcast arrived wrong", holds=False)]
     return [
         Finding(
-            "collectives", f"right; an all-reduce of {buffer.flat.nbytes / 1e6:.0f} MB takes {took_ms:.2g} ms"
+            "collectives", f"right; an all-reduce of {buffer.flat.nbytes / 1e6:.0f} MB takes {took_ms:.2f} ms"
         )
     ]
 
@@ -66,7 +66,7 @@ def neighbours(ranks: Ranks) -> list[Finding]:
     took_ms = _slowest_ms(ranks, swapped)
     if wrong:
         return [Finding("neighbours", f"the message from rank {wrong[0]} arrived wrong", holds=False)]
-    return [Finding("neighbours", f"right; an exchange of {own.nbytes / 1e6:.0f} MB takes {took_ms:.2g} ms")]
+    return [Finding("neighbours", f"right; an exchange of {own.nbytes / 1e6:.0f} MB takes {took_ms:.2f} ms")]
 
 
 def _why_not_kept_out(folder: Path) -> str | None:
