@@ -41,7 +41,6 @@ class Engine(Stateful):
         super().__init__()
         self.stage = stage
         self.problem = problem
-        self.warnings = problem.warnings
         self.tally_names = (*TALLY, *self.extra_errors)
 
     def schedule(self, epoch: Epoch) -> Sequence[Tensor]:

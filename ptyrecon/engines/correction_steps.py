@@ -35,10 +35,14 @@ class CorrectionSteps:
         }
         # Of the shared gradients, which need room in the flat buffer.
         self.shared_shapes = {key: each.shape() for each in self.shared for key in _keys_of(each)}
-        self.moving: frozenset[str] = frozenset()  # the names of those that now have a share
         # Tensors, so that a GPU's recorded steps serve in every epoch.
         self._shares = {each.name: problem.experiment.zeros() for each in self.refined}
         self._last_shares: dict[str, float] = {}
+
+    @property
+    def moving(self) -> frozenset[str]:
+        """The names of those that now have a share."""
+        return frozenset(name for name, share in self._last_shares.items() if share)
 
     def is_waiting(self, correction: Correction, epoch: Epoch) -> bool:
         return self._problem.model.began_empty and epoch.in_run < correction.wait_epochs
@@ -67,7 +71,6 @@ class CorrectionSteps:
         if shares == self._last_shares:
             return
         self._last_shares = shares
-        self.moving = frozenset(name for name, share in shares.items() if share)
         for name, share in shares.items():
             self._shares[name].fill_(share)
 

@@ -70,7 +70,7 @@ class GradientEngine(StochasticEngine):
         # A replayed step always reads the same memory.
         lanes = len(problem.partition.lanes_by_rank[problem.ranks.rank])
         self._rows = torch.zeros(lanes, dtype=torch.int64, device=problem.device)
-        self._replay = Replay(recorder_for(problem), self.warnings)
+        self._replay = Replay(recorder_for(problem), problem.warnings)
 
     def _is_warming_up(self, epoch: Epoch) -> bool:
         model = self.problem.model

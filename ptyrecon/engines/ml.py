@@ -106,7 +106,7 @@ class MaximumLikelihood(Engine):
         is_bold = max(self.stage.lr.object, self.stage.lr.probe) > 1
         if epoch.in_stage == 0 and is_bold and share < 1 / MAX_QUIET_CUT:
             message = f"Epoch {epoch.in_run + 1} needed {share:.2g} of the step that lr asks for."
-            self.warnings.append(RunWarning("step_shortened", message))
+            self.problem.warnings.append(RunWarning("step_shortened", message))
         self._corrections.set_shares(
             {each.name: each.lone_step_share for each in self._corrections.per_frame}
         )

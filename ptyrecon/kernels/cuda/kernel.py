@@ -32,8 +32,6 @@ COUNT_GRADIENTS = {
     **{name: f"by_{name}" for name in ON_COUNTS},
     **{curvature_of(name): f"by_{name}_curvature" for name in ON_COUNTS},
 }
-LOSSES = [name.lower() for name in enumerators("Loss")]
-COUNT_TYPES = [getattr(torch, name.lower()) for name in enumerators("CountType")]
 
 
 class CudaKernel(Kernel):
@@ -186,11 +184,12 @@ class CudaKernel(Kernel):
         sweeps_of(self.program, job).forward()
 
     def _compare(self, job: Arguments, batch: Batch, comparison: FitCounts) -> None:
-        counts = batch.counts if batch.counts.dtype in COUNT_TYPES else batch.counts.float()
+        count_types = [getattr(torch, name.lower()) for name in enumerators("CountType")]
+        counts = batch.counts if batch.counts.dtype in count_types else batch.counts.float()
         job.update(
             counts=counts.contiguous(),
-            count_type=COUNT_TYPES.index(counts.dtype),
-            loss=LOSSES.index(comparison.noise.__name__),
+            count_type=count_types.index(counts.dtype),
+            loss=enumerators("Loss").index(comparison.noise.__name__.upper()),
         )
         self._launch_on_frames("compare", job)
 

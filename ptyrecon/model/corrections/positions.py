@@ -64,7 +64,7 @@ class Positions(Correction):
         slopes = model.territory.filtered(image_slopes, model.object.transmission().prod(0), SLOPE_REACH_PX)
         along_y, along_x = torch.view_as_real(slopes)
         products = torch.stack([along_y * along_y, along_y * along_x, along_x * along_x])
-        # A few numbers for each frame, which the host works out as soon as a GPU could be asked to.
+        # The rest is a few numbers for each frame. On a GPU it would be some twenty tiny launches.
         yy, yx, xx = seen_by_probe(model, torch.add(*products.unbind(-1))).cpu().unbind(1)
         trace = (yy + xx).clamp(min=0)
         mean_trace = trace[problem.partition.training].mean()
