@@ -26,14 +26,12 @@ class Link:
     bytes_per_s: float  # that a rank can send
     latency_s: float  # of a level of the all-reduce's tree, and of a round of messages to neighbours
 
-    def seconds(self, traffic: Traffic, ranks: int, overlaps: bool = True) -> float:
-        """Of a step. The all-reduce is under way during the neighbours' rounds, and shares their link."""
+    def seconds(self, traffic: Traffic, ranks: int) -> float:
+        """Of a step. The neighbours' rounds follow the all-reduce."""
         tree_s = 2 * math.ceil(math.log2(ranks)) * self.latency_s
         rounds_s = traffic.rounds * self.latency_s
         sending_s = traffic.sent_bytes / self.bytes_per_s
-        if not overlaps:
-            return tree_s + rounds_s + sending_s
-        return max(tree_s + traffic.reduced_bytes / self.bytes_per_s, rounds_s + sending_s)
+        return tree_s + rounds_s + sending_s
 
 
 GPU_LINK = Link(bytes_per_s=20e9, latency_s=20e-6)
@@ -59,14 +57,12 @@ def project(frame_s: float) -> None:
         f"  NOT MEASURED. {FRAMES_PER_GPU} frames a GPU at {1e6 * frame_s:g} µs each, "
         f"{GPU_LINK.bytes_per_s / 1e9:g} GB/s a GPU, {1e6 * GPU_LINK.latency_s:g} µs a level or a round"
     )
-    print("  GPUs   scan  object  MB a step  messages  communicating ms  efficiency  with no overlap")
+    print("  GPUs   scan  object  MB a step  messages  communicating ms  efficiency")
     for gpus in GPUS:
         side = round(SCAN_SIDE * math.sqrt(gpus / GPUS[0]))
         for name, traffic in planned(side, gpus).items():
-            waiting_s = GPU_LINK.seconds(traffic, gpus, overlaps=name == "split")
-            serial_s = GPU_LINK.seconds(traffic, gpus, overlaps=False)
+            waiting_s = GPU_LINK.seconds(traffic, gpus)
             print(
                 f"{gpus:6} {side:5}² {name:>7} {traffic.sent_bytes / 1e6:10.1f} {traffic.messages:9.0f} "
-                f"{1e3 * waiting_s:17.2f} {work_s / (work_s + waiting_s):11.1%} "
-                f"{work_s / (work_s + serial_s):16.1%}"
+                f"{1e3 * waiting_s:17.2f} {work_s / (work_s + waiting_s):11.1%}"
             )

@@ -250,6 +250,13 @@ def test_frontier_names_its_first_node_by_address_and_keeps_miopen_on_the_node()
     assert env["MIOPEN_USER_DB_PATH"] in arguments_of("mkdir")
 
 
+def test_frontier_has_the_network_settings_of_its_guide_unless_the_user_has_others():
+    run_script("frontier", "scan", env=SLURM_JOB | {"FI_MR_CACHE_MONITOR": "userfaultfd"})
+    env = environment_of("srun")
+    assert (env["FI_MR_CACHE_MONITOR"], env["FI_CXI_RDZV_PROTO"]) == ("userfaultfd", "alt_read")
+    assert {"--gpus-per-node=8", "--gpu-bind=none"} < set(arguments_of("srun"))
+
+
 @pytest.mark.parametrize(
     ("env", "queue"),
     [

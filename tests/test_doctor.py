@@ -114,4 +114,7 @@ def test_on_two_ranks(is_garbled):
     ]
     assert statuses(processes) == 2 * [int(is_garbled)], all_output()
     assert "2, from torchrun, by gloo" in all_output() and all_output().count("lock holds") == 1
+    for kind in ("whole", "split"):
+        is_right = kind == "whole" or not is_garbled
+        assert f"{'ok' if is_right else 'FAIL':<5} {'fit':<16} with a {kind} object" in all_output()
     assert ("from rank 0 arrived wrong (rank 1)" in all_output()) == is_garbled

@@ -116,7 +116,7 @@ def _train(
         raise InputError(f"device is one of {', '.join(DEVICES)}, and verbosity is from 0 to 3.")
     choice = FolderChoice(None, None if folder is None else os.fspath(folder), overwrite, resume)
 
-    from ptyrecon.cluster.group import Timeouts
+    from ptyrecon.cluster.watch import Timeouts
     from ptyrecon.workflows.record import Watching
     from ptyrecon.workflows.run import Request
 

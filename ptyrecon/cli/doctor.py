@@ -37,10 +37,13 @@ def _show_failure(cause: str) -> None:
 def doctor(device: str, facility: str, base_path: str | None) -> None:
     """Test this machine and these ranks, alone or under the launcher that runs will use.
 
-    It checks the devices, the kernels, the ranks' messages and the run folder's locks, and times a standard
-    step. Attach its output to a bug report. Exit status: 0 if all holds, 2 for bad input, and else 1.
+    It checks the devices, the kernels, the ranks' messages, a short fit on all ranks and the run folder's
+    locks, and times a standard step. Attach its output to a bug report.
+
+    Exit status: 0 if all holds, 2 for bad input, and else 1.
     """
-    from ptyrecon.cluster.group import Timeouts, run_together
+    from ptyrecon.cluster.group import run_together
+    from ptyrecon.cluster.watch import Timeouts
     from ptyrecon.report.display import Display
     from ptyrecon.workflows.doctor.made_up import MadeUpScan
     from ptyrecon.workflows.doctor.run import Doctor

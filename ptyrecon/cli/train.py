@@ -136,7 +136,7 @@ def _print_plan(loaded: LoadedDesign, world_size: int, requested_device: str) ->
     default=STEP_TIMEOUT_S,
     metavar="S",
     show_default=True,
-    help="Seconds that ranks wait for a stalled one.",
+    help="Seconds after which a rank that makes no progress ends the job.",
 )
 def train(
     design: str,
@@ -185,7 +185,7 @@ def train(
         # From deep in other imports it takes up to twice as long, as Python maps and unmaps its stack.
         import scipy.ndimage  # noqa: F401
 
-        from ptyrecon.cluster.group import Timeouts
+        from ptyrecon.cluster.watch import Timeouts
         from ptyrecon.workflows.run import Request
 
     _reuse_freed_memory()

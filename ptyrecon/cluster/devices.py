@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 import torch
 
+from ptyrecon.cluster.host_memory import host_memory_bytes
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.meeting import Member
 from ptyrecon.cluster.missing_gpus import why_torch_sees_no_gpu
 from ptyrecon.messages import InputError
 
 USABLE_MEMORY_SHARE = 0.8
-CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def choose_device(requested: str, placement: Placement, visible_gpus: int) -> torch.device:
@@ -54,15 +53,7 @@ def memory_share_bytes(device: torch.device, ranks_on_host: int) -> float:
     """What a rank may fill: most of its GPU, or of its share of what node, container and Slurm allow."""
     if device.type == "cuda":
         return USABLE_MEMORY_SHARE * torch.cuda.get_device_properties(device).total_memory
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits += [
-        int(text)
-        for path in CONTAINER_LIMITS
-        if path.is_file() and (text := path.read_text().strip()).isdecimal()
-    ]
-    if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdecimal() and int(megabytes):
-        limits.append(int(megabytes) * 2**20)
-    return USABLE_MEMORY_SHARE * min(limits) / ranks_on_host
+    return USABLE_MEMORY_SHARE * host_memory_bytes(os.environ) / ranks_on_host
 
 
 def own_cores() -> int:

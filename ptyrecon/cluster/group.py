@@ -4,7 +4,6 @@ import logging
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import reduce
 from operator import or_
@@ -14,27 +13,17 @@ import torch.distributed as dist
 
 from ptyrecon.cluster.devices import choose_device, own_cores, share_cores, usable_gpus
 from ptyrecon.cluster.launchers import Placement
-from ptyrecon.cluster.meeting import Member, RankFailure, meet, name_ranks
+from ptyrecon.cluster.meeting import Meeting, Member, RankFailure, meet, name_ranks
 from ptyrecon.cluster.ranks import Ranks, shared_refusal
-from ptyrecon.cluster.watch import Watch
+from ptyrecon.cluster.watch import Timeouts, Watch
 from ptyrecon.messages import ExitStatus, InputError, WriteError
 
 log = logging.getLogger(__name__)
 
-# The backend waits this much longer than the watch, which can name the culprit.
-BACKEND_GRACE_S = 10
+# A backend cannot tell a busy rank from a dead one, so it leaves that to the watch.
+BACKEND_PATIENCE = timedelta(days=20)
 # Gloo's threads need the GIL to free their last tensors, and torch 2.6 holds it while it joins them.
 BACKEND_SETTLING_S = 0.1
-
-
-@dataclass(frozen=True)
-class Timeouts:
-    startup_s: float
-    step_s: float
-
-    @property
-    def of_backend(self) -> timedelta:
-        return timedelta(seconds=self.step_s + BACKEND_GRACE_S)
 
 
 def choose_backend(members: list[Member], has_nccl: bool) -> str:
@@ -59,11 +48,12 @@ def _own_device(requested: str, placement: Placement) -> tuple[torch.device, Mem
     host = socket.gethostname()
     cores = own_cores()
     try:
-        device = choose_device(requested, placement, 0 if requested == "cpu" else usable_gpus())
+        visible_gpus = 0 if requested == "cpu" else usable_gpus()
+        device = choose_device(requested, placement, visible_gpus)
         if device.type != "cuda":
             return device, Member(host, cores)
         torch.cuda.set_device(device)
-        return device, Member(host, cores, str(torch.cuda.get_device_properties(device).uuid))
+        return device, Member(host, cores, str(torch.cuda.get_device_properties(device).uuid), visible_gpus)
     except InputError as error:
         refusal = str(error)
     except RuntimeError as error:
@@ -71,18 +61,33 @@ def _own_device(requested: str, placement: Placement) -> tuple[torch.device, Mem
     return torch.device("cpu"), Member(host, cores, refusal=refusal)
 
 
-def _start_group(
-    placement: Placement, own: Member, timeouts: Timeouts, report_failure: Callable[[str], None]
-) -> tuple[list[Member], str, Watch]:
-    store, members = meet(placement, own, timeouts.startup_s)
+def start_failure(backend: str, error: Exception, own: Member, members: list[Member]) -> RankFailure:
+    """NCCL puts its reason on the last line."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    cause = " ".join(dict.fromkeys((lines[0], lines[-1])))
+    is_fenced_in = own.visible_gpus < sum(member.host == own.host for member in members)
+    if backend == "nccl" and is_fenced_in:  # NCCL's issues 1066 and 1948
+        cause += (
+            " Each rank sees only its own GPU, so NCCL may not reach its neighbours'. "
+            "Use --gpus-per-node in the place of --gpus-per-task, or add --gpu-bind=none to srun."
+        )
+    return RankFailure(f"{backend} could not start: {cause}")
+
+
+def _start_group(meeting: Meeting, rank: int, device: torch.device) -> str:
+    """Returns the backend."""
+    members = meeting.members
     backend = choose_backend(members, dist.is_nccl_available())
     try:
         dist.init_process_group(
-            backend, store=store, rank=placement.rank, world_size=len(members), timeout=timeouts.of_backend
+            backend, store=meeting.store, rank=rank, world_size=len(members), timeout=BACKEND_PATIENCE
         )
+        if backend == "nccl":  # it connects in the first collective, which must be of all ranks
+            dist.all_reduce(torch.zeros(1, device=device))
+            torch.cuda.synchronize(device)
     except RuntimeError as error:
-        raise RankFailure(f"rank {placement.rank} could not start {backend}: {error}") from None
-    return members, backend, Watch(store, placement.rank, members, timeouts.step_s, report_failure)
+        raise start_failure(backend, error, members[rank], members) from None
+    return backend
 
 
 def _work_or_refuse(work: Callable[[Ranks], ExitStatus], ranks: Ranks, members: list[Member]) -> ExitStatus:
@@ -93,7 +98,8 @@ def _work_or_refuse(work: Callable[[Ranks], ExitStatus], ranks: Ranks, members: 
         status = ExitStatus.BAD_INPUT
         if ranks.is_first:
             log.error("%s", error)
-    ranks.barrier()  # a launcher may kill rank 0 in mid-write if another rank exits first
+    ranks.wait_for_first()  # a launcher may kill rank 0 in mid-write if another rank exits first
+    ranks.barrier()
     return status
 
 
@@ -129,12 +135,18 @@ def run_together(
     members = [own]
     backend = "none"
     watch = None
+    store = None
     try:
         if not placement.is_alone:
-            members, backend, watch = _start_group(placement, own, timeouts, report_failure)
+            meeting = meet(placement, own, timeouts.startup_s)
+            members = meeting.members
+            store = meeting.store
+            watch = Watch(meeting.watch_store, placement.rank, members, timeouts, report_failure)
+            backend = _start_group(meeting, placement.rank, device)
+            watch.begin_steps()
         share_cores(own, members)
         on_this_host = sum(member.host == own.host for member in members)
-        ranks = Ranks(device, placement.rank, len(members), backend, watch, on_this_host, timeouts.of_backend)
+        ranks = Ranks(device, placement.rank, len(members), backend, watch, on_this_host, store)
         all_cores = reduce(or_, (member.cores for member in members))
         ranks.share_memory(has_own_core=on_this_host <= all_cores.bit_count())
         status = _work_or_refuse(work, ranks, members)

@@ -21,7 +21,15 @@ class Member:
     host: str
     cores: int  # one bit for each
     gpu: str | None = None  # its unique id
+    visible_gpus: int = 0
     refusal: str | None = None  # bad input that this rank met before joining
+
+
+@dataclass(frozen=True)
+class Meeting:
+    members: list[Member]
+    store: dist.Store
+    watch_store: dist.Store  # the same, by another connection
 
 
 def name_ranks(ranks: list[int]) -> str:
@@ -45,24 +53,29 @@ def _await_all(store: dist.Store, world_size: int, timeout_s: float) -> str:
     return "[" + ",".join(value.decode() for value in store.multi_get(keys)) + "]"
 
 
-def meet(placement: Placement, own: Member, timeout_s: float) -> tuple[dist.Store, list[Member]]:
+def _connect(placement: Placement, timeout_s: float, serves: bool = False) -> dist.Store:
+    store = dist.TCPStore(
+        placement.master_address,
+        placement.master_port,
+        is_master=serves,
+        timeout=timedelta(seconds=timeout_s),
+        wait_for_workers=False,
+    )
+    return dist.PrefixStore(f"ptyrecon/{placement.attempt}", store)
+
+
+def meet(placement: Placement, own: Member, timeout_s: float) -> Meeting:
     where = f"{placement.master_address}:{placement.master_port}"
     try:
-        server = dist.TCPStore(
-            placement.master_address,
-            placement.master_port,
-            is_master=placement.rank == 0 and not placement.launcher_serves_store,
-            timeout=timedelta(seconds=timeout_s),
-            wait_for_workers=False,
-        )
-        store = dist.PrefixStore(f"ptyrecon/{placement.attempt}", server)
-        store.set(f"pulse/{placement.rank}", "0 0")  # so that the watch never waits for a first one
+        store = _connect(placement, timeout_s, placement.rank == 0 and not placement.launcher_serves_store)
+        watch_store = _connect(placement, timeout_s)
+        store.set(f"pulse/{placement.rank}", "0")  # so that the watch never waits for a first one
         store.set(f"member/{placement.rank}", json.dumps(asdict(own)))
         if placement.rank == 0:
             store.set("members", _await_all(store, placement.world_size, timeout_s))
         # Outwait rank 0, which can tell who is missing.
         store.wait(["members"], timedelta(seconds=timeout_s + 5))
-        return store, [Member(**entry) for entry in json.loads(store.get("members"))]
+        return Meeting([Member(**entry) for entry in json.loads(store.get("members"))], store, watch_store)
     except dist.DistError as error:
         raise RankFailure(
             f"rank {placement.rank} could not meet the others at {where}: {str(error).splitlines()[0]}. "

@@ -1,24 +1,36 @@
-"""The collectives. One rank makes the same calls as many, with no process group."""
+"""The collectives. One rank makes the same calls as many, with no process group.
+
+All use the one default group, one after another: NCCL can hang if two groups are in flight together.
+"""
 
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from datetime import timedelta
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from enum import IntEnum
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.cluster.meeting import RankFailure
 from ptyrecon.cluster.packing import Parts, pack_
 from ptyrecon.cluster.shared_memory import SharedMemory
+from ptyrecon.cluster.signals import Stopped
 from ptyrecon.cluster.stopwatch import Stopwatch
 from ptyrecon.cluster.watch import Watch
 from ptyrecon.messages import InputError
+
+# A rank that waits for rank 0 asks again after this share of the time that it has waited, within limits.
+NAP_SHARE = 0.02
+NAPS_S = (0.001, 0.5)
+Decision = TypeVar("Decision")
 
 
 class Vote(IntEnum):
@@ -43,9 +55,10 @@ class Ranks:
         backend: str = "none",
         watch: Watch | None = None,
         on_this_host: int = 1,
-        patience: timedelta | None = None,
+        store: dist.Store | None = None,
     ) -> None:
-        self._patience = patience
+        self._store = store
+        self._waits = 0  # for rank 0, so far
         self.on_this_host = on_this_host
         self.device = device
         self.rank = rank
@@ -54,7 +67,6 @@ class Ranks:
         self.exchange_clock = Stopwatch(device)
         self.sent_bytes = 0.0  # so far; an all-reduce counts as a ring would send it
         self._watch = watch
-        self._neighbourhood: dist.ProcessGroup | None = None
         self._shared: SharedMemory | None = None
         self._own_votes = torch.zeros(len(Vote), device=device)
         self._all_votes = torch.zeros(len(Vote), device=device)
@@ -65,13 +77,12 @@ class Ranks:
 
     def share_memory(self, has_own_core: bool) -> None:
         """From now on, if all ranks are on the CPUs of one host."""
-        if 1 < self.world_size == self.on_this_host and self.device.type == "cpu" and self._patience:
+        if 1 < self.world_size == self.on_this_host and self.device.type == "cpu":
             self._shared = SharedMemory.between(
                 self.rank,
                 self.world_size,
                 partial(self.text_from, 0),
                 self.those_where,
-                self._patience.total_seconds(),
                 has_own_core,
             )
 
@@ -107,25 +118,9 @@ class Ranks:
 
     def all_reduce(self, buffer: FlatBuffer) -> None:
         """Sum a buffer over all ranks in one all-reduce. The votes ride along; no GPU is awaited."""
-        with self.all_reducing(buffer):
-            pass
-
-    @contextmanager
-    def all_reducing(self, buffer: FlatBuffer) -> Iterator[None]:
-        """The same, under way while the work inside is done. That work must leave the buffer alone."""
-        flat = buffer.flat
         buffer["votes"].copy_(self._own_votes)
-        self.sent_bytes += all_reduce_bytes(flat.nbytes, self.world_size)
-        under_way: list[dist.Work] = []
         with self.exchange_clock.running():
-            if self._shared:
-                self._together(partial(self._shared.sum_, flat))
-            else:
-                self._together(lambda: under_way.append(dist.all_reduce(flat, async_op=True)))
-        yield
-        for work in under_way:
-            with self.exchange_clock.running():
-                self._together(work.wait)
+            self.sum_(buffer.flat)
         self._all_votes.add_(buffer["votes"])
 
     def swap(self, leaving: Parts, sizes: dict[int, int], dtype: torch.dtype) -> dict[int, Tensor]:
@@ -140,10 +135,6 @@ class Ranks:
         return received
 
     def _swapped(self, leaving: Parts, sizes: dict[int, int], dtype: torch.dtype) -> dict[int, Tensor]:
-        if self._neighbourhood is None:
-            # A group of its own, so that these messages need not queue behind the all-reduce.
-            self._neighbourhood = dist.new_group(timeout=self._patience)
-            dist.all_reduce(torch.zeros(1, device=self.device), group=self._neighbourhood)  # to start NCCL
         received: dict[int, Tensor] = {}
         if self._shared:
             leaving, received = self._shared.swap(leaving, sizes, dtype)
@@ -151,10 +142,10 @@ class Ranks:
         operations = []
         for peer in sorted(sizes.keys() - received.keys()):
             received[peer] = torch.empty(sizes[peer], dtype=dtype, device=place)
-            operations.append(dist.P2POp(dist.irecv, received[peer], peer, self._neighbourhood))
+            operations.append(dist.P2POp(dist.irecv, received[peer], peer))
         for peer, parts in leaving.items():
             message = torch.empty(sum(part.numel() for part in parts), dtype=dtype, device=place)
-            operations.append(dist.P2POp(dist.isend, pack_(message, parts), peer, self._neighbourhood))
+            operations.append(dist.P2POp(dist.isend, pack_(message, parts), peer))
         for work in dist.batch_isend_irecv(operations) if operations else ():
             work.wait()
         return {peer: received[peer].to(self.device) for peer in sizes}
@@ -179,6 +170,32 @@ class Ranks:
 
     def barrier(self) -> None:
         self.those_where(False)
+
+    def wait_for_first(self) -> None:
+        """After long work of rank 0's. The others sleep, as a collective would keep core and GPU spinning."""
+        self._waits += 1
+        self._together(self._pass_gate)
+
+    def _pass_gate(self) -> None:
+        assert self._store
+        key = f"gate/{self._waits}"
+        if self.is_first:
+            self._store.set(key, "open")
+        started_s = time.monotonic()
+        while not self._store.check([key]):
+            time.sleep(np.clip(NAP_SHARE * (time.monotonic() - started_s), *NAPS_S))
+
+    def decided_by_first(self, decide: Callable[[], Any], kind: type[Decision]) -> Decision:
+        """The dataclass that rank 0 works out alone, on every rank. So are its refusal, and its stop."""
+        text = ""
+        with self.refusing_together(), suppress(Stopped):
+            try:
+                text = json.dumps(asdict(decide())) if self.is_first else ""
+            finally:
+                self.wait_for_first()
+        if text := self.text_from(0, text):
+            return TypeAdapter(kind).validate_json(text)
+        raise Stopped
 
     def text_from(self, rank: int, text: str) -> str:
         """The text that `rank` passed, on every rank."""

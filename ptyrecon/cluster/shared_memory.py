@@ -49,11 +49,10 @@ def _opened(path: Path, size: int, is_new: bool) -> int | None:
 class SharedMemory:
     """Its methods run on all ranks together, and raise a RuntimeError if one of those is lost."""
 
-    def __init__(self, file: int, rank: int, world_size: int, patience_s: float, has_own_core: bool) -> None:
+    def __init__(self, file: int, rank: int, world_size: int, has_own_core: bool) -> None:
         self._file = file
         self._rank = rank
         self._world_size = world_size
-        self._patience_s = patience_s
         self._awake_s = AWAKE_S * has_own_core
         fcntl.lockf(file, fcntl.LOCK_EX, 1, rank)  # which goes with the process, and so tells the others
         memory = mmap.mmap(file, 0)
@@ -73,7 +72,6 @@ class SharedMemory:
         world_size: int,
         from_first: Callable[[str], str],
         anywhere: Callable[[bool], object],
-        patience_s: float,
         has_own_core: bool,
     ) -> "SharedMemory | None":
         """`from_first` broadcasts a text, and `anywhere` is an OR over the ranks."""
@@ -85,7 +83,7 @@ class SharedMemory:
         try:
             named = Path(from_first(str(path)))
             file = file if rank == 0 else _opened(named, size, is_new=False)
-            shared = None if file is None else cls(file, rank, world_size, patience_s, has_own_core)
+            shared = None if file is None else cls(file, rank, world_size, has_own_core)
             return None if anywhere(shared is None) else shared
         finally:
             path.unlink(missing_ok=True)
@@ -144,7 +142,7 @@ class SharedMemory:
         self._arrivals[self._rank] += 1
         count = self._arrivals[self._rank]
         awake_until_s = time.perf_counter() + self._awake_s
-        naps = 0  # counted, and not timed, so that a job that was suspended as a whole accuses no one
+        naps = 0
         while self._arrivals.min() < count:
             if time.perf_counter() < awake_until_s:
                 os.sched_yield()
@@ -152,13 +150,11 @@ class SharedMemory:
             time.sleep(NAP_S)
             naps += 1
             if naps % NAPS_PER_CHECK == 0:
-                self._check_others(count, naps * NAP_S)
+                self._check_others(count)
 
-    def _check_others(self, count: int, waited_s: float) -> None:
+    def _check_others(self, count: int) -> None:
         for rank in np.flatnonzero(self._arrivals < count).tolist():
             with suppress(BlockingIOError, PermissionError):
                 fcntl.lockf(self._file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, rank)
                 if self._arrivals[rank] < count:
                     raise RuntimeError(f"rank {rank} has gone")
-        if waited_s > self._patience_s:
-            raise RuntimeError(f"the other ranks did not come within {self._patience_s:g} s")

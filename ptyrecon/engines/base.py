@@ -28,8 +28,8 @@ class Engine(Stateful):
     """Runs one stage. Whatever must outlast a step is a registered buffer, so `state_dict` is complete.
 
     An epoch is `begin_epoch`, `begin_steps`, a step for each entry of `schedule`, and `finish_epoch`. A step
-    is `compute_gradients`, the Trainer's all-reduce with `meanwhile` inside it, and `update`. A run may stop
-    and resume after any step that updates the object.
+    is `compute_gradients`, the Trainer's all-reduce, and `update`. A run may stop and resume after any step
+    that updates the object.
     """
 
     # History keys of further sums, which are reported over the counts like the misfit.
@@ -56,9 +56,6 @@ class Engine(Stateful):
     def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
         """Sums over some of this rank's frames, with their tally under "tally"."""
         raise NotImplementedError
-
-    def meanwhile(self, epoch: Epoch) -> None:
-        """What need not wait for the all-reduce: the work on a split object, with the neighbours."""
 
     def update(self, epoch: Epoch) -> None:
         """Improve the model by those sums, which now hold all ranks' frames. Every rank does the same."""

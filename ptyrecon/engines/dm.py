@@ -92,12 +92,9 @@ class DifferenceMap(Engine):
             self._object_sums.complete_()
         return self._object_sums.to_reduce(epoch.updates_object)
 
-    def meanwhile(self, epoch: Epoch) -> None:
-        if epoch.updates_object:
-            self._object_sums.deposit_()
-
     def update(self, epoch: Epoch) -> None:
         if epoch.updates_object:
+            self._object_sums.deposit_()
             self.object_gradient += self._object_sums.own()[0]
             self._object_sums.clear_own_()
 

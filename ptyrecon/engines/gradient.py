@@ -137,13 +137,12 @@ class GradientEngine(StochasticEngine):
             if not self._gradients.is_by_exponent:
                 sums.view.pull_back_(sums.by_object)
 
-    def meanwhile(self, epoch: Epoch) -> None:
-        if epoch.updates_object and self.problem.model.territory.is_split:
+    def update(self, epoch: Epoch) -> None:
+        is_split = self.problem.model.territory.is_split
+        if epoch.updates_object and is_split:  # its messages cannot be replayed
             self._object_sums.deposit_()
             self._step_object(self._is_warming_up(epoch))
-
-    def update(self, epoch: Epoch) -> None:
-        steps_object = epoch.updates_object and not self.problem.model.territory.is_split
+        steps_object = epoch.updates_object and not is_split
         given = (self.corrections.moving, float(self.depth_gain))
         self._replay(self._step_all, steps_object, self._is_warming_up(epoch), given=given)
 

@@ -60,9 +60,8 @@ class Trainer:
         """One batch, of which this rank has `rows`. Returns the tally of the whole batch."""
         engine = self.state.engine
         sums = engine.compute_gradients(rows, epoch)  # on this rank's frames, into one flat, real buffer
-        with self.ranks.all_reducing(sums):  # with the votes riding along
-            engine.meanwhile(epoch)  # a split object's gradients go to their owners, who update it
-        engine.update(epoch)  # the same on every rank
+        self.ranks.all_reduce(sums)  # with the votes riding along
+        engine.update(epoch)  # the same on every rank; a split object's gradients first go to their owners
         return sums["tally"]
 
     def result(self) -> Reconstruction:

@@ -3,10 +3,8 @@
 Every function here runs on all ranks together, and refuses bad input on all of them or on none.
 """
 
-import json
 import logging
 import time
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -70,17 +68,9 @@ def _check_folder(folder: Path) -> None:
 
 
 def _calibrated(inputs: Inputs, ranks: Ranks, stop: StopRequest) -> Calibration:
-    autos = inputs.loaded.design.autos()
-    text = ""
-    with ranks.refusing_together(), suppress(Stopped):
-        if ranks.is_first:
-            if autos:
-                log.info("Finding %s.", ", ".join(autos.values()))
-            text = json.dumps(asdict(calibrate(inputs, stop)))
-    text = ranks.text_from(0, text)
-    if not text:
-        raise Stopped
-    return TypeAdapter(Calibration).validate_json(text)
+    if autos := inputs.loaded.design.autos():
+        log.info("Finding %s.", ", ".join(autos.values()))
+    return ranks.decided_by_first(lambda: calibrate(inputs, stop), Calibration)
 
 
 def _check_resumable(plan: Plan, folder: Path, manifest: Manifest, asked_batch_size: int | None) -> None:

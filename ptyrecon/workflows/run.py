@@ -1,7 +1,6 @@
 """One rank's way through a run: design, folder and frames; rounds that fit, judge and cure; the result."""
 
 import gc
-import json
 import logging
 import shlex
 import time
@@ -11,13 +10,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
-from ptyrecon.cluster.group import Timeouts, run_alone, run_together
+from ptyrecon.cluster.group import run_alone, run_together
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.missing_gpus import unused_gpu_warnings
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
+from ptyrecon.cluster.watch import Timeouts
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.design.schema import AUTO_KEYS
 from ptyrecon.io.files import FailedWrites
@@ -235,6 +233,7 @@ class Run:
             result = fitted.result()
         if record and result:
             record.save_result(result)
+        fitted.problem.ranks.wait_for_first()
 
     def _decide(self, fitted: Fit, prepared: Prepared) -> Searched:
         """On rank 0 alone. May raise Stopped."""
@@ -273,15 +272,11 @@ class Run:
             log.error("Diverged: %s Check lr and the geometry. The result is the last good state.", cause)
         try:
             self.verdict.measure(fitted)
+            if cause:
+                return "diverged", searched
+            return "completed", ranks.decided_by_first(lambda: self._decide(fitted, prepared), Searched)
         except Stopped:
             return "interrupted", searched
-        if cause:
-            return "diverged", searched
-        text = ""
-        with ranks.refusing_together(), suppress(Stopped):
-            text = json.dumps(asdict(self._decide(fitted, prepared)))
-        text = ranks.text_from(0, text)
-        return ("completed", TypeAdapter(Searched).validate_json(text)) if text else ("interrupted", searched)
 
     def _conclude(self, fitted: Fit, prepared: Prepared, status: Status) -> ExitStatus:
         verdict = self.verdict

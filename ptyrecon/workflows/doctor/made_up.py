@@ -10,15 +10,17 @@ import torch
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.loading import read_share
+from ptyrecon.data.scan import Scan
 from ptyrecon.data.screening import screen_shares
 from ptyrecon.design.loading import LoadedDesign, Overrides, load_text
 from ptyrecon.engines.base import Epoch
 from ptyrecon.model.problem import Problem
+from ptyrecon.train.fit import Fit, fit
 from ptyrecon.train.initial import initial_model
 from ptyrecon.train.observer import NullObserver
 from ptyrecon.train.progress import Progress
 from ptyrecon.train.trainer import Trainer
-from ptyrecon.workflows.plan import make_plan, open_inputs
+from ptyrecon.workflows.plan import Plan, make_plan, open_inputs
 
 PIXEL_NM = 30
 # The beam then fills half of its window.
@@ -40,6 +42,7 @@ class MadeUpScan:
     refine: tuple[str, ...] = ("object", "probe")
     validation_fraction: float = 0.0
     epochs: int = 20
+    splits_object: bool = False
 
     def _keys(self) -> dict[str, Any]:
         lens = {"semiangle": f"{SEMIANGLE_MRAD} mrad", "defocus": f"{DEFOCUS_UM_PER_PX * self.window_px} um"}
@@ -64,20 +67,27 @@ class MadeUpScan:
                 "object": {"kind": self.kind, "slices": self.slices, "thickness": "30 um"},
             },
             "batch_size": self.batch_size,
+            "object_split": self.splits_object,
             "train_conf": {"refine": self.refine, "noise": "poisson", "stages": [{"epochs": self.epochs}]},
         }
 
     def design(self, facility: str = "local") -> LoadedDesign:
         return load_text(json.dumps(self._keys()), "a made-up design", Overrides(facility))
 
+    def _loaded_on(self, ranks: Ranks) -> tuple[Plan, Scan]:
+        plan = make_plan(open_inputs(self.design()), ranks.world_size)
+        share = read_share(plan.source, plan.partition.frames_of(ranks.rank))
+        assert share is not None
+        return plan, screen_shares(plan.source, share, plan.partition.held_out, ranks)
+
     def problem(self, device: torch.device) -> Problem:
         """For one rank alone."""
         ranks = Ranks(device)
-        plan = make_plan(open_inputs(self.design()), world_size=1)
-        share = read_share(plan.source, plan.partition.frames_of(0))
-        assert share is not None
-        scan = screen_shares(plan.source, share, plan.partition.held_out, ranks)
-        return Problem(initial_model(plan, scan, ranks), ranks)
+        return Problem(initial_model(*self._loaded_on(ranks), ranks), ranks)
+
+    def fitted(self, ranks: Ranks) -> Fit:
+        """On all ranks together."""
+        return fit(*self._loaded_on(ranks), ranks, stop=StopRequest())
 
 
 def trainer_of(problem: Problem) -> Trainer:

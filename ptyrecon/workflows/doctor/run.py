@@ -92,6 +92,7 @@ class Doctor:
         for kind in kernels.EPOCH_BY_KIND:
             yield partial(_alone, "steps", kernels.updates, device, kind)
         yield partial(kernels.graphs, device)
+        yield partial(together.fits, ranks)
         yield partial(_timing, ranks)
 
     def examine(self, ranks: Ranks) -> ExitStatus:

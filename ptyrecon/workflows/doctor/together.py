@@ -1,16 +1,21 @@
-"""Checks that all ranks make together: their messages, and the run folder that they share."""
+"""Checks that all ranks make together: their messages, a short fit, and the run folder that they share."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.io.lock import FolderInUse, FolderLock
+from ptyrecon.model.kernel_check import TOLERANCE
+from ptyrecon.train.fit import Fit
 from ptyrecon.workflows.doctor.finding import Finding
+from ptyrecon.workflows.doctor.made_up import MadeUpScan
 
 # About the standard step's probe, and what it sends to a neighbour.
 MESSAGE_NUMBERS = 2**18
@@ -67,6 +72,44 @@ def neighbours(ranks: Ranks) -> list[Finding]:
     if wrong:
         return [Finding("neighbours", f"the message from rank {wrong[0]} arrived wrong", holds=False)]
     return [Finding("neighbours", f"right; an exchange of {own.nbytes / 1e6:.0f} MB takes {took_ms:.2f} ms")]
+
+
+def _scan_for(world_size: int) -> MadeUpScan:
+    """Every rank gets a few steps an epoch, and a part of the object."""
+    ranks_a_side = math.ceil(math.sqrt(world_size))
+    return MadeUpScan(
+        window_px=32,
+        scanned_px=24 * ranks_a_side,
+        frames_a_side=4 * ranks_a_side,
+        batch_size=4 * world_size,
+        modes=2,
+        slices=2,
+        epochs=2,
+    )
+
+
+def _losses(fitted: Fit) -> torch.Tensor:
+    return torch.tensor([entry["loss"] for entry in fitted.trainer.progress.history])
+
+
+def fits(ranks: Ranks) -> list[Finding]:
+    """The very steps of a run, with a whole object and with a split one, against those of rank 0 alone."""
+    if ranks.world_size == 1:
+        return []
+    scan = _scan_for(ranks.world_size)
+    expected = _losses(scan.fitted(Ranks(ranks.device))) if ranks.is_first else None
+    ranks.wait_for_first()
+    findings = []
+    for splits_object in (False, True):
+        fitted = replace(scan, splits_object=splits_object).fitted(ranks)
+        if expected is None:
+            continue
+        found = _losses(fitted)
+        error = float((found / expected - 1).abs().max()) if found.shape == expected.shape else math.inf
+        kind = "split" if fitted.spec.split else "whole"
+        text = f"with a {kind} object, the loss is {error:.0e} off one rank's"
+        findings.append(Finding("fit", text, holds=error <= TOLERANCE))
+    return findings
 
 
 def _why_not_kept_out(folder: Path) -> str | None:
