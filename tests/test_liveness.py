@@ -143,9 +143,7 @@ def test_a_split_run_never_has_two_groups_in_flight():
 @pytest.mark.parametrize(("visible_gpus", "has_cure"), [(1, True), (2, False)])
 def test_nccl_failing_between_fenced_gpus_gets_its_cure(visible_gpus, has_cure):
     members = [Member("node", 1, gpu, visible_gpus) for gpu in "ab"]
-    error = RuntimeError(
-        "NCCL error\nLast error:\nCuda failure 101 'invalid device ordinal'"
-    )
+    error = RuntimeError("NCCL error\nLast error:\nCuda failure 101 'invalid device ordinal'")
     message = str(start_failure("nccl", error, members[0], members))
     assert "invalid device ordinal" in message
     assert ("--gpus-per-node" in message) == has_cure

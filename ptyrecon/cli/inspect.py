@@ -2,20 +2,23 @@
 
 import logging
 import shlex
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from ptyrecon.cli.options import set_option
-from ptyrecon.io.files import refuse_inputs_among, replace_text, writing_into
+from ptyrecon.io.files import naming, refuse_inputs_among, replacing_together, write_text, writing_into
 from ptyrecon.messages import InputError
 from ptyrecon.report.text import printable
 
 if TYPE_CHECKING:
     from ptyrecon.workflows.inspection.survey import Survey
+
+Writer = Callable[[Path], None]
 
 
 @contextmanager
@@ -32,7 +35,7 @@ def _reading_quietly() -> Iterator[None]:
         ) from None
 
 
-def _save_looks(found: "Survey", picture: Path | None, arrays: Path | None) -> None:
+def _look_writers(found: "Survey", picture: Path | None, arrays: Path | None) -> dict[Path, Writer]:
     from ptyrecon.workflows.inspection.picture import write_arrays, write_picture
     from ptyrecon.workflows.inspection.quick_looks import QuickLooks, quick_looks
     from ptyrecon.workflows.inspection.stand_ins import open_for_a_look
@@ -45,14 +48,22 @@ def _save_looks(found: "Survey", picture: Path | None, arrays: Path | None) -> N
         if arrays:
             raise
         looks = f"No quick looks: {printable(error)}"
+    writers: dict[Path, Writer] = {}
     if arrays and isinstance(looks, QuickLooks):
-        with writing_into(arrays.parent):
-            write_arrays(looks, arrays)
-        click.echo(f"Wrote {printable(arrays)}.")
+        writers[arrays] = partial(write_arrays, looks)
     if picture:
-        with writing_into(picture.parent):
-            write_picture(found.mean_frame, looks, picture)
-        click.echo(f"Wrote {printable(picture)}.")
+        writers[picture] = partial(write_picture, found.mean_frame, looks)
+    return writers
+
+
+def _write_all_or_none(writers: dict[Path, Writer]) -> None:
+    with ExitStack() as stack:
+        for path in writers:
+            stack.enter_context(writing_into(path.parent))
+        partials = stack.enter_context(replacing_together(list(writers)))
+        for (path, write), partial_path in zip(writers.items(), partials, strict=True):
+            with naming(path):
+                write(partial_path)
 
 
 @click.command()
@@ -115,16 +126,18 @@ def inspect(
     for label, text in (*lines, *(("problem", problem) for problem in found.problems)):
         if text:
             click.echo(f"{label:16}" + printable(text).replace("\n", "\n" + " " * 16))
-    if picture or quick_look:
-        _save_looks(found, picture, quick_look)
+    writers = _look_writers(found, picture, quick_look) if picture or quick_look else {}
     if design:
         heading = [
             f"{label}: {text}"
             for label, text in lines[1:]
             if text and label not in ("arrays", "guessed", "missing")
         ]
-        with writing_into(design.parent):
-            replace_text(design, found.draft.text(design.parent, heading))
+        writers[design] = partial(write_text, text=found.draft.text(design.parent, heading))
+    _write_all_or_none(writers)
+    for path in filter(None, (quick_look, picture)):
+        click.echo(f"Wrote {printable(path)}.")
+    if design:
         first = "Fill in what it marks, then" if found.draft.missing else "Next:"
         name = shlex.quote(str(design).removesuffix(DESIGN_SUFFIX))
         click.echo(printable(f"Wrote {design}. {first} ptyrecon train --design {name}"))

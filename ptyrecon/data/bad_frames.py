@@ -19,7 +19,7 @@ SEGMENTS = 4
 BEAM_RIM_PX = 2
 # A segment is blank if it has none of so many expected counts, and that happens in few enough frames.
 MIN_BLANK_COUNTS = 25
-MAX_BLANK_SHARE = 0.25
+MAX_BLANK_SHARE = 0.9
 
 # Frames are strays if they lie this share of a window apart from a group that has this share of all.
 STRAY_GAP = 0.5

@@ -49,20 +49,22 @@ class Canvas:
         return math.ceil(max(ROOM_OF_WINDOW * max(self.window), share * scan_px))
 
 
-def canvas_for(positions_m: np.ndarray, optics: Optics, slices: int, key: str) -> Canvas:
-    """The smallest canvas that holds every window. `key` is blamed for an implausible scan."""
+def canvas_for(positions_m: np.ndarray, optics: Optics, slices: int, key: str, count: int = 0) -> Canvas:
+    """The smallest canvas that holds every window. `key` is blamed for an implausible scan.
+
+    `count` is the number of frames, where the positions are only the scan's corners.
+    """
+    count = count or len(positions_m)
     window = np.array(optics.window)
     pixel_m = np.array(optics.pixel_m)
     extent_m = np.ptp(positions_m, axis=0)
     extent_px = extent_m / pixel_m
     shape = np.ceil(extent_px) + window + 2 * MARGIN_PX
     # Even laid edge to edge along a diagonal, the windows would not reach that far.
-    is_disjoint = (extent_px > window * len(positions_m)).any() or (
-        math.prod(extent_px / window) > 16 * len(positions_m)
-    )
+    is_disjoint = (extent_px > window * count).any() or (math.prod(extent_px / window) > 16 * count)
     faults = {
         "the frames could not overlap": is_disjoint,
-        "the probe would hardly move": len(positions_m) > 1 and extent_px.max() < 1,
+        "the probe would hardly move": count > 1 and extent_px.max() < 1,
         f"the object would exceed the limit of {MAX_OBJECT_PIXELS} pixels": (
             slices * math.prod(shape) > MAX_OBJECT_PIXELS
         ),

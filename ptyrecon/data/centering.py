@@ -8,7 +8,7 @@ from scipy import ndimage
 from ptyrecon.data.bad_frames import BURST_FACTOR
 from ptyrecon.data.bad_pixels import find_bad_pixels
 from ptyrecon.data.beam import bright_level
-from ptyrecon.data.cleaning import MARKERS, SQUARES, SUMS, Cleaning
+from ptyrecon.data.cleaning import MARKERS, SQUARES, SUMS
 from ptyrecon.data.loading import read_tallies
 from ptyrecon.data.source import FrameSource
 
@@ -41,9 +41,7 @@ class Sample:
 
 
 def sample_of(source: FrameSource) -> Sample:
-    shape = source.cleaning.recorded_shape
-    uncut = replace(source.cleaning, center=Cleaning.none(shape).center, crop=shape, binning=1)
-    source = replace(source, cleaning=uncut)
+    source = replace(source, cleaning=source.cleaning.uncut())
     frames = np.unique(np.linspace(0, source.frames.num_frames - 1, SAMPLED_FRAMES).round().astype(int))
     tallies, totals = read_tallies(source, frames)
     is_usual = totals <= BURST_FACTOR * np.percentile(totals, 75)

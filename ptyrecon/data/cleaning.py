@@ -1,4 +1,4 @@
-"""What happens to each frame as it is read: markers, corrections, centring, cropping and binning."""
+"""What happens to each frame as it is read: markers, corrections, gaps, centring, cropping and binning."""
 
 from dataclasses import dataclass, replace
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from ptyrecon.data.geometry import Optics
 from ptyrecon.data.mask import holds_no_count, negative_patches
+from ptyrecon.design.data_keys import ChipGaps
 
 # A frame with more markers than this was never recorded. It is empty, and says nothing of the pixels.
 MAX_MARKED_SHARE = 0.9
@@ -26,6 +27,7 @@ class Cleaning:
     crop: tuple[int, int]  # in recorded pixels, and a multiple of the binning
     binning: int = 1
     is_wrapped: bool = False  # whether the frames are stored with their zero frequency at the corner
+    chip_gaps: ChipGaps | None = None
     dark: np.ndarray | None = None  # laid out like the stored frames
     gain: float = 1.0
     response: np.ndarray | None = None  # like `dark`; the frames are divided by it
@@ -37,6 +39,11 @@ class Cleaning:
     @classmethod
     def none(cls, frame_shape: tuple[int, int]) -> "Cleaning":
         return cls(frame_shape, (frame_shape[0] // 2, frame_shape[1] // 2), frame_shape)
+
+    def uncut(self) -> "Cleaning":
+        """Of the whole detector."""
+        shape = self.recorded_shape
+        return replace(self, center=Cleaning.none(shape).center, crop=shape, binning=1)
 
     @property
     def frame_shape(self) -> tuple[int, int]:
@@ -68,9 +75,38 @@ class Cleaning:
             self.center, np.array(self.frame_shape) // 2 * self.binning + (self.binning - 1) // 2
         )
 
+    def _stored_indices(self, axis: int) -> np.ndarray:
+        """For each row or column of the centred detector; -1 in a gap, and for the wide pixels beside it.
+
+        The frame keeps its size, so the gaps push its outermost pixels out.
+        """
+        size = self.recorded_shape[axis]
+        indices = np.fft.fftshift(np.arange(size)) if self.is_wrapped else np.arange(size)
+        if self.chip_gaps is None:
+            return indices
+        firsts = np.unique((self.chip_gaps.rows, self.chip_gaps.columns)[axis]).astype(int)
+        indices[firsts] = indices[firsts - 1] = -1
+        indices = np.insert(indices, firsts.repeat(self.chip_gaps.width), -1)
+        return indices[(len(indices) - size) // 2 :][:size]
+
+    def _on_detector(self, frames: np.ndarray) -> np.ndarray:
+        if self.chip_gaps is None:
+            return np.fft.fftshift(frames, (-2, -1)) if self.is_wrapped else frames
+        rows, columns = map(self._stored_indices, (0, 1))
+        moved = frames.take(rows, -2).take(columns, -1)
+        moved[..., rows < 0, :] = moved[..., columns < 0] = 0
+        return moved
+
+    def as_stored(self, marks: np.ndarray) -> np.ndarray:
+        """The (y, x) bools of the whole centred detector, laid out like the stored frames."""
+        rows, columns = map(self._stored_indices, (0, 1))
+        stored = np.zeros_like(marks)
+        stored[np.ix_(rows[rows >= 0], columns[columns >= 0])] = marks[np.ix_(rows >= 0, columns >= 0)]
+        return stored
+
     def cropped(self, frames: np.ndarray) -> np.ndarray:
-        """(..., crop y, crop x) about the centre, with zeros beyond the detector."""
-        frames = np.fft.fftshift(frames, (-2, -1)) if self.is_wrapped else frames
+        """(..., crop y, crop x) about the centre, with zeros beyond the detector and in its gaps."""
+        frames = self._on_detector(frames)
         starts = self._starts()
         stops = starts + self.crop
         inside = frames[..., max(0, starts[0]) : stops[0], max(0, starts[1]) : stops[1]]
@@ -88,8 +124,7 @@ class Cleaning:
 
     def as_recorded(self, indices: list[int], axis: int) -> list[int]:
         """The rows or columns of the stored frames that these of the cropped ones were."""
-        size = self.recorded_shape[axis]
-        return [int(index + self._starts()[axis] - self.is_wrapped * (size // 2)) % size for index in indices]
+        return self._stored_indices(axis).take(np.add(indices, self._starts()[axis]), mode="wrap").tolist()
 
     def _in_counts(self, frames: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """Of cropped frames."""

@@ -197,6 +197,9 @@ def _cif(text: str, path: Path, key: str) -> tuple[gemmi.UnitCell, list[Atom]]:
         if math.isnan(side):
             refuse(f"{tag} is missing, or is not a number.", tag)
     _check_cell(sides, lambda cause: refuse(cause, tags[0]))
+    symbols = blocks[0].find_values("_atom_site_type_symbol")
+    if symbols and not blocks[0].find_values("_atom_site_label"):  # without which gemmi finds no sites
+        symbols.tag = "_atom_site_label"
     try:
         structure = gemmi.make_small_structure_from_block(blocks[0])
     except (ValueError, RuntimeError, IndexError) as error:

@@ -15,11 +15,12 @@ from ptyrecon.data.geometry import Optics, derive_optics, with_stated
 from ptyrecon.data.given_probe import given_probe
 from ptyrecon.data.given_spread import given_spread
 from ptyrecon.data.mask import read_mask
-from ptyrecon.data.positions import Recorded, read_recorded
+from ptyrecon.data.pairing import unpaired_warnings
+from ptyrecon.data.positions import MAX_FRAMES, Recorded, raster_shape, read_recorded
 from ptyrecon.data.references import find_mask, find_named, unused_in_later_files
 from ptyrecon.data.source import FrameSource, ScanSource
 from ptyrecon.data.truth import Truth, read_truth
-from ptyrecon.design.data_keys import Data
+from ptyrecon.design.data_keys import ChipGaps, Data
 from ptyrecon.design.schema import DesignValues, Geometry
 from ptyrecon.io.formats import Container, StoredArray, reading
 from ptyrecon.io.formats.base import LoadedArray
@@ -28,7 +29,6 @@ from ptyrecon.io.layouts import open_scan_file
 from ptyrecon.io.layouts.base import Stated
 from ptyrecon.messages import InputError, RunWarning, listed
 
-MAX_FRAMES = 10**8
 FRAME_SIDES_PX = range(4, 8192 + 1)
 # A pixel that responds less than this share of the typical one is dead.
 MIN_RESPONSE = 0.05
@@ -106,6 +106,18 @@ def _read_response(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> 
     return None if (response == 1).all() else np.where(response >= MIN_RESPONSE, response, 0)
 
 
+def _chip_gaps(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> ChipGaps | None:
+    gaps = data.chip_gaps or stated.chip_gaps
+    if gaps is None or not gaps.width:
+        return None
+    if not (gaps.rows or gaps.columns):
+        raise InputError("list the rows or the columns that follow a gap, or set width: 0.", "data.chip_gaps")
+    for name, firsts, size in zip(("rows", "columns"), (gaps.rows, gaps.columns), frame_shape, strict=True):
+        if max(firsts, default=0) >= size:
+            raise InputError(f"the {name} count from 0 to {size - 1}.", f"data.chip_gaps.{name}")
+    return gaps
+
+
 def _read_cleaning(data: Data, stated: Stated, frame_shape: tuple[int, int], is_near: bool) -> Cleaning:
     plain = Cleaning.none(frame_shape)
     is_wrapped = (data.zero_frequency == "corner" or stated.is_wrapped) and not is_near
@@ -130,6 +142,7 @@ def _read_cleaning(data: Data, stated: Stated, frame_shape: tuple[int, int], is_
         crop=(height, width),
         binning=data.bin,
         is_wrapped=is_wrapped,
+        chip_gaps=_chip_gaps(data, stated, frame_shape),
         dark=_read_dark(data, stated, frame_shape),
         gain=1.0 if data.gain == "auto" else data.gain,
         response=_read_response(data, stated, frame_shape),
@@ -160,7 +173,9 @@ def _as_first_read(stated: Stated) -> Stated:
     good = stated.good
     if masks := stated.frame_masks:
         good = masks.is_good(masks.stored.read_frames(np.arange(1))[0])
-    return replace(stated, good=good, frame_masks=None, dark=None, response=None, ceiling=None)
+    return replace(
+        stated, good=good, frame_masks=None, dark=None, response=None, ceiling=None, chip_gaps=None
+    )
 
 
 def open_detector(
@@ -231,6 +246,15 @@ def _chosen_and_strays(
     return recorded.chosen(data, strays), np.setdiff1d(strays, data.skip or ())
 
 
+def _check_raster(
+    design: DesignValues, shape: tuple[int, int], step_m: tuple[float, float], optics: Optics
+) -> None:
+    """By its corners, since a wrong step should be refused before up to 10⁸ positions are worked out."""
+    if design.data and not design.data.region:
+        corners_m = np.array([(0, 0), np.subtract(shape, 1) * step_m])
+        canvas_for(corners_m, optics, design.model.object.slices, "geometry.scan_step", math.prod(shape))
+
+
 def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSource:
     """What is `auto` gets a placeholder."""
     data = design.data
@@ -241,6 +265,8 @@ def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSou
     as_recorded = derive_optics(geometry, detector.frames.frame_shape)
     cleaned = detector.cleaning.optics(as_recorded)
     optics = cleaned.modelled_as(design.model.detector)
+    if geometry.scan_step_m and not data.positions:
+        _check_raster(design, raster_shape(data, stated, detector.frames), geometry.scan_step_m, optics)
     recorded = read_recorded(data, geometry, stated, detector.frames)
     positions_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, as_recorded.pixel_m)
     if by_first_rules:
@@ -249,6 +275,7 @@ def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSou
     else:
         chosen, strays = _chosen_and_strays(recorded, data, positions_m, optics)
     warnings = file_warnings(data, stated)
+    warnings += unpaired_warnings(recorded.by_frame, detector.frames.num_frames, len(recorded.listed))
     if len(strays):
         message = f"{len(strays)} positions lie far from all the others, so their frames are left out"
         warnings.append(RunWarning("stray_positions", f"{message}: {listed(strays)}."))
@@ -269,7 +296,7 @@ def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSou
         warnings=tuple(warnings),
         notes=(*stated.assumed, *pixel_notes(as_recorded, cleaned)),
     )
-    return source if len(chosen) == len(positions_m) else source.only(chosen)
+    return source if len(chosen) == detector.frames.num_frames else source.only(chosen)
 
 
 def pixel_notes(as_recorded: Optics, cleaned: Optics) -> list[str]:

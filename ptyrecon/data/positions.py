@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ptyrecon.data.pairing import NONE, positions_by_frame, visiting_order
 from ptyrecon.data.tables import is_text, read_table
 from ptyrecon.design.data_keys import Data, PositionSource
 from ptyrecon.design.schema import Geometry
@@ -17,16 +18,29 @@ from ptyrecon.io.layouts.base import Stated
 from ptyrecon.messages import InputError
 
 KEY = "data.positions"
+MAX_FRAMES = 10**8
 
 
 @dataclass(frozen=True)
 class Recorded:
     """Positions before their axes and rotation are applied."""
 
-    values: np.ndarray  # (frames, 2); of a raster, (slow, fast)
+    listed: np.ndarray  # (positions, 2), in the order of recording; of a raster, (slow, fast)
     unit: str
     axes: tuple[str, str]  # those of the design, or else of the file
+    by_frame: np.ndarray  # (input frames,) indices into `listed`, or NONE
     raster_shape: tuple[int, int] | None = None
+    scan_order: str = "raster"
+
+    @property
+    def values(self) -> np.ndarray:
+        """(input frames, 2). A frame that has no position gets that of the frame before it."""
+        return self.listed[np.maximum.accumulate(self.by_frame).clip(min=0)]
+
+    @property
+    def is_plain_raster(self) -> bool:
+        is_whole = np.array_equal(self.by_frame, np.arange(len(self.listed)))
+        return is_whole and self.raster_shape is not None and self.scan_order == "raster"
 
     def in_metres(
         self, axes: tuple[str, str], rotation_rad: float, pixel_m: tuple[float, float]
@@ -37,11 +51,13 @@ class Recorded:
 
     def chosen(self, data: Data, strays: np.ndarray) -> np.ndarray:
         """The frames that `region`, `stride` and `skip` leave. Strays do not count in the scan's extent."""
-        is_stray = np.isin(np.arange(len(self.values)), strays)
+        is_stray = np.isin(np.arange(len(self.by_frame)), strays) | (self.by_frame == NONE)
         if data.region is None and data.stride == 1 and not data.skip:
             return np.flatnonzero(~is_stray)
-        places = np.indices(self.raster_shape or (len(self.values),))
-        is_kept = (places % data.stride == 0).all(0).ravel() & ~is_stray
+        places = self.by_frame[:, None]
+        if self.raster_shape:
+            places = visiting_order(self.raster_shape, self.scan_order)[self.by_frame]
+        is_kept = (places % data.stride == 0).all(1) & ~is_stray
         if data.skip and max(data.skip) >= len(is_kept):
             raise InputError(
                 f"there is no frame {max(data.skip)}; they count from 0 to {len(is_kept) - 1}.", "data.skip"
@@ -58,9 +74,11 @@ class Recorded:
         return np.flatnonzero(is_kept)
 
 
-def raster(scan_shape: tuple[int, int], step_m: tuple[float, float]) -> np.ndarray:
+def raster(
+    scan_shape: tuple[int, int], step_m: tuple[float, float], scan_order: str = "raster"
+) -> np.ndarray:
     """(frames, 2) as (slow, fast), in the order of recording."""
-    return np.indices(scan_shape).reshape(2, -1).T * np.array(step_m)
+    return visiting_order(scan_shape, scan_order) * np.array(step_m)
 
 
 def oriented(recorded: np.ndarray, axes: tuple[str, str]) -> np.ndarray:
@@ -79,8 +97,19 @@ def _scan_axes(frames: StoredArray) -> list[int]:
     return [size for size in frames.shape[:-2] if size > 1]
 
 
-def _raster_shape(scan_shape: tuple[int, int] | None, frames: StoredArray) -> tuple[int, int]:
+def _check_count(subject: str, positions: int, frames: StoredArray, data: Data, key: str) -> None:
+    if positions != frames.num_frames and not data.drops_unpaired:
+        raise InputError(
+            f"{subject} {positions} positions, but {frames.label} has {frames.num_frames} frames. "
+            "Correct that; or, if the camera ran on, stopped short or lost frames, set data.unpaired: drop. "
+            "The run then finds out which frames have a position, and uses those.",
+            key,
+        )
+
+
+def raster_shape(data: Data, stated: Stated, frames: StoredArray) -> tuple[int, int]:
     leading = _scan_axes(frames)
+    scan_shape = data.scan_shape or stated.scan_shape
     if scan_shape is None:
         if len(leading) != 2:
             raise InputError(
@@ -89,16 +118,24 @@ def _raster_shape(scan_shape: tuple[int, int] | None, frames: StoredArray) -> tu
                 "data",
             )
         return leading[0], leading[1]
-    if math.prod(scan_shape) != frames.num_frames or (len(leading) == 2 and leading != [*scan_shape]):
+    key = "data.scan_shape" if data.scan_shape else "data.file"
+    positions = math.prod(scan_shape)
+    subject = f"{'the' if data.scan_shape else 'its'} raster of {list(scan_shape)} makes"
+    if positions > MAX_FRAMES:
+        raise InputError(f"{subject} more than the limit of {MAX_FRAMES} positions. Correct it.", key)
+    if len(leading) == 2 and leading != [*scan_shape]:
         raise InputError(
-            f"{list(scan_shape)} makes {math.prod(scan_shape)} positions, but {frames.label} has "
-            f"{frames.num_frames} frames, in shape {frames.shape}. Correct it or remove it.",
+            f"{subject} {positions} positions, but {frames.label} has {frames.num_frames} frames, "
+            f"in shape {frames.shape}. Correct it or remove it.",
             "data.scan_shape",
         )
+    was_stopped = scan_shape == stated.scan_shape and frames.num_frames < positions
+    if not was_stopped or data.unpaired == "refuse":
+        _check_count(subject, positions, frames, data, key)
     return scan_shape
 
 
-def _for_frames(stored: StoredArray, frames: StoredArray) -> np.ndarray:
+def _for_frames(stored: StoredArray, frames: StoredArray, data: Data) -> np.ndarray:
     shape = tuple(size for size in stored.shape if size != 1)
     is_two_rows = len(shape) > 1 and shape[0] == 2 and shape[-1] != 2
     if stored.dtype.kind not in "iuf" or not (is_two_rows or shape[-1:] == (2,)):
@@ -107,12 +144,7 @@ def _for_frames(stored: StoredArray, frames: StoredArray) -> np.ndarray:
             f"shape ({frames.num_frames}, 2).",
             KEY,
         )
-    if math.prod(shape) != 2 * frames.num_frames:
-        raise InputError(
-            f"{stored.label} has {math.prod(shape) // 2} positions, but {frames.label} has "
-            f"{frames.num_frames} frames. There must be one position for each frame.",
-            KEY,
-        )
+    _check_count(f"{stored.label} has", math.prod(shape) // 2, frames, data, KEY)
     scan_axes = shape[1:] if is_two_rows else shape[:-1]
     frame_axes = tuple(_scan_axes(frames))
     if len(scan_axes) > 1 and len(frame_axes) > 1 and scan_axes != frame_axes:
@@ -144,8 +176,11 @@ def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArr
         raise InputError(
             f"the header of {path} says {table.unit}. Correct one of the two.", "data.position_unit"
         )
-    values = _for_frames(LoadedArray(str(path), table.values), frames)
-    return Recorded(values, data.position_unit or table.unit or "m", given or table.axes or ("y", "x"))
+    listed = _for_frames(LoadedArray(str(path), table.values), frames, data)
+    by_frame = positions_by_frame(frames.num_frames, len(listed), data)
+    return Recorded(
+        listed, data.position_unit or table.unit or "m", given or table.axes or ("y", "x"), by_frame
+    )
 
 
 def _of_all_files(container: Container, name: str | None, frames: StoredArray) -> StoredArray:
@@ -189,11 +224,15 @@ def read_recorded(data: Data, geometry: Geometry, stated: Stated, frames: Stored
             return _from_text(path, data.positions, data, frames)
         stored = _from_arrays(path, data.positions, frames)
     elif geometry.scan_step_m:
-        shape = _raster_shape(data.scan_shape or stated.scan_shape, frames)
+        shape = raster_shape(data, stated, frames)
+        order = data.scan_order or "raster"
         axes = data.stated_axes or (stated.raster_axes if len(_scan_axes(frames)) == 2 else ("y", "x"))
-        return Recorded(raster(shape, geometry.scan_step_m), "m", axes, shape)
+        by_frame = positions_by_frame(frames.num_frames, math.prod(shape), data)
+        return Recorded(raster(shape, geometry.scan_step_m, order), "m", axes, by_frame, shape, order)
     if stored is None:
         raise InputError(
             "there are no positions. Add data.positions, or geometry.scan_step for a raster.", "data"
         )
-    return Recorded(_for_frames(stored, frames), data.position_unit or "m", data.stated_axes or ("y", "x"))
+    listed = _for_frames(stored, frames, data)
+    by_frame = positions_by_frame(frames.num_frames, len(listed), data)
+    return Recorded(listed, data.position_unit or "m", data.stated_axes or ("y", "x"), by_frame)

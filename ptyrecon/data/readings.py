@@ -35,7 +35,7 @@ def noise_as_read(source: ScanSource, sample: Sample, saturation: float | None) 
     cleaning = source.cleaning
     stored = source.frames.read()
     is_read = is_count(source, stored)
-    good = np.fft.ifftshift(sample.good) if cleaning.is_wrapped else sample.good
+    good = cleaning.as_stored(sample.good)
     frames = np.where(is_read & good, stored, 0).astype(float)
     frames = frames.clip(min=0) ** 2 if cleaning.is_amplitude else frames
     totals = frames.sum((1, 2))

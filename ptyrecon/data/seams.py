@@ -62,6 +62,11 @@ class _Band:
         return np.median(self.gains[:, surest], axis=1) if len(surest) else np.zeros(len(self.gains))
 
 
+def gains_of_seam(counts: np.ndarray, row: int, width: int) -> np.ndarray:
+    """(width,): of each of these rows, from the (y, x) counts of a whole scan."""
+    return np.exp(_Band.at(np.log(np.where(counts > 0, counts, np.nan)), row, width).typical_gains())
+
+
 def _has_twin(logs: np.ndarray, gains: np.ndarray, mirrored_row: int) -> bool:
     """Also if its place is off the detector, where nothing rules one out."""
     rows = [row for row in range(mirrored_row - 1, mirrored_row + 2) if 2 <= row < len(logs) - len(gains) - 1]

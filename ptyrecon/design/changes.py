@@ -22,8 +22,12 @@ REGULARIZE = "train_conf.regularize"
 # These two are of the last stage.
 EPOCHS = "train_conf.epochs"
 ENGINE = "train_conf.engine"
+SCAN_ORDER = "data.scan_order"
+CHIP_GAPS = "data.chip_gaps"
 OUTLYING_FRAMES = "data.outliers.frames"
 OUTLYING_PIXELS = "data.outliers.pixels"
+# These list frames, and so say nothing of another scan.
+OF_ONE_SCAN = (OUTLYING_FRAMES, "data.extra_frames", "data.lost_frames")
 
 
 def joined(*changes: Mapping[str, Any]) -> Change:

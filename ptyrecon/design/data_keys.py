@@ -42,6 +42,8 @@ _ARRAY_FILE_SUFFIXES = (
     ".dm4",
 )
 _FILE_SUFFIXES = (*_ARRAY_FILE_SUFFIXES, ".csv", ".tsv", ".txt", ".dat", ".pos")
+SCAN_ORDERS = ("raster", "zigzag")
+Indices = Annotated[tuple[Whole, ...], BeforeValidator(as_list)]
 Tiles = tuple[tuple[Number, ...], ...]  # a value for each equal part of the detector
 _TILES: TypeAdapter[Tiles] = TypeAdapter(Tiles)
 _GAIN: TypeAdapter[float] = TypeAdapter(Annotated[Number, Field(ge=1e-30, le=1e30)])
@@ -104,8 +106,16 @@ class RawLayout(Section):
 
 
 class Outliers(Section):
-    frames: Annotated[tuple[Whole, ...], BeforeValidator(as_list)] = ()
+    frames: Indices = ()
     pixels: tuple[tuple[Whole, Whole], ...] = ()  # each (y, x), as stored
+
+
+class ChipGaps(Section):
+    """So many pixels are missing before each of these stored rows and columns."""
+
+    rows: Annotated[tuple[Count, ...], BeforeValidator(as_list)] = ()
+    columns: Annotated[tuple[Count, ...], BeforeValidator(as_list)] = ()
+    width: Annotated[Whole, Field(le=256)] = 2
 
 
 class Data(Section):
@@ -116,6 +126,11 @@ class Data(Section):
     position_unit: PositionUnit | None = None
     position_axes: Axes | None = None
     scan_shape: Shape | None = None
+    scan_order: Annotated[Literal["raster", "zigzag"], AnyCase] | None = None
+    extra_frames: Indices | None = None
+    lost_frames: Indices | None = None
+    unpaired: Annotated[Literal["refuse", "drop"], AnyCase] | None = None
+    chip_gaps: ChipGaps | None = None
     stored_as: Annotated[Literal["counts", "amplitude"], AnyCase] | None = None
     zero_frequency: Annotated[Literal["center", "corner"], AnyCase] = "center"
     mask: NamedArray | None = None
@@ -133,9 +148,13 @@ class Data(Section):
     bin: Annotated[Count, Field(le=64)] = 1
     region: Box | None = None
     stride: Count = 1
-    skip: Annotated[tuple[Whole, ...], BeforeValidator(as_list)] | None = None
+    skip: Indices | None = None
     outliers: Outliers | None = None
     validation_fraction: Annotated[Number, Field(ge=0, le=0.5)] = 0
+
+    @property
+    def drops_unpaired(self) -> bool:
+        return self.unpaired == "drop" if self.unpaired else bool(self.extra_frames or self.lost_frames)
 
     @property
     def stated_axes(self) -> tuple[str, str] | None:

@@ -11,6 +11,9 @@ from ptyrecon.messages import suggest
 
 # By the name of each thing that a search can change: the keys that hold it, as does that name.
 HOLDING_KEYS = {
+    "frame_order": ("data.extra_frames", "data.lost_frames"),
+    "scan_order": ("data.scan_order",),
+    "chip_gaps": ("data.chip_gaps",),
     "geometry": ("data.position_axes", "geometry.scan_rotation", "model.probe.defocus"),
     "twin": ("geometry", "data.position_axes", "geometry.scan_rotation", "model.probe.defocus"),
     "outliers": ("data.outliers", "data.skip", "data.mask"),

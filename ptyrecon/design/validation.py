@@ -186,6 +186,7 @@ def idle_keys(design: DesignValues) -> Iterator[RunWarning]:
         reasons |= {
             "geometry.scan_step": (data.positions and geometry.scan_step_m, "data.positions is given"),
             "data.scan_shape": (data.positions and data.scan_shape, "data.positions is given"),
+            "data.scan_order": (data.positions and data.scan_order, "data.positions is given"),
             "data.position_unit": (
                 data.position_unit and not data.positions and geometry.scan_step_m,
                 "the scan is a raster",

@@ -1,5 +1,6 @@
 """Writing a file so that a reader, a kill or a full disk never leaves half of it."""
 
+import errno
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -38,6 +39,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def replacing_together(paths: list[Path]) -> Iterator[list[Path]]:
     """The same for files that belong together. None is replaced unless all were written."""
     partials = [partial_of(path) for path in paths]
+    for path in filter(Path.is_dir, paths):
+        raise WriteError(path, os.strerror(errno.EISDIR))
     try:
         yield partials
         for path, partial in zip(paths, partials, strict=True):
@@ -52,9 +55,13 @@ def replacing_together(paths: list[Path]) -> Iterator[list[Path]]:
                 partial.unlink()
 
 
+def write_text(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
 def replace_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+        write_text(partial, text)
 
 
 class DeferringFile(io.FileIO):
@@ -99,11 +106,11 @@ def writing_into(folder: Path) -> Iterator[None]:
         with naming(folder):
             folder.mkdir(parents=True, exist_ok=True)
         yield
-    except WriteError as error:
+    except (WriteError, InputError) as error:
         for each in made:
             with suppress(OSError):
                 each.rmdir()
-        raise InputError(str(error)) from None
+        raise InputError(str(error), getattr(error, "key", None)) from None
 
 
 def refuse_inputs_among(outputs: Iterable[Path], inputs: Mapping[str, Path], cure: str) -> None:

@@ -5,7 +5,6 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import h5py
 from PIL import Image
 
 from ptyrecon.io.folder import (
@@ -18,6 +17,7 @@ from ptyrecon.io.folder import (
     RESULT_NAME,
     SUMMARY_NAME,
 )
+from ptyrecon.io.formats.hdf5 import open_hdf5
 
 if TYPE_CHECKING:
     from tifffile import TiffFile
@@ -70,7 +70,7 @@ def is_own_export(path: Path) -> bool:
             return is_own_export(path.with_name("phase.mrc"))
         if path.suffix == ".mrc":
             return _has(path, rb"(?s)^.{208}MAP .{0,800}" + SIGNATURE.encode())  # in a label of its header
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             if "creator" in file.attrs:
                 return file.attrs["creator"].startswith(SIGNATURE)
             return file["entry_1/program_name"][()].startswith(SIGNATURE.encode())
@@ -80,7 +80,7 @@ def is_own_export(path: Path) -> bool:
 
 def is_own_quick_look(path: Path) -> bool:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             return "bright_field" in file and str(file.attrs.get("creator")).startswith(SIGNATURE)
     except OSError:
         return False
@@ -88,7 +88,7 @@ def is_own_quick_look(path: Path) -> bool:
 
 def _is_result(path: Path, has_summary: bool) -> bool:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             return "format_version" in file.attrs and {"object", "phase", "probe"} <= set(file)
     except OSError:  # a run's own may be damaged
         return has_summary and _has(path, rb"^\x89HDF")

@@ -12,6 +12,7 @@ import numpy as np
 from ptyrecon.io.files import DeferringFile, replacing
 from ptyrecon.io.folder import STACK_NAME
 from ptyrecon.io.formats import reading
+from ptyrecon.io.formats.hdf5 import open_hdf5
 from ptyrecon.io.projection import Projection
 from ptyrecon.messages import InputError
 
@@ -110,7 +111,7 @@ def open_stack(folder: Path) -> Iterator[Stack]:
     if not path.is_file():
         raise InputError(f"{folder} has no {STACK_NAME}. Give the folder of a series whose scans are done.")
     with reading(path, "series"):
-        file = h5py.File(path, "r", locking=False)
+        file = open_hdf5(path)
     with file:
         with reading(path, "series"):
             stack = _stack_in(file)

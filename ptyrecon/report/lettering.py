@@ -18,7 +18,7 @@ def _font(size_px: int) -> ImageFont.FreeTypeFont:
     package = find_spec("matplotlib")
     assert package and package.origin
     path = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
-    return ImageFont.truetype(path, size_px)
+    return ImageFont.truetype(str(path), size_px)
 
 
 def width_px(text: str, size_px: int = TEXT_PX) -> int:

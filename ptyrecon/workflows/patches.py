@@ -8,6 +8,7 @@ import scipy
 
 from ptyrecon.data.canvas import canvas_for
 from ptyrecon.data.loading import read_share
+from ptyrecon.data.mask import lost_value
 from ptyrecon.data.noise_level import NoiseLevel, measure_noise, neighbour_pairs
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
@@ -39,16 +40,31 @@ def middle_of(source: ScanSource, frames: int) -> ScanSource:
     return source.only(_nearest(positions_m, np.median(positions_m, axis=0), _size(source, frames)))
 
 
+def nearest_frames(positions_m: np.ndarray, frame: int, count: int) -> np.ndarray:
+    return _nearest(positions_m, positions_m[frame], count)
+
+
+def coarse_amplitudes(
+    source: ScanSource, frames: np.ndarray, bins_a_side: int, screened: Scan | None = None
+) -> np.ndarray:
+    """(frames, bins, bins): the roots of binned counts. `screened` fills in bad and lost pixels."""
+    share = read_share(source, frames)
+    assert share is not None
+    counts = share.counts[np.arange(len(frames))]
+    if screened:
+        is_lost = counts == lost_value(counts.dtype)
+        counts = np.where(is_lost | ~screened.good.numpy(), screened.mean_frame.numpy(), counts)
+    binned = source.as_centred(counts).astype(np.float32)
+    for axis in (1, 2):
+        starts = np.unique(np.arange(bins_a_side) * binned.shape[axis] // bins_a_side)
+        binned = np.add.reduceat(binned, starts, axis, dtype=np.float64)
+    return np.sqrt(binned)
+
+
 def _contrasts(source: ScanSource, firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     """(pairs,): by how much the two frames of each differ."""
     frames = np.union1d(firsts, seconds)
-    share = read_share(source, frames)
-    assert share is not None
-    binned = source.as_centred(share.counts[np.arange(len(frames))]).astype(np.float32)
-    for axis in (1, 2):
-        starts = np.unique(np.arange(BINS_A_SIDE) * binned.shape[axis] // BINS_A_SIDE)
-        binned = np.add.reduceat(binned, starts, axis, dtype=np.float64)
-    amplitudes = np.sqrt(binned)
+    amplitudes = coarse_amplitudes(source, frames, BINS_A_SIDE)
     differences = amplitudes[np.searchsorted(frames, firsts)] - amplitudes[np.searchsorted(frames, seconds)]
     return np.square(differences).sum((1, 2))
 

@@ -161,7 +161,8 @@ class Run:
                 model = None
                 del fitted, prepared
                 gc.collect()  # the frames are read again, and there may be no room for both
-                kept = [each for each in standing.progress.warnings if each.code != "step_shortened"]
+                outdated = searched.outdated_warnings()
+                kept = [each for each in standing.progress.warnings if each.code not in outdated]
                 standing = replace(
                     standing, progress=Progress(warnings=kept, train_s=standing.progress.train_s)
                 )

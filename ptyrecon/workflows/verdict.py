@@ -26,7 +26,7 @@ from ptyrecon.workflows.halves import reconstruct_halves
 from ptyrecon.workflows.residuals import figures_beside, gather_residuals
 from ptyrecon.workflows.search.bench import Bench
 from ptyrecon.workflows.search.clues import gather_clues
-from ptyrecon.workflows.search.cures import FAULTS, LEAST_SHARE
+from ptyrecon.workflows.search.cures import ARRANGEMENTS, FAULTS, LEAST_SHARE
 from ptyrecon.workflows.search.evidence import evidence_of
 from ptyrecon.workflows.search.rounds import Findings
 from ptyrecon.workflows.search.searched import Entry, Searched
@@ -187,7 +187,7 @@ class Verdict:
         is_patched = searched.unexplained_at_first > fit_diagnoses.MOSTLY_UNEXPLAINED
         if is_patched and fit_diagnoses.is_poor(self.residuals):
             self.grade = "wrong"
-        if fault == "geometry" or (fault and followed and followed.grade == "wrong"):
+        if fault in ("geometry", *ARRANGEMENTS) or (fault and followed and followed.grade == "wrong"):
             self.grade = "wrong"
         if self.grade == "wrong" and self.correlation:
             del self.final["resolution_m"], self.final["resolution_limit"]

@@ -5,7 +5,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
@@ -79,11 +79,18 @@ def _by_content(path: Path) -> Container | None:
         return OneArray(path, "EMPAD", empad.open_empad(path))
     if path.suffix.lower() == ".raw" and (xml := empad.xml_beside(path)):
         return OneArray(xml, "EMPAD", empad.open_empad(xml))
-    vendor = path.with_suffix(".mib") if start.startswith(b"HDR,") else path
-    return vendors.VendorFile(vendor) if vendor.suffix.lower() in vendors.READERS else None
+    if start.startswith(b"HDR,"):
+        return vendors.MerlinFile(path.with_suffix(".mib"))
+    if path.suffix.lower() == ".mib":
+        return vendors.MerlinFile(path)
+    return vendors.VendorFile(path) if path.suffix.lower() in vendors.READERS else None
 
 
 def _open_file(path: Path, key: str, raw: RawLayout | None) -> Container:
+    if path.is_file() and not path.stat().st_size:
+        raise InputError(
+            f"{path} is empty. If its writer was stopped before it began, move it elsewhere.", key
+        )
     if raw:
         with reading(path, "data.raw"):
             stored = RawArray(path, raw.shape, np.dtype(raw.dtype), raw.offset, raw.gap).checked()
@@ -99,6 +106,14 @@ def _open_file(path: Path, key: str, raw: RawLayout | None) -> Container:
     )
 
 
+def _holds_images(file: Path) -> bool:
+    """Unlike the files of settings that a detector may write beside its frames."""
+    with suppress(InputError), reading(file, ""):
+        container = _open_file(file, "", None)
+        return any(array and _has_axes(array, 2) for array in map(container.array, container.names()))
+    return False
+
+
 def open_container(path: Path, key: str, raw: RawLayout | None = None) -> Container:
     if lent := lent_as(path):
         return lent
@@ -106,7 +121,7 @@ def open_container(path: Path, key: str, raw: RawLayout | None = None) -> Contai
         if path.is_file() or zarr_store.is_zarr_folder(path):
             return _open_file(path, key, raw)
         if path.is_dir() or is_wildcard(path):
-            return Series(path, lambda file: _open_file(file, key, raw))
+            return Series(path, lambda file: _open_file(file, key, raw), _holds_images)
         nearby = sorted(
             file.name for file in path.parent.glob("*" + (path.suffix or ".h5")) if file.is_file()
         )

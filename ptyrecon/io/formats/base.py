@@ -23,6 +23,11 @@ class StoredArray(ABC):
         self.dtype = dtype
 
     @property
+    def declared_dtype(self) -> np.dtype:
+        """The type that holds the other files of its series too."""
+        return self.dtype
+
+    @property
     def num_frames(self) -> int:
         return math.prod(self.shape[:-2])
 

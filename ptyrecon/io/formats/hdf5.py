@@ -8,14 +8,22 @@ from typing import Any
 
 import h5py
 import hdf5plugin  # noqa: F401  (importing it registers the detectors' compression filters)
+import numpy as np
 
 from ptyrecon.io.formats.base import Container, StoredArray
 from ptyrecon.io.formats.chunked import ChunkedArray
+from ptyrecon.io.formats.views import FrameMasks, Masked
+from ptyrecon.io.formats.virtual import Written, require_parts
 
 
 def open_hdf5(path: Path) -> h5py.File:
-    # Some parallel file systems have no locks, and a reader needs none.
-    return h5py.File(path, "r", locking=False)
+    """Without a lock: some parallel file systems have none, and a reader needs none."""
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+    return h5py.File(path, "r")  # this process has it open already, and HDF5 allows only one setting
 
 
 @contextmanager
@@ -24,13 +32,9 @@ def _dataset(path: Path, name: str) -> Iterator[h5py.Dataset]:
         yield file[name]
 
 
-def _require_parts(name: str, dataset: h5py.Dataset) -> None:
-    """HDF5 would fill the frames of a virtual dataset's missing part with zeros, and say nothing."""
-    folder = Path(dataset.file.filename).parent
-    for part in {source.file_name for source in dataset.virtual_sources()} - {"."}:
-        places = (folder / part, folder / Path(part).name, Path(part))
-        if "%b" not in part and not any(map(Path.exists, places)):
-            raise FileNotFoundError(f"a part of '{name}' is in {part}, which is missing")
+def _shape_of(path: Path, name: str) -> tuple[int, ...]:
+    with _dataset(path, name) as dataset:
+        return dataset.shape
 
 
 class Hdf5File(Container):
@@ -49,12 +53,17 @@ class Hdf5File(Container):
                 )
             if not isinstance(item, h5py.Dataset):
                 return None
-            if item.is_virtual:
-                _require_parts(name, item)
             label = f"'{name.lstrip('/')}' in {self.path}"
-            return ChunkedArray(
+            stored = ChunkedArray(
                 label, partial(_dataset, self.path, name), item.shape or (), item.dtype, item.chunks
             )
+            if not item.is_virtual:
+                return stored
+            require_parts(name, item)
+            if item.ndim < 3 or item.dtype.kind not in "iuf":
+                return stored
+            written = Written(name, item, _shape_of)
+            return stored if written.is_whole else Masked(stored, FrameMasks(written, np.asarray))
 
     def attributes(self, names: tuple[str, ...], of: str = "/") -> Mapping[str, Any]:
         with open_hdf5(self.path) as file:

@@ -58,24 +58,45 @@ def _fields(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, np.nda
             yield from _fields(f"{name}/{field}", value[field].item(), depth + 1)
 
 
+def _loaded(path: Path, as_classes: bool = False) -> dict[str, np.ndarray]:
+    """`as_classes` gives each array the type of its class, but drops any imaginary part."""
+    from scipy.io import matlab
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of objects that hold no numbers
+            variables = matlab.loadmat(path, appendmat=False, mat_dtype=as_classes)
+    except (matlab.MatReadError, TypeError) as error:
+        raise ValueError(error) from None
+    named = (item for item in variables.items() if not item[0].startswith("__"))
+    return {field: values for name, value in named for field, values in _fields(name, value)}
+
+
+class _OldArray(LoadedArray):
+    """MATLAB stores whole numbers of any class in the smallest type that holds them."""
+
+    def __init__(self, stored: StoredArray, path: Path, name: str) -> None:
+        super().__init__(stored.label, stored.read())
+        self._path = path
+        self._name = name
+
+    @property
+    def declared_dtype(self) -> np.dtype:
+        return np.result_type(self.dtype, _loaded(self._path, as_classes=True)[self._name].dtype)
+
+
 class OldMatlabFile(MatlabFile):
     """Versions 5 to 7, which can only be read whole."""
 
     @cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
-        from scipy.io import matlab
-
-        try:
-            with warnings.catch_warnings(action="ignore"):  # of objects that hold no numbers
-                variables = matlab.loadmat(self.path, appendmat=False)
-        except (matlab.MatReadError, TypeError) as error:
-            raise ValueError(error) from None
-        named = (item for item in variables.items() if not item[0].startswith("__"))
-        return {path: values for name, value in named for path, values in _fields(name, value)}
+        return _loaded(self.path)
 
     def names(self) -> list[str]:
         return list(self._arrays)
 
     def array(self, name: str) -> StoredArray | None:
-        values = self._arrays.get(name.strip("/").replace(".", "/"))
-        return None if values is None else _as_frames(LoadedArray(f"'{name}' in {self.path}", values.T))
+        field = name.strip("/").replace(".", "/")
+        if field not in self._arrays:
+            return None
+        frames = _as_frames(LoadedArray(f"'{name}' in {self.path}", self._arrays[field].T))
+        return _OldArray(frames, self.path, field)

@@ -15,6 +15,7 @@ from ptyrecon.io.formats.zarr_store import is_zarr_folder
 from ptyrecon.io.progress import report_progress
 
 MAX_FILES = 10**7
+MAX_FAMILIES = 10  # of which a file is opened to tell frames from settings
 # What lies beside the frames in a folder.
 OTHER_SUFFIXES = {
     ".hdr",
@@ -51,16 +52,16 @@ def _form(file: Path) -> str:
     return NUMBER.sub("0", str(spelt).lower())
 
 
-def _one_family(files: list[Path]) -> list[Path]:
+def _one_family(files: list[Path], holds_images: Callable[[Path], bool]) -> list[Path]:
     """The files whose names differ only in their numbers. Single others, such as dark.tif, are left out."""
     by_form = defaultdict(list)
     for file in files:
         by_form[_form(file)].append(file)
     families = [family for family in by_form.values() if len(family) > 1] or list(by_form.values())
-    # Detectors that write TIFF often put a numbered file of their settings beside each.
-    most = max(map(len, families))
-    tiffs = [family for family in families if family[0].suffix.lower() in TIFF_SUFFIXES]
-    families = tiffs if most in map(len, tiffs) else families
+    if 1 < len(families) <= MAX_FAMILIES:
+        most = max(map(len, families))
+        of_images = [family for family in families if holds_images(min(family))]
+        families = of_images if most in map(len, of_images) else families
     if len(families) == 1:
         return families[0]
     first, second, *_ = sorted(min(family) for family in families)
@@ -73,16 +74,19 @@ def _one_family(files: list[Path]) -> list[Path]:
 class Series(Container):
     """Its names, arrays and attributes are those of its first file."""
 
-    def __init__(self, path: Path, open_file: Callable[[Path], Container]) -> None:
+    def __init__(
+        self, path: Path, open_file: Callable[[Path], Container], holds_images: Callable[[Path], bool]
+    ) -> None:
         super().__init__(path)
         candidates = _candidates(path)
         if not candidates:
             raise FileNotFoundError("the folder holds no frames" if path.is_dir() else "no file matches it")
-        self.numbering = Numbering(_one_family(candidates))
+        self.numbering = Numbering(_one_family(candidates, holds_images))
         self.files = self.numbering.files
         self.left_out = sorted(set(candidates) - set(self.files))
         self.open_file = open_file
         self.first = open_file(self.files[0])
+        open_file(self.files[-1])  # if it was never written, that is the cause of any count that is off
 
     def names(self) -> list[str]:
         return self.first.names()
@@ -106,7 +110,7 @@ class SeriesFrames(StoredArray):
         self._files = series.files
         self._frames_in = frames_in
         first = frames_in(self._files[0])
-        super().__init__(str(series.path), (0, *first.frame_shape), first.dtype.newbyteorder("="))
+        super().__init__(str(series.path), (0, *first.frame_shape), first.declared_dtype.newbyteorder("="))
         # With a file for each frame there may be very many, so each is checked only when it is read.
         if first.num_frames == 1:
             self.sizes = [1] * len(self._files)

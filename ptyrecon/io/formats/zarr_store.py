@@ -1,5 +1,7 @@
 """Zarr, versions 2 and 3, as a folder or zipped."""
 
+import json
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -31,12 +33,25 @@ def _node(path: Path, name: str) -> Iterator[Any]:
             yield root if name == "/" else root.get(name.strip("/"))
 
 
+def _array_names(folder: Path | zipfile.Path, name: str = "") -> Iterator[str]:
+    """From the stored descriptions, since the library fails on the first array of Python objects."""
+    mark = next((folder / mark for mark in MARKS if (folder / mark).is_file()), None)
+    description = json.loads(mark.read_bytes()) if mark else None
+    if not isinstance(description, dict):
+        return
+    if "shape" not in description:
+        for child in folder.iterdir():
+            yield from _array_names(child, f"{name}/{child.name}") if child.is_dir() else ()
+    elif description.get("dtype") != "|O" or not name:
+        yield name[1:]
+
+
 class ZarrStore(Container):
     def names(self) -> list[str]:
-        with _node(self.path, "/") as root:
-            if hasattr(root, "shape"):
-                return [self.path.stem]
-            return sorted(name for name, node in root.members(max_depth=None) if hasattr(node, "shape"))
+        with ExitStack() as stack:
+            is_zipped = not self.path.is_dir()
+            top = zipfile.Path(stack.enter_context(zipfile.ZipFile(self.path))) if is_zipped else self.path
+            return sorted(name or self.path.stem for name in _array_names(top))
 
     def array(self, name: str) -> StoredArray | None:
         with _node(self.path, name) as node:

@@ -12,7 +12,7 @@ from ptyrecon.io.formats.base import OneArray
 from ptyrecon.io.formats.hdf5 import Hdf5File, open_hdf5
 from ptyrecon.io.formats.matlab import MatlabFile, OldMatlabFile
 from ptyrecon.io.formats.series import Series
-from ptyrecon.io.formats.vendors import VendorFile
+from ptyrecon.io.formats.vendors import MerlinFile, VendorFile
 from ptyrecon.io.formats.zarr_store import ZarrStore
 from ptyrecon.io.layouts import (
     abtem,
@@ -21,6 +21,7 @@ from ptyrecon.io.layouts import (
     emd,
     fold_slice,
     hyperspy,
+    merlin,
     microscopes,
     nexus,
     ptyd,
@@ -72,6 +73,8 @@ def _by_layout(container: Container, name: str | None) -> Stated:
             return stated or emd.describe(file, name) or hyperspy.describe(container, name) or Stated("HDF5")
     if isinstance(container, ZarrStore):
         return abtem.describe(container, name) or hyperspy.describe(container, name) or Stated("zarr")
+    if isinstance(container, MerlinFile):
+        return merlin.describe(container)
     if isinstance(container, VendorFile):
         return microscopes.describe_vendor(container)
     if not isinstance(container, OneArray):

@@ -1,5 +1,6 @@
 """What a file says of the scan that it holds."""
 
+import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ptyrecon.design.data_keys import ChipGaps
 from ptyrecon.design.units import ENERGY, LENGTH
 from ptyrecon.io.formats import MAX_WHOLE_ARRAY_VALUES, StoredArray, read_whole
 from ptyrecon.io.formats.hdf5 import Hdf5File
@@ -36,6 +38,7 @@ class Stated:
     response: np.ndarray | None = None  # (y, x): each pixel's relative efficiency
     ceiling: float | None = None  # values above it are no counts
     full_count: float | None = None  # where the detector's counters stop
+    chip_gaps: ChipGaps | None = None  # that the frames lack
     is_wrapped: bool = False  # whether the zero frequency is in the corner
     cannot_state: tuple[str, ...] = ()  # keys of the geometry that a file of this layout may hide
     unused: tuple[str, ...] = ()  # each ends the sentence "The file states ...", with the cure
@@ -49,8 +52,9 @@ class Stated:
         return replace(self, frames=frames, frame_masks=None, dark=None, response=None)
 
 
-def array_in(file: h5py.File, name: str) -> StoredArray:
-    if (array := Hdf5File(Path(file.filename)).array(name)) is None:
+def array_in(group: h5py.Group, name: str) -> StoredArray:
+    """A group behind an external link has its own file, and its name is the path in that one."""
+    if (array := Hdf5File(Path(group.file.filename)).array(posixpath.join(group.name, name))) is None:
         raise ValueError(f"'{name}' is not an array, or is a link to something missing")
     return array
 
@@ -132,13 +136,11 @@ def unused_center(frames: StoredArray | None, y_px: Any, x_px: Any) -> list[str]
     return [f"a beam centre of {list(center)}; set data.center to that, or to auto"]
 
 
-def with_mask(
-    stated: Stated, file: h5py.File, mask: Any, is_good: Callable[[np.ndarray], np.ndarray]
-) -> Stated:
+def with_mask(stated: Stated, mask: Any, is_good: Callable[[np.ndarray], np.ndarray]) -> Stated:
     """`mask` may be a dataset with one mask for all frames, or with one for each."""
     if not isinstance(mask, h5py.Dataset) or mask.dtype.kind not in "biuf" or not mask.size:
         return stated
-    stored = array_in(file, mask.name)
+    stored = array_in(mask.file, mask.name)
     if stored.num_frames > 1:
         return replace(stated, frame_masks=FrameMasks(stored, is_good))
     good = is_good(read_whole(stored, "data.file").reshape(stored.shape[-2:]))

@@ -174,5 +174,5 @@ def describe(file: h5py.File) -> Stated | None:
         response=numbers(file, f"{DETECTOR}/qe_mask"),
         unused=tuple(_unused(file, frames, basis)),
     )
-    stated = with_mask(stated, file, file.get(f"{DETECTOR}/mask"), _is_good)
+    stated = with_mask(stated, file.get(f"{DETECTOR}/mask"), _is_good)
     return _in_stated_order(stated, text_of(file[name].attrs.get("axes")), has_basis=basis is not None)

@@ -61,4 +61,4 @@ def describe(file: h5py.File) -> Stated | None:
         center=center_on(frames, *(numbers(detector, f"beam_center_{axis}") for axis in "yx")),
         scan_shape=_scan_shape(Path(file.filename)),
     )
-    return with_detector(stated, file, detector)
+    return with_detector(stated, detector)

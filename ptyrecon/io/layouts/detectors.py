@@ -34,14 +34,17 @@ def _with_flat_field(stated: Stated, detector: h5py.Group) -> Stated:
         return replace(stated, response=1 / flat if is_factor else flat)
 
 
-def with_detector(stated: Stated, file: h5py.File, detector: h5py.Group | None) -> Stated:
+def with_detector(stated: Stated, detector: h5py.Group | None) -> Stated:
     if detector is None:
         return stated
     masks = [
         name for name in detector if name == "pixel_mask" or name.removeprefix("pixel_mask_").isdecimal()
     ]
     for name in masks or [name for name in ("detectorSpecific/pixel_mask", "mask") if name in detector]:
-        stated = with_mask(stated, file, detector.get(name), _is_good)
+        if (mask := detector.get(name)) is None:
+            doubt = f"Its {name} is a link to a file that is missing. Fetch that, or give data.mask."
+            stated = replace(stated, doubts=(*stated.doubts, doubt))
+        stated = with_mask(stated, mask, _is_good)
     unused = []
     if _is_applied(detector, "countrate_correction_applied") is False:
         unused.append("that the count rate is not corrected, so bright pixels may read too low")
@@ -53,6 +56,6 @@ def with_detector(stated: Stated, file: h5py.File, detector: h5py.Group | None) 
     ceiling = numbers(detector, "saturation_value")
     return replace(
         _with_flat_field(replace(stated, unused=(*stated.unused, *unused)), detector),
-        dark=None if dark is None else array_in(file, dark.name),
+        dark=None if dark is None else array_in(dark.file, dark.name),
         ceiling=float(ceiling.flat[0]) if ceiling is not None and ceiling.flat[0] > 0 else None,
     )

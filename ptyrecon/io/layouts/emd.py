@@ -47,7 +47,7 @@ def describe(file: h5py.File, name: str | None) -> Stated | None:
     group = cube.parent
     first = 0 if "dim0" in group else 1  # as before version 1.0
     axes = [_axis(group, f"dim{first + index}") for index in range(cube.ndim)]
-    frames = array_in(file, cube.name)
+    frames = array_in(cube.file, cube.name)
     if "signal_type" in group.attrs:  # HyperSpy's mark. It stores all axes in reverse.
         frames = frames.reordered(range(cube.ndim)[::-1])
         axes.reverse()

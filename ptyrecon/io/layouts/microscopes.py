@@ -96,12 +96,4 @@ def describe_vendor(file: VendorFile) -> Stated:
     signal = file.signal
     layout = f"{file.path.suffix}, through RosettaSciIO"
     stated = calibrated(layout, file.stored, _vendor_axes(file), quantity(_energy_kev(signal), "keV"))
-    header = signal["original_metadata"].get("hdr_file", {})
-    per_line = header.get("Frames per Trigger (Number)", "")
-    bits = header.get("Counter Depth (number)", "")
-    frames = file.stored.num_frames
-    is_raster = per_line.isdecimal() and 1 < int(per_line) < frames and frames % int(per_line) == 0
-    scan_shape = (frames // int(per_line), int(per_line)) if is_raster else None
-    full_count = 2.0 ** int(bits) - 1 if bits in ("1", "6", "12", "24") else None
-    unused = (*stated.unused, *_unused(signal))
-    return replace(stated, scan_shape=scan_shape, full_count=full_count, unused=unused)
+    return replace(stated, unused=(*stated.unused, *_unused(signal)))

@@ -74,7 +74,7 @@ def describe(file: h5py.File) -> Stated | None:
         distance=quantity(lengths_m(detector, "distance"), "m"),
         detector_pixel=[quantity(lengths_m(detector, f"{axis}_pixel_size"), "m") for axis in "yx"],
     )
-    frames = None if holder is None else array_in(file, f"{holder.name}/data")
+    frames = None if holder is None else array_in(holder, "data")
     groups = [entry.get("sample_1/geometry_1"), detector, plotted]
     translations_m = _translations_m(entry, groups, least_frames=min(2, frames.num_frames) if frames else 2)
     unused = unused_center(frames, *(_center_px(detector, axis) for axis in "yx"))
@@ -83,5 +83,5 @@ def describe(file: h5py.File) -> Stated | None:
         unused.append("a monitor of the beam; train_conf.refine: [object, probe, flux] fits its changes")
     positions = positions_from(translations_m, read_basis_m(detector), file, frames)
     return with_detector(
-        Stated("NeXus NXptycho", frames, geometry, positions, unused=tuple(unused)), file, detector
+        Stated("NeXus NXptycho", frames, geometry, positions, unused=tuple(unused)), detector
     )

@@ -1,5 +1,6 @@
 """What numbered files state together: each may have its own positions and mask."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -80,7 +81,8 @@ def unused_after_first(key: str, file: Path) -> str:
 
 
 def _scan_shape(series: Series, frames: SeriesFrames, first: Stated) -> tuple[int, int] | None:
-    if len(series.files) == 1:
+    is_of_all = first.scan_shape and math.prod(first.scan_shape) >= frames.num_frames
+    if len(series.files) == 1 or is_of_all:
         return first.scan_shape
     if frames.sizes[0] == 1:
         return series.numbering.grid_shape()

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from ptyrecon import __version__
 from ptyrecon.design.units import format_length
-from ptyrecon.io.files import DeferringFile, replacing
+from ptyrecon.io.files import DeferringFile
 from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.report.plot import scale_bar_m
 from ptyrecon.report.text import pairs
@@ -30,7 +30,7 @@ TITLES = {
 
 
 def write_arrays(found: QuickLooks, path: Path) -> None:
-    with replacing(path) as partial, DeferringFile(partial) as raw, h5py.File(raw, "w") as file:
+    with DeferringFile(path) as raw, h5py.File(raw, "w") as file:
         file.attrs.update(found.found, creator=f"{SIGNATURE} {__version__}")
         file["scanned"] = found.scanned
         for name, look in found.looks.items():
@@ -108,5 +108,4 @@ def write_picture(mean_frame: np.ndarray, found: QuickLooks | str, path: Path) -
     for axes in panels:
         axes.axis("off")
     panels[0].text(0, 0.5, note, va="center", wrap=True, parse_math=False)
-    with replacing(path) as partial:
-        figure.savefig(partial, format="png", dpi=90, metadata={"Software": SIGNATURE})
+    figure.savefig(path, format="png", dpi=90, metadata={"Software": SIGNATURE})

@@ -165,7 +165,7 @@ class _Looking:
 
         self._places = recorded[source.input_indices(np.arange(source.frames.num_frames))]
         to_grid = self._candidate.turn  # (2, 2), on a row vector along the detector's axes
-        if source.recorded.raster_shape and source.chosen is None:
+        if source.recorded.raster_shape and source.recorded.is_plain_raster and source.chosen is None:
             self._grid = ScanGrid.of_raster(self._places, source.recorded.raster_shape)
         else:
             self._places = self._places @ stated.turn.T

@@ -15,7 +15,8 @@ from ptyrecon.data.noise_level import NoiseLevel
 from ptyrecon.data.outliers import without_outliers
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.screening import load_alone
-from ptyrecon.design.changes import ENGINE, Change, changed, with_stages
+from ptyrecon.data.source import ScanSource
+from ptyrecon.design.changes import CHIP_GAPS, ENGINE, Change, changed, with_stages
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.stages import Stage
 from ptyrecon.io.result import Reconstruction
@@ -83,19 +84,33 @@ class Bench:
         self._ranks = ranks
 
     @cached_property
-    def _frames(self) -> np.ndarray:
+    def frames(self) -> np.ndarray:
+        """As the input counts them."""
         source = self.inputs.source
         count = np.clip(TRIAL_PIXELS // math.prod(source.optics.frame_shape), *TRIAL_FRAMES)
-        return telling_frames(source, int(count))
+        return source.input_indices(telling_frames(source, int(count)))
 
-    @cached_property
-    def _scan(self) -> Scan:
-        patch = self.inputs.source.only(self._frames)
+    def on(self, frames: np.ndarray, change: Change) -> "Bench":
+        """Another bench, for other frames of the changed design."""
+        bench = Bench(self.opened(change), self._ranks, self.stop)
+        bench.frames = frames
+        return bench
+
+    def patch_of(self, source: ScanSource) -> ScanSource:
+        return source.only(
+            self.frames if source.chosen is None else np.searchsorted(source.chosen, self.frames)
+        )
+
+    def _read(self, patch: ScanSource) -> Scan:
         return without_outliers(load_alone(patch), patch, self.design.data)
 
     @cached_property
+    def scan(self) -> Scan:
+        return self._read(self.patch_of(self.inputs.source))
+
+    @cached_property
     def noise(self) -> NoiseLevel:
-        return noise_of(self.inputs.source.only(self._frames), self._scan)
+        return noise_of(self.patch_of(self.inputs.source), self.scan)
 
     def opened(self, change: Change) -> Inputs:
         """The whole scan under the changed design. Raises InputError if it has no place for the change."""
@@ -120,9 +135,10 @@ class Bench:
             self._check_memory(inputs)
             epochs = TRIAL_EPOCHS if start else FRESH_TRIAL_EPOCHS
             design = _one_stage(inputs.loaded.design, change.get(ENGINE, "gradient"), epochs)
-            patch = inputs.source.only(self._frames)
+            patch = self.patch_of(inputs.source)
             inputs = Inputs(replace(inputs.loaded, design=design), patch, start or inputs.start, ())
-            scan = with_shifts(self._scan, design, patch, inputs.start)
+            scan = self._read(patch) if CHIP_GAPS in change else self.scan
+            scan = with_shifts(scan, design, patch, inputs.start)
             trial = run_trial(inputs, scan, self.noise, self.stop, self._ranks.device)
         except InputError as refusal:
             log.debug("No trial of %s: %s", change, refusal)

@@ -30,6 +30,9 @@ HINT = 0.4  # it is followed only where nothing else helps a loose fit
 
 # The simplest come first, and win a tie.
 FAULTS = {
+    "frame_order": "the frames are out of step with their positions",
+    "scan_order": "every other line of the scan runs the other way",
+    "chip_gaps": "the frames lack the gap between the detector's chips",
     "geometry": "the scan's orientation or the defocus is wrong",
     "twin": "the image is the twin of the specimen",
     "outliers": "some frames or pixels are bad",
@@ -50,6 +53,8 @@ FAULTS = {
     "engine": "the image is noisy",
     "epochs": "the fit has not converged",
 }
+# With these faults no model can fit, and any other cure would only stand in for theirs.
+ARRANGEMENTS = ("frame_order", "scan_order", "chip_gaps")
 PRIORS = ("regularize", "engine")
 # Faults that leave much the same residuals.
 ALIKE = ({"positions", "pixel_size"}, {"blur", "modes"}, {"slices"})

@@ -11,8 +11,10 @@ from ptyrecon.design.changes import advice_for, joined
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError, RunWarning
+from ptyrecon.workflows.search.arrangement import arrangement_cures
 from ptyrecon.workflows.search.bench import Bench
 from ptyrecon.workflows.search.cures import (
+    ARRANGEMENTS,
     DIRECT,
     FAULTS,
     PRIORS,
@@ -29,7 +31,7 @@ from ptyrecon.workflows.search.selection import Selection, Weighed
 log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 6
-NOT_RICHER = ("geometry", "twin", "epochs", *PRIORS)  # these cures add no unknowns
+NOT_RICHER = (*ARRANGEMENTS, "geometry", "twin", "epochs", *PRIORS)  # these cures add no unknowns
 # The geometry is checked where so much of the signal is unexplained, or where the scan is too faint to say.
 SUSPECT_UNEXPLAINED = 0.05
 # A cure can hide most of a second fault, so after one even this little misfit beyond noise is looked into.
@@ -80,6 +82,10 @@ def _tell(entries: Sequence[Entry]) -> None:
         if entry.kept:
             cure = advice_for(entry.change) or "train on"
             log.info("As %s, the run will %s. %s.", FAULTS[entry.name], cure, entry.reason)
+
+
+def _is_richer(searched: Searched) -> bool:
+    return any(each.kept and each.name not in NOT_RICHER for each in searched.tried)
 
 
 def _stages_of(design: DesignValues) -> list[dict[str, Any]]:
@@ -153,17 +159,31 @@ class Round:
         """One that the design rules out is still tried on evidence, so that the verdict can name it."""
         return self._is_open(cure.name) and (cure.strength > 0 or self._is_free(cure))
 
+    def _arrangements(self) -> list[Weighed]:
+        """Until one pays. They are looked into before any richer model, and so not after one."""
+        findings = self._findings
+        is_suspect = findings.evidence.is_loose or findings.evidence.is_faint or findings.outliers.frames
+        if not is_suspect or _is_richer(self._searched):
+            return []
+        weighed = []
+        for cure, bench in arrangement_cures(self._bench):
+            if self._is_open(cure.name):
+                weighed.append(Selection(bench, None, self._is_worth_a_trial).alone(cure))
+                if weighed[-1].is_chosen:
+                    break
+        return weighed
+
     def _weighed(self) -> list[Weighed]:
         findings = self._findings
-        weighed = []
+        weighed = [] if findings.is_early else self._arrangements()
         is_healing = self._is_cured and self._more_epochs()
-        if not (findings.is_early or is_healing):
+        if not (findings.is_early or is_healing or any(each.is_chosen for each in weighed)):
             # What a poor fit has made of the fault takes longer to undo than to start anew.
             start = None if findings.evidence.is_poor else findings.result
             selection = Selection(self._bench, start, self._is_worth_a_trial)
             is_suspect = self._is_cured and findings.evidence.excess > SUSPECT_EXCESS
             follows_hints = findings.evidence.is_loose or is_suspect
-            weighed = selection.select(findings.evidence, list(self._direct_cures()), follows_hints)
+            weighed += selection.select(findings.evidence, list(self._direct_cures()), follows_hints)
         is_curing = any(each.is_chosen and self._is_free(each.cure) for each in weighed)
         if not is_curing and (cure := self._last_cure()) and self._is_free(cure):
             weighed.append(Weighed(cure, is_chosen=True))
@@ -192,7 +212,7 @@ class Round:
         )
         if not kept:
             return searched
-        is_richer = any(each.kept and each.name not in NOT_RICHER for each in searched.tried)
+        is_richer = _is_richer(searched)
         at_first = searched.unexplained_at_first or is_richer * findings.evidence.unexplained
         searched = replace(searched, rounds=searched.rounds + 1, unexplained_at_first=at_first)
         if not any(cure.starts_anew for cure in kept):

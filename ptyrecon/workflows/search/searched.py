@@ -7,6 +7,7 @@ from ptyrecon.design.changes import EPOCHS, Change, changed, with_stages
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.design.pins import is_pinned
 from ptyrecon.design.stages import Stage
+from ptyrecon.workflows.search.cures import ARRANGEMENTS
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Searched:
 
     def goes_on_after(self, earlier: "Searched") -> bool:
         return any(entry.kept for entry in self.tried[len(earlier.tried) :])
+
+    def outdated_warnings(self) -> set[str]:
+        """The codes that a new start leaves behind. A geometry's doubts came from the wrong arrangement."""
+        is_rearranged = any(entry.kept and entry.name in ARRANGEMENTS for entry in self.tried)
+        return {"step_shortened"} | ({"geometry_weak", "geometry_tie"} if is_rearranged else set())
 
     def listed(self) -> list[dict[str, Any]] | None:
         """For the summary."""

@@ -106,6 +106,11 @@ class Selection:
             cure, gain, outcome if self._pays(cure, outcome, control) else None, False, is_to_blame
         )
 
+    def alone(self, cure: Cure) -> Weighed:
+        """Of a cure that has no rival."""
+        weighed = self._weigh(cure)
+        return replace(weighed, outcome=None, is_chosen=weighed.outcome is not None)
+
     def _contest(self, cures: Sequence[Cure], least_strength: float) -> list[Weighed]:
         """Those that are pointed to are tried until one pays. Hints have no order, so all are tried."""
         weighed: list[Weighed] = []

@@ -14,7 +14,7 @@ import torch
 from ptyrecon.data.loading import read_share
 from ptyrecon.data.opening import open_stated
 from ptyrecon.data.source import ScanSource
-from ptyrecon.design.changes import OUTLYING_FRAMES, Change, changed
+from ptyrecon.design.changes import OF_ONE_SCAN, Change, changed
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.design.overrides import flattened
 from ptyrecon.design.paths import map_paths
@@ -23,6 +23,7 @@ from ptyrecon.design.validation import validate
 from ptyrecon.io.files import DeferringFile, replacing
 from ptyrecon.io.folder import RESULT_NAME, SHARED_NAME
 from ptyrecon.io.formats import reading
+from ptyrecon.io.formats.hdf5 import open_hdf5
 from ptyrecon.io.result import read_result
 from ptyrecon.messages import InputError
 from ptyrecon.train.checkpoint import read_manifest
@@ -64,7 +65,7 @@ def settle(series: Path, loaded: LoadedDesign, run: Path, precedent: Precedent) 
         scan=run.name,
         design=loaded.design.as_written(),
         found=manifest.calibration,
-        searched={key: value for key, value in change.items() if key != OUTLYING_FRAMES},
+        searched={key: value for key, value in change.items() if key not in OF_ONE_SCAN},
         pixel_m=np.divide(result.pixel_m, result.corrections.get("pixel_scale", 1)).tolist(),
         precedent=precedent,
         earlier_stages=manifest.searched.get("earlier_stages", []),
@@ -82,7 +83,7 @@ def read_settled(series: Path) -> Settled | None:
     path = series / SHARED_NAME
     if not path.exists():
         return None
-    with reading(path, "series"), h5py.File(path, "r", locking=False) as file:
+    with reading(path, "series"), open_hdf5(path) as file:
         if file.attrs["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} is from a newer ptyrecon. Upgrade to go on with it.")
         fields = json.loads(file["settled"][()])

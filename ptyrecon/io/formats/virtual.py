@@ -1,0 +1,71 @@
+"""What an HDF5 virtual dataset really holds. HDF5 fills the rest with zeros, and says nothing."""
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ptyrecon.io.formats.base import Block, StoredArray, in_blocks_of
+
+ShapeReader = Callable[[Path, str], tuple[int, ...]]  # of a dataset in a file
+
+
+def _path_of(name: str, dataset: h5py.Dataset, part: str) -> Path:
+    own = Path(dataset.file.filename)
+    places = [own] if part == "." else [own.parent / part, own.parent / Path(part).name, Path(part)]
+    if found := next(filter(Path.exists, places), None):
+        return found
+    raise FileNotFoundError(f"a part of '{name}' is in {part}, which is missing")
+
+
+def _selected(space: Any, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """The indices along each axis, as far as the shape reaches. An irregular selection counts as its box."""
+    if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
+        return [np.arange(size) for size in shape]
+    if not space.is_regular_hyperslab():
+        return [np.arange(first, last + 1) for first, last in zip(*space.get_select_bounds(), strict=True)]
+    along = []
+    for size, start, stride, count, block in zip(shape, *space.get_regular_hyperslab(), strict=True):
+        starts = np.arange(start, min(size, start + stride * count), stride)
+        indices = (starts[:, None] + np.arange(min(block, size))).ravel()
+        along.append(indices[indices < size])
+    return along
+
+
+class Written(StoredArray):
+    """A bool for each pixel of each frame."""
+
+    def __init__(self, name: str, dataset: h5py.Dataset, shape_of: ShapeReader) -> None:
+        super().__init__(f"what was written of '{name}'", dataset.shape, np.dtype(bool))
+        # For each part: its frames, its rows and its columns.
+        self._parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        for part in dataset.virtual_sources():
+            *scan_axes, rows, columns = _selected(part.vspace, dataset.shape)
+            frames = np.ravel_multi_index(np.ix_(*scan_axes), dataset.shape[:-2]).ravel()
+            if "%b" not in part.file_name + part.dset_name:  # which stands for numbers, as far as they go
+                shape = shape_of(_path_of(name, dataset, part.file_name), part.dset_name)
+                values = math.prod(map(len, _selected(part.src_space, shape)))
+                frames = frames[: values // max(1, len(rows) * len(columns))]
+            self._parts.append((frames, rows, columns))
+
+    @property
+    def is_whole(self) -> bool:
+        return sum(math.prod(map(len, part)) for part in self._parts) >= math.prod(self.shape)
+
+    def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
+        for some in in_blocks_of(indices, self.frame_bytes):
+            is_written = np.zeros((len(some), *self.frame_shape), bool)
+            for frames, rows, columns in self._parts:
+                is_held = np.searchsorted(frames, some, "right") > np.searchsorted(frames, some)
+                if is_held.any():
+                    is_written[np.ix_(is_held, rows, columns)] = True
+            yield some, is_written
+
+
+def require_parts(name: str, dataset: h5py.Dataset) -> None:
+    for part in {source.file_name for source in dataset.virtual_sources()}:
+        if "%b" not in part:
+            _path_of(name, dataset, part)

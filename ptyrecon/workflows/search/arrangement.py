@@ -1,0 +1,99 @@
+"""Cures for frames that do not line up with their scan, or whose chips do not line up with each other."""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ptyrecon.analysis.frame_order import Neighbours, Pairing, traits_of
+from ptyrecon.cluster.signals import Stopped
+from ptyrecon.data import pairing
+from ptyrecon.data.chip_gaps import find_chip_gaps
+from ptyrecon.data.opening import open_detector, open_stated
+from ptyrecon.data.source import ScanSource
+from ptyrecon.design.changes import CHIP_GAPS, SCAN_ORDER, Change
+from ptyrecon.design.data_keys import SCAN_ORDERS
+from ptyrecon.io.progress import report_progress, silenced_progress
+from ptyrecon.messages import InputError
+from ptyrecon.workflows.patches import coarse_amplitudes, nearest_frames
+from ptyrecon.workflows.search.bench import Bench
+from ptyrecon.workflows.search.cures import DIRECT, Cure
+from ptyrecon.workflows.search.rival_geometry import rival_geometry
+
+log = logging.getLogger(__name__)
+
+BINS_A_SIDE = 8  # on measured and simulated scans alike, finer ones told neighbours no better
+BLOCK_PIXELS = 2**22
+MIN_FRAMES = 25
+
+
+def _traits(bench: Bench) -> np.ndarray:
+    """Of all stored frames, since a frame that has no position now may get one. May raise Stopped."""
+    assert bench.design.data
+    _, stated, geometry = open_stated(bench.design)
+    source = replace(bench.inputs.source, frames=open_detector(bench.design.data, stated, geometry).frames)
+    count = source.frames.num_frames
+    blocks = []
+    size = max(1, BLOCK_PIXELS // math.prod(source.optics.frame_shape))
+    for frames in np.array_split(np.arange(count), math.ceil(count / size)):
+        if bench.stop:
+            raise Stopped
+        with silenced_progress():
+            blocks.append(coarse_amplitudes(source, frames, BINS_A_SIDE, bench.scan).astype(np.float32))
+        report_progress("comparing frames", frames[-1] + 1, count)
+    return traits_of(np.concatenate(blocks).reshape(count, -1))
+
+
+def _reordering(bench: Bench) -> tuple[Change, np.ndarray] | None:
+    """The change, and how much it does for each stored frame. None if the frames bear the design out."""
+    data = bench.design.data
+    recorded = bench.inputs.source.recorded
+    if not (data and recorded) or bench.inputs.source.frames.num_frames < MIN_FRAMES:
+        return None
+    traits = _traits(bench)
+    frames = pairing.frames_by_position(len(traits) - 1, len(recorded.listed), data)
+    places = {recorded.scan_order: recorded.listed}
+    if recorded.raster_shape:
+        places = {order: pairing.visiting_order(recorded.raster_shape, order) for order in SCAN_ORDERS}
+    pairings = {order: Pairing(traits, Neighbours.among(each), frames) for order, each in places.items()}
+    stated = pairings[recorded.scan_order]
+    order = max(pairings, key=lambda order: (pairings[order].merit, order == recorded.scan_order))
+    best = pairings[order].aligned()
+    change: Change = {SCAN_ORDER: order} if order != recorded.scan_order else {}
+    before, after = (pairing.as_keys(each.frames, len(recorded.listed)) for each in (stated, best))
+    change |= {key: value for key, value in after.items() if value != before[key]}
+    return (change, best.scores_by_frame() - stated.scores_by_frame()) if change else None
+
+
+def _where_they_differ(bench: Bench, reordered: ScanSource, lead: np.ndarray) -> np.ndarray:
+    """The neighbours, in either order, of the frame that gains most. Elsewhere both may be the same."""
+    sources = (reordered, bench.inputs.source)
+    ours, theirs = (each.input_indices(np.arange(each.frames.num_frames)) for each in sources)
+    shared = np.intersect1d(ours, theirs)
+    middle = int(lead[shared].argmax())
+    size = len(bench.frames) // 2
+    ours, theirs = (nearest_frames(each.input_positions_m[shared], middle, size) for each in sources)
+    return shared[np.union1d(ours, theirs)]
+
+
+def _with_bench(name: str, change: Change, bench: Bench, frames: np.ndarray) -> tuple[Cure, Bench]:
+    """The geometry was found, or borne out, on the wrong arrangement. The control gets the new one too."""
+    geometry = rival_geometry(bench.opened(change), frozenset(), bench.stop) or {}
+    return Cure(name, change | geometry, DIRECT, starts_anew=True), bench.on(frames, geometry)
+
+
+def arrangement_cures(bench: Bench) -> Iterator[tuple[Cure, Bench]]:
+    """Each with the bench on which a trial can tell. May raise Stopped."""
+    if found := _reordering(bench):
+        change, lead = found
+        name = "scan_order" if SCAN_ORDER in change else "frame_order"
+        try:
+            yield _with_bench(
+                name, change, bench, _where_they_differ(bench, bench.opened(change).source, lead)
+            )
+        except InputError as refusal:
+            log.debug("No trial of %s: %s", change, refusal)
+    if bench.design.data and (gaps := find_chip_gaps(bench.patch_of(bench.inputs.source))):
+        yield _with_bench("chip_gaps", {CHIP_GAPS: gaps.model_dump(mode="json")}, bench, bench.frames)
