@@ -47,6 +47,19 @@ def angles_of(found):
         "scan\tangle\n-\tdeg\n7\t0.5\n9\t45\n12\t-90.25\n",
         "101 0.5\n102 45\n103 -90.25\n",
         "0, 0.5\n1, 45\n2, -90.25\n",
+        "angle_mdeg\n500\n45000\n-90250",
+        "# angle (mdeg)\n# one\n# two\n# three\n# four\n500\n45000\n-90250",
+        "Tilt angles\nmdeg\n500\n45000\n-90250",
+        "file,Winkel\na.h5,0.5\nb.h5,45\nc.h5,-90.25\n",
+        "file,protein conc,angle\na.h5,3,0.5\nb.h5,9,45\nc.h5,4,-90.25\n",
+        "temp (°C),theta_rbv\n20,0.5\n21,45\n20,-90.25\n",
+        "3\na.h5 0.5\nb.h5 45\nc.h5 -90.25\n",
+        "file,angle,note\na.h5,0.5,first\nb.h5,45,\nc.h5,-90.25,\n",
+        "file;angle;note\na.h5;0,5\nb.h5;45\nc.h5;-90,25;3\n",
+        "angle note\n0.5 beam lost at 3\n45\n-90.25 again\n",
+        "file,angle,current\n,mdeg,mA\na.h5,500,400\nb.h5,45000,399\nc.h5,-90250,400\n",
+        "file | angle\n-----|------\na.h5 | 0.5\nb.h5 | 45\nc.h5 | -90.25\n",
+        '"file" "angle"\n"a 1.h5" "0,5"\n"b 2.h5" "45" # again\n"c 3.h5" "-90,25"\n',
         "angle (rad)\n" + "\n".join(map(str, np.radians(ANGLES_DEG))),
     ],
 )
@@ -70,15 +83,22 @@ def test_whole_numbers_under_two_names_are_two_columns():
     [
         ("0\n1.5\n3", ANGLE, "line 1: these could be deg or rad"),
         ("8.8\n8.9", ENERGY, "could be eV or keV"),
-        ("energy (eV)\n8,800\n8,900", ENERGY, "line 2: the comma in '8,800' could be decimal or not"),
+        ("energy (eV)\n8,800\n8,900", ENERGY, "line 2: the comma in '8,800' could be decimal"),
         ("101,0\n102,45\n103,90", ANGLE, "could be decimal or not"),
         ("101,0\n104,5\n109,10", ANGLE, "could be decimal or not"),
         ("10 0\n30 45\n70 90", ANGLE, "unclear which column"),
         ("angle (gon)\n0\n50", ANGLE, "the unit in"),
+        ("angle_steps\n0\n5000", ANGLE, "the unit in"),
+        ("file,angle\n-,steps\na.h5,0\nb.h5,5000", ANGLE, "the unit in"),
+        ("# all in mrad\nfile,angle\na.h5,0\nb.h5,500", ANGLE, "line 1: this line mentions mrad"),
+        ("file,protein conc,Winkel\na.h5,15,0\nb.h5,30,45", ANGLE, "unclear which column"),
+        ("file,conc,Winkel\na.h5,15,10\nb.h5,30,11", ANGLE, "unclear which column"),
+        ("Tilt series\n101 0\n102 45", ANGLE, "unclear which column"),
+        ("0 reference\n45\n90", ANGLE, "line 1: this could be a title or the first row"),
         ("0\nnan\n90", ANGLE, "line 2: expected a row"),
         ("n/a\n45\n90", ANGLE, "line 1: expected a row"),
         ("file,angle\np_0.h5,\np_1.h5,45", ANGLE, "line 2: expected a row"),
-        ("angle\n", ANGLE, "no row holds an angle"),
+        ("angle\n", ANGLE, "expected rows with an angle"),
         pytest.param("10\n" * (MAX_LINES + 1), ANGLE, "beyond the limit", id="too long"),
     ],
 )
@@ -105,6 +125,50 @@ def test_a_table_with_names_may_have_any_order_and_more_rows():
 
 
 @pytest.mark.parametrize(
+    "form",
+    [
+        "D:\\data\\p_{0}.h5,{1}",
+        "C:\\My Data\\P_{0}.H5 {1}",
+        "p_{0}.nxs;{1}",
+        "p_{0}.h5: {1}",
+        "{1} p_{0}",
+        "scan,angle|{0},{1}",
+        "Nummer;Tilt;exposure|{0:03};{1};1",
+        "index,angle,file|{2},{1},p_{0}.h5",
+    ],
+)
+def test_rows_out_of_order_are_matched_by_their_labels(form):
+    header, _, row = form.rpartition("|")
+    rows = [row.format(number, 60 * number, index) for index, number in enumerate((2, 0, 1))]
+    found = roster(["p_0.h5", "p_1.h5", "p_2.h5"], table="\n".join([header, *rows]))
+    assert angles_of(found) == {"p_0": 0, "p_1": 60, "p_2": 120}
+
+
+@pytest.mark.parametrize(
+    "table", ["p #2.h5,20\np #1.h5,10", "20;p #2.h5\n10;p #1.h5", "p #2.h5 20\np #1.h5 10"]
+)
+def test_a_hash_in_a_name_starts_no_comment(table):
+    assert angles_of(roster(["p #1.h5", "p #2.h5"], table=table)) == {"p #1": 10, "p #2": 20}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "0 10\n1 2\n2 30",
+        "angle,current,note\n10,400,new\n2,399,\n30,398,",
+        "time,angle\nT10:01,10\nT10:02,2\nT10:03,30",
+    ],
+)
+def test_columns_that_name_no_scan_leave_the_rows_their_order(table):
+    found = roster(["p1.h5", "p2.h5", "p3.h5"], table=table)
+    assert angles_of(found) == {"p1": 10, "p2": 2, "p3": 30}
+
+
+def test_a_first_angle_that_equals_the_count_is_one_if_every_scan_has_a_row():
+    assert angles_of(roster(["p1.h5", "p2.h5", "p3.h5"], table="2\n12\n22"))["p1"] == 2
+
+
+@pytest.mark.parametrize(
     ("files", "table", "cause"),
     [
         (["p1.h5", "p2.h5", "p4.h5"], "10\n20\n30\n40", "have gaps"),
@@ -112,6 +176,12 @@ def test_a_table_with_names_may_have_any_order_and_more_rows():
         (["p1.h5", "p2.h5"], "10", "1 values, but 2 scans"),
         (["p_-30.h5", "p_-10.h5", "p_10.h5"], "-30\n-10\n10", "minus sign"),
         (["p1.h5", "p2.h5"], "p1.h5 10\np3.h5 30", "no row, or several, for p2"),
+        (["p1.h5", "p2.h5"], "q2.h5 30\nq1.h5 10", "fit none of the scans"),
+        (["p1.h5", "p2.h5"], "scan,angle\n502,30\n501,10", "fit none of the scans"),
+        (["p1.h5", "p2.h5"], "S0002 30\nS0001 10", "fit none of the scans"),
+        (["p1.h5", "p2.h5"], "0 10\n1 20\n2 30", "could count the rows"),
+        (["p1.h5", "p2.h5"], "2\n10\n30", "could count the others"),
+        (["p1.h5"], "angle\n2\n10\n30", "could count the others"),
         ([], "10", "no file matches"),
     ],
 )

@@ -10,7 +10,8 @@ from running import refusal
 from scans import make_scan
 
 from ptyrecon.data.opening import open_measured
-from ptyrecon.data.tables import read_table
+from ptyrecon.data.position_tables import read_position_table
+from ptyrecon.data.tables import MAX_HEAD_LINES
 from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.messages import InputError
 
@@ -19,7 +20,7 @@ many = settings(max_examples=300, suppress_health_check=[HealthCheck.function_sc
 
 def table_of(text, columns=None):
     Path("table.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    return read_table(Path("table.csv"), columns)
+    return read_position_table(Path("table.csv"), columns)
 
 
 @many
@@ -67,22 +68,27 @@ def test_any_text_is_read_or_refused(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "line 1: no row has two numbers"),
+        ("", "line 1: expected rows with two numbers"),
         ("1,5,2,5\n3,5,4,5\n", "line 1: it is unclear which two of 4 columns"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "line 1: the header has 2 columns, but the rows have 4"),
         ("1,234;2,345\n3,456;4,567\n", "line 1: the comma in '1,234' could be decimal"),
         ("1.5;2,5\n3;4\n", "line 1: the comma in '2,5'"),
-        ("x;y\n1.234,5;2.345,6\n1,5;2,5\n3,5;4,5\n", "line 2: expected 2 columns"),
+        ("x;y\n1.234,5;2.345,6\n1,5;2,5\n3,5;4,5\n", "line 2: expected a row like"),
         ("x,y,z\n1,7,2\n3,7,4\n", "line 1: 'y' hardly changes"),
-        ("x,y\n1,2\n3,\n5,6\n", "line 3: expected 2 columns"),
-        ("x,y\n#DIV/0!,2\n3,4\n5,6\n", "line 2: expected 2 columns"),
-        ("x;y\n1;2\n#N/A;#N/A\n5;6\n7;8\n", "line 3: expected 2 columns"),
-        ("1 2\n3 4\n#WERT! -4\n5 6\n", "line 3: expected 2 columns"),
-        ("x,y\n1,2\n3,4\ntotal,6\n", "line 4: expected 2 columns"),
-        ("n,x,y\n1,n/a,2\n2,3,4\n3,5,6\n", "line 2: expected 3 columns"),
+        ("x,y\n1,2\n3,\n5,6\n", "line 3: expected a row like"),
+        ("x,y\n#DIV/0!,2\n3,4\n5,6\n", "line 2: expected a row like"),
+        ("x;y\n1;2\n#N/A;#N/A\n5;6\n7;8\n", "line 3: expected a row like"),
+        ("1 2\n3 4\n#WERT! -4\n5 6\n", "line 3: expected a row like"),
+        ("x,y\n1,2\n3,4\ntotal,6\n", "line 4: expected a row like"),
+        ("n,x,y\n1,n/a,2\n2,3,4\n3,5,6\n", "line 2: expected a row like"),
         ("Index,x\n1,2\n2,4\n", "line 1: the column 'Index' is no position"),
-        ("1,2\n3,4,9\n5,6\n", "line 2: expected 2 columns"),
-        ("1,2\n3,ınf\n5,6\n", "line 2: expected 2 columns"),
+        ("1,2\n3,4,9\n5,6\n", "line 2: expected a row like"),
+        ("1,2\n3,ınf\n5,6\n", "line 2: expected a row like"),
+        ("x,y\n1,2\n3,4,5\n5,6\n", "line 3: expected a row like"),
+        ("x,y\noops,2\n3,4\n5,6\n", "line 2: expected a row like"),
+        ("10 20 raster\n1 2\n3 4\n", "line 1: this could be a title or the first row"),
+        ("n x y t\num um s\n1 2 3 4\n", "line 2: it is unclear whose units"),
+        pytest.param("title\n" * (MAX_HEAD_LINES + 1) + "1,2\n", "within the limit", id="long head"),
         ("x (um),y (mm)\n1,2\n", "line 1: the positions need two different columns in one unit"),
         ("x,x2,y,set_x\n1,2,3,4\n", "Its names are: x, x2, y, set_x"),
         ("x (µm),y (µm)\n1,2\n".encode("cp1252"), "not UTF-8"),
@@ -93,6 +99,25 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_line(text, cause):
     with pytest.raises(InputError) as refused:
         table_of(text)
     assert cause in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y,note\n1,2,start\n3,4,\n5,6,\n",
+        "x,y,note\n1,2\n3,4\n5,6,7\n",
+        "note;x;y\n;1;2\nbeam lost;3;4\n;5;6\n",
+        "x y note\n1 2 beam lost at 3\n3 4\n5 6\n",
+        "x y note\n1 2\n3 4\n5 6\n",
+        "x y state\n1 2 all well\n3 4 ok\n5 6 not so well\n",
+        "n,x,y,flux\n,m,m,counts\n0,1,2,9\n1,3,4,9\n2,5,6,9\n",
+        "n x y\n  m m\n0 1 2\n1 3 4\n2 5 6\n",
+        '"x (m)" "y (m)" "a note"\n"1" "2" ""\n"3" "4" "all well"\n"5" "6" ""\n',
+        "1,2\n3,4,beam lost\n5,6\n",
+    ],
+)
+def test_notes_and_units_beside_the_positions(text):
+    assert table_of(text).values.tolist() == [[1, 2], [3, 4], [5, 6]]
 
 
 def test_columns_are_chosen_by_name_in_any_case_or_by_number():
@@ -122,7 +147,7 @@ def test_the_header_gives_axes_and_unit_unless_the_design_contradicts_it():
 
 def test_a_table_from_a_beamline(shared):
     path = shared / "data/formats/pos235.csv"
-    np.testing.assert_array_equal(read_table(path).values, np.loadtxt(path, delimiter=","))
+    np.testing.assert_array_equal(read_position_table(path).values, np.loadtxt(path, delimiter=","))
 
 
 @pytest.mark.parametrize(
@@ -139,6 +164,9 @@ def test_a_table_from_a_beamline(shared):
         ("samx_nm,samy_nm", "xy", "nm"),
         ("x,y\n[um],[um]", "xy", "um"),
         ("# motor positions", None, None),
+        *((header + "\n# a remark" * 40, "xy", None) for header in ("x,y", "#L x y")),
+        ("x,y\n# by hand\num,um\n# from here", "xy", "um"),
+        ("10 20 raster\nx,y", "xy", None),
     ],
 )
 def test_headers_as_beamlines_write_them(header, axes, unit):
@@ -153,6 +181,7 @@ def test_headers_as_beamlines_write_them(header, axes, unit):
             (f"{header}\n1,2\n", "data.position_axes")
             for header in ("sample_x,sample_z", "m1,m2", "fast,slow")
         ),
+        ("x,y\nsteps,steps\n1,2\n", "data.position_unit"),
         ("# sample_x sample_z\n1 2\n", "data.position_axes"),
         ("# x y positions in m\n1 2\n", "data.position_axes"),
         *(
@@ -164,14 +193,14 @@ def test_headers_as_beamlines_write_them(header, axes, unit):
 def test_a_header_that_does_not_tell_is_settled_by_the_design(text, cure):
     with pytest.raises(InputError, match=cure):
         table_of(text)
-    assert read_table(Path("table.csv"), has_axes=True, has_unit=True).values.tolist() == [[1, 2]]
+    assert read_position_table(Path("table.csv"), has_axes=True, has_unit=True).values.tolist() == [[1, 2]]
 
 
 def test_memory_grows_with_the_numbers_and_not_with_the_text():
     Path("table.csv").write_text("x,y\n" + "1.25e-06,-3.5e-07\n" * 20_000)
     tracemalloc.start()
     try:
-        values = read_table(Path("table.csv")).values
+        values = read_position_table(Path("table.csv")).values
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

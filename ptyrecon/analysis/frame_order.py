@@ -123,7 +123,7 @@ class Pairing:
         now = self._scores()
         gains = np.array([self._gains(slip, now) for slip in slips])
         index, start = np.unravel_index(gains.argmax(), gains.shape)
-        slip = slips[index]
+        slip = slips[int(index)]
         holes = np.full(abs(slip), NONE)
         parts = (holes, self.frames[start:]) if slip > 0 else (self.frames[start - slip :], holes)
         return replace(self, frames=np.concatenate([self.frames[:start], *parts]))

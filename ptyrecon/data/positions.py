@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.data.pairing import NONE, positions_by_frame, visiting_order
-from ptyrecon.data.tables import is_text, read_table
+from ptyrecon.data.position_tables import read_position_table
+from ptyrecon.data.table_text import is_text
 from ptyrecon.design.data_keys import Data, PositionSource
 from ptyrecon.design.schema import Geometry
 from ptyrecon.design.units import LENGTH
@@ -162,7 +163,7 @@ def _for_frames(stored: StoredArray, frames: StoredArray, data: Data) -> np.ndar
 
 
 def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArray) -> Recorded:
-    table = read_table(
+    table = read_position_table(
         path, source.columns, has_axes=data.position_axes is not None, has_unit=bool(data.position_unit)
     )
     given = data.stated_axes
@@ -220,7 +221,7 @@ def read_recorded(data: Data, geometry: Geometry, stated: Stated, frames: Stored
     stored = stated.positions
     if data.positions:
         path = Path(data.positions.file or data.file)
-        if data.positions.file and path.is_file() and is_text(path):
+        if data.positions.file and path.is_file() and is_text(path, "data.positions"):
             return _from_text(path, data.positions, data, frames)
         stored = _from_arrays(path, data.positions, frames)
     elif geometry.scan_step_m:

@@ -13,8 +13,6 @@ _AXIS_WORDS = {
 _BRACKETED = re.compile(r"[(\[]\s*([^()\[\]]*?)\s*[)\]]")
 _SCALED_UNIT = re.compile(r"[(\[][^()\[\]]*\d[^()\[\]]*[)\]]\s*$")  # such as (10 nm)
 _X_THEN_Y = re.compile(r"(?<![\w-])x[\s,;/]+y(?![\w-])", re.IGNORECASE)
-# What stands before the names: SPEC's L, or a word and a colon.
-_LABEL = re.compile(r"^\s*(L\s|[^\W\d][\w ]*[:=])\s*")
 _PIXELS = ("px", "pix", "pixel", "pixels")
 
 
@@ -49,10 +47,6 @@ def axes_of(names: Sequence[str]) -> list[str | None]:
                     axes[x_index] = "x"
                     axes[y_index] = "y"
     return axes
-
-
-def without_label(header: str) -> str:
-    return _LABEL.sub("", header)
 
 
 def lists_x_then_y(remark: str) -> bool:

@@ -10,12 +10,15 @@ from ptyrecon.io.formats import reading
 from ptyrecon.messages import InputError
 
 MAX_LINE_CHARS = 10_000
-_TRAILING_COMMENT = re.compile(r"\s#")
+# The # of a name such as "scan #2.h5" starts none.
+_TRAILING_COMMENT = re.compile(r"""\s#(?!\w[\w -]*\.[^\W\d]|\d+["']?[,;\t|])""")
 # A cell that a spreadsheet could not compute, such as #DIV/0! or #N/A, starts a broken row and no comment.
 _CELL_ERROR = r"#(N/A|NV|[A-Z/0]+[!?])"
 _COMMENT = re.compile(rf"""[\s"']*(?!{_CELL_ERROR}\W*([,;\t|\d]|$))(#|%|!|//)+""")
-NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([ed][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE | re.ASCII)
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+NUMBER = re.compile(
+    r"[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)([ed][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE | re.ASCII
+)
+_RULE = re.compile(r"[\s|+:]*[-=_]{3}[-=_\s|+:,;]*")  # drawn under a header
 # A line's number, its text without the sign of a comment, and whether it had one.
 Line = tuple[int, str, bool]
 
@@ -26,9 +29,8 @@ class Row:
     cells: list[str]
     is_comment: bool
 
-    @property
-    def numbers(self) -> int:
-        return 0 if self.is_comment else sum(bool(NUMBER.fullmatch(cell)) for cell in self.cells)
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
 
 
 def cells_of(text: str, separator: str) -> list[str]:
@@ -39,6 +41,14 @@ def cells_of(text: str, separator: str) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+def is_text(path: Path, key: str) -> bool:
+    with reading(path, key), path.open("rb") as file:
+        start = file.read(1024)
+    return start[:2] in (b"\xff\xfe", b"\xfe\xff") or not (
+        b"\0" in start or start.startswith((b"PK", b"\x93NUMPY"))
+    )
 
 
 def lines_of(path: Path, key: str) -> Iterator[Line]:
@@ -54,7 +64,7 @@ def lines_of(path: Path, key: str) -> Iterator[Line]:
             is_continued = not part.endswith("\n")
             comment = _COMMENT.match(line)
             content = line[comment.end() :] if comment else _TRAILING_COMMENT.split(line)[0]
-            if content.strip(" \t;,|\"'"):
+            if content.strip(" \t;,|\"'") and not _RULE.fullmatch(content):
                 yield number, content, bool(comment)
 
 

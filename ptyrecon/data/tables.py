@@ -1,290 +1,277 @@
-"""Tables of positions in text files, as people and spreadsheets save them."""
+"""The one parser of tables, of positions as of angles and energies.
+
+It finds the separator, the first row, the header and the row of units. A `Subject` says what is looked for,
+and its reader chooses among the columns. What cannot be told for sure is refused, with its line.
+"""
 
 import re
-from array import array
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from itertools import islice
 from pathlib import Path
 from typing import NoReturn
 
-import numpy as np
+from ptyrecon.data.table_text import NUMBER, Line, Row, as_number, cells_of, lines_of, rows_of
+from ptyrecon.messages import InputError
 
-from ptyrecon.data.table_headers import (
-    axes_of,
-    lists_x_then_y,
-    unit_named,
-    unit_of,
-    unknown_unit,
-    without_label,
-    words,
-)
-from ptyrecon.data.table_text import NUMBER, THOUSANDS, Line, Row, as_number, cells_of, lines_of, rows_of
-from ptyrecon.io.formats import reading
-from ptyrecon.messages import InputError, suggest
-
-KEY = "data.positions"
-MAX_BYTES = 2**30
+MAX_HEAD_LINES = 10_000
 SAMPLED_LINES = 20
-HEADER_LINES = 4
-SHORT_NAME_CHARS = 3
-MAX_NAME_WORDS = 3
-# A column that varies less than this share of the other is not scanned.
-MIN_EXTENT_SHARE = 0.01
-_GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+[.,]\d+")  # such as 1.234,5
-_COUNTER = re.compile(r"index|idx|frame|point|number|no\.?|id|time", re.IGNORECASE)
+_WITH_UNIT = re.compile(rf"(?P<number>{NUMBER.pattern})\s*(?P<unit>[a-zµμ°]+)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# What stands where a value is missing or mistyped: no letters, or a placeholder.
+_SLIP = re.compile(r"[\W\d_]*|n/?a|null|none|#.*", re.IGNORECASE)
+# What stands before the names: SPEC's L, or a word and a colon.
+_LABEL = re.compile(r"^\s*(L\s|[^\W\d][\w ]*[:=])\s*")
+_NOTES = re.compile(r"(note|comment|remark)s?", re.IGNORECASE)
+_LARGE_UNITS = ("deg", "rad", "keV", "MeV", "kV", "MV")  # of which nobody has thousands
+
+Value = tuple[str, str | None]  # a number as it is written, and its own unit
 
 
 @dataclass(frozen=True)
+class Subject:
+    """What a table is read for."""
+
+    key: str
+    values: str  # as a message calls those of one row
+    count: int  # of those
+    is_named_by: Callable[[Sequence[str]], bool]  # whether a header's names tell their columns
+    unit_named: Callable[[str], str | None]
+    has_units_in_cells: bool = False
+
+
 class Table:
-    values: np.ndarray  # (rows, 2), the chosen columns
-    axes: tuple[str, str] | None  # what the header calls them
-    unit: str | None  # as the header states it
+    """Holds the lines above the data, and reads the rows as they are asked for."""
 
-
-def _usual_form(rows: list[Row]) -> tuple[int, int]:
-    """The numbers and the cells that most of the last rows of numbers have."""
-    forms = Counter(
-        (row.numbers, len(row.cells)) for row in reversed(rows[-SAMPLED_LINES:]) if row.numbers >= 2
-    )
-    return forms.most_common(1)[0][0] if forms else (0, 0)
-
-
-def _separator(last_lines: Iterable[Line]) -> str:
-    """The one that makes them most nearly all numbers; the first, if several do."""
-
-    def merit(separator: str) -> tuple[bool, float]:
-        sample = list(rows_of(last_lines, separator))
-        numbers, cells = _usual_form(sample)
-        share = numbers / (cells or 1) if separator in " ," else bool(cells)
-        return any(row.numbers >= 2 for row in sample[-2:]), share
-
-    return max(";\t| ,", key=merit)
-
-
-def _is_broken_data(row: Row) -> bool:
-    """A row with a hole or a slip in it, which must be refused and not skipped as a title or a count."""
-    has_words = any(re.match(r"[^\W\d]", cell) for cell in row.cells)
-    has_numbers = row.numbers or (not row.is_comment and any(map(_GROUPED.fullmatch, row.cells)))
-    return bool(has_numbers) and not has_words and not (len(row.cells) == 1 and row.cells[0].isdecimal())
-
-
-def _start_of_data(rows: Iterable[Row], form: tuple[int, int]) -> tuple[int, list[Row]]:
-    """Its line, and the last few rows above it.
-
-    A title may hold numbers too, so the data start with the first row that looks like the last ones.
-    """
-    above: deque[Row] = deque(maxlen=HEADER_LINES)
-    before_broken: tuple[int, list[Row]] | None = None
-    for row in rows:
-        if (row.numbers, len(row.cells)) == form:
-            break
-        before_broken = (before_broken or (row.line, list(above))) if _is_broken_data(row) else None
-        above.append(row)
-    return before_broken or (row.line, list(above))
-
-
-class _Parser:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, subject: Subject) -> None:
         self._path = path
-        last_lines = deque((line for line in lines_of(path, KEY) if not line[2]), maxlen=10 * SAMPLED_LINES)
-        self._separator = _separator(last_lines)
-        form = _, self.width = _usual_form(list(rows_of(last_lines, self._separator)))
-        if not self.width:
-            self.refuse(
-                last_lines[-1][0] if last_lines else 1,
-                "no row has two numbers. Separate them by commas, semicolons, tabs or spaces.",
-            )
-        self._first_line, above = _start_of_data(rows_of(lines_of(path, KEY), self._separator), form)
-        cells = above[-1].cells if above else []
-        is_units = len(cells) > 1 and all(unit_named(cell.strip("()[]")) for cell in cells if cell)
-        units = above.pop().cells if is_units else []
-        self.header = self._header(above)
-        self.remarks = above
-        self.line = self.header.line if self.header else self._first_line
-        # A first row with a word in it is no title.
-        self._early = [
-            row for row in above if row.line > self.line and row.numbers and len(row.cells) == self.width
-        ]
-        self.names = [] if self.header is None else self.header.cells
-        self.axes = axes_of(self.names)
-        has_row_of_units = len(units) == self.width
-        self.units = (
-            [unit_named(cell.strip("()[]")) for cell in units]
-            if has_row_of_units
-            else list(map(unit_of, self.names))
-        )
-
-    def _data(self) -> Iterator[Row]:
-        yield from self._early
-        yield from rows_of(
-            (line for line in lines_of(self._path, KEY) if line[0] >= self._first_line and not line[2]),
-            self._separator,
-        )
-
-    def _header(self, above: list[Row]) -> Row | None:
-        """Comments may come between the header and the data, or be the header."""
-        for row in reversed(above):
-            # A commented header often has another separator than its rows.
-            unlabelled = cells_of(without_label(self._separator.join(row.cells)), self._separator)
-            respelt = (cells_of(" ".join(cells), each) for cells in (unlabelled, row.cells) for each in " ,;")
-            spellings = [unlabelled, row.cells, *respelt]
-            for cells in (cells for cells in spellings if {"x", "y"} <= set(axes_of(cells))):
-                if len(cells) == self.width:
-                    return Row(row.line, cells, row.is_comment)
-                if not row.is_comment and row is above[-1]:
-                    self.refuse(
-                        row.line,
-                        f"the header has {len(cells)} columns, but the rows have {self.width}. "
-                        "Fill any empty column; with decimal commas, separate by semicolons.",
-                    )
-        return next((row for row in reversed(above) if len(row.cells) == self.width), None)
-
-    def names_columns(self) -> bool:
-        """Whether the header is one, and not a title or a remark that happens to have as many words."""
-        if self.header is None or any(map(NUMBER.fullmatch, self.names)):
-            return False
-        is_sentence = any(len(words(name)) > MAX_NAME_WORDS for name in self.names)
-        if any(self.axes) or not (self._separator == " " or self.header.is_comment or is_sentence):
-            return True
-        first, second, *_ = self.names
-        return (
-            max(len(first), len(second)) <= SHORT_NAME_CHARS
-            or SequenceMatcher(None, first, second).ratio() > 0.6
-        )
+        self._subject = subject
+        last_lines = list(deque((line for line in self._lines() if not line[2]), maxlen=SAMPLED_LINES))
+        self.separator = self._separator_of(last_lines)
+        self._take_form_from(list(self._rows_of(last_lines)))
+        self.remarks = self._above_data()
+        self._units = self._take_units()
+        self.header = self._take_header()
+        self.names = self.header.cells if self.header else []
+        self.line = self.header.line if self.header else self.first_row.line
+        self._refuse_unclear_start()
 
     def refuse(self, line: int, cause: str) -> NoReturn:
-        raise InputError(f"{self._path}, line {line}: {cause}", KEY)
+        raise InputError(f"{self._path}, line {line}: {cause}", self._subject.key)
 
-    def refuse_remarks_on_axes(self) -> None:
+    def refuse_row(self, row: Row) -> NoReturn:
+        self.refuse(
+            row.line,
+            f"expected a row like the others, with {self._subject.values}, but found {row.cells!r:.80}. "
+            "Correct it, or start it with #.",
+        )
+
+    def _lines(self) -> Iterator[Line]:
+        return lines_of(self._path, self._subject.key)
+
+    def _rows_of(self, lines: Sequence[Line] | Iterator[Line], separator: str = "") -> Iterator[Row]:
+        separator = separator or self.separator
+        if separator == " " and self._subject.has_units_in_cells:
+            lines = ((number, self._units_attached(text), is_comment) for number, text, is_comment in lines)
+        return rows_of(lines, separator)
+
+    def _units_attached(self, text: str) -> str:
+        """So that a space before a unit does not separate two columns."""
+        is_unit = self._subject.unit_named
+        return re.sub(r"(?<=\d) +([a-zA-Zµμ°]+)", lambda found: found[bool(is_unit(found[1]))], text)
+
+    def _value(self, cell: str) -> Value | None:
+        if NUMBER.fullmatch(cell):
+            return cell, None
+        match = _WITH_UNIT.fullmatch(cell) if self._subject.has_units_in_cells else None
+        unit = match and self._subject.unit_named(match["unit"])
+        return (match["number"], unit) if match and unit else None
+
+    def _valued(self, row: Row) -> list[int]:
+        """The columns in which it has a value."""
+        return [] if row.is_comment else [index for index, cell in enumerate(row.cells) if self._value(cell)]
+
+    def _separator_of(self, last_lines: list[Line]) -> str:
+        """The first that gives the last row its values, or else the row before."""
+        for line in reversed(last_lines[-2:]):
+            present = [separator for separator in ";\t|" if separator in line[1]]
+            for separator in (*present, *(" ," if self._has_decimal_comma(line) else ", ")):
+                if len(self._valued(next(self._rows_of([line], separator)))) >= self._subject.count:
+                    return separator
+        cause = f"expected rows with {self._subject.values}, between commas, semicolons, tabs or spaces."
+        return self.refuse(last_lines[-1][0] if last_lines else 1, cause)
+
+    def _has_decimal_comma(self, line: Line) -> bool:
+        """Or no comma at all. In "7,5" it is decimal, unless a header such as "scan,angle" has it too."""
+        cells = next(self._rows_of([line], " ")).cells
+        with_comma = next((cell for cell in cells if "," in cell), None)
+        if with_comma is None or len(cells) > 1:
+            return with_comma is None or bool(self._value(with_comma))
+        head = (row.cells for row in rows_of(islice(self._lines(), MAX_HEAD_LINES), ","))
+        names = next(filter(self._subject.is_named_by, head), [])
+        return bool(self._value(with_comma)) and (len(names) != 2 or bool(self._subject.unit_named(names[1])))
+
+    def _take_form_from(self, last_rows: list[Row]) -> None:
+        """A column of notes may be partly filled, and a short table's title is among its last rows."""
+        forms = [form for form in map(self._valued, last_rows) if len(form) >= self._subject.count]
+        needed = forms[-1][: self._subject.count]
+        alike = [row for row in last_rows if set(needed) <= set(self._valued(row))]
+        filled = Counter(column for row in alike for column in self._valued(row))
+        self.value_columns = sorted(column for column, count in filled.items() if 2 * count > len(alike))
+        widths = [len(row.cells) for row in alike if len(row.cells) > self.value_columns[-1]]
+        self.width = min(widths)
+        self._widest = max(widths)
+        self._last_row = alike[-1]
+
+    def _is_data(self, row: Row) -> bool:
+        """Also if it has a hole or a slip. Taken for a title, it would move every other row up."""
+        cells = [row.cell(column) for column in self.value_columns]
+        values = sum(bool(self._value(cell)) for cell in cells)
+        if row.is_comment or 2 * values > len(cells):
+            return not row.is_comment
+        is_count = len(row.cells) == 1 and row.cells[0].isdecimal()
+        starts_alike = re.sub(r"\d+", "0", row.cell(0)) == re.sub(r"\d+", "0", self._last_row.cell(0))
+        has_no_words = all(self._value(cell) or _SLIP.fullmatch(cell) for cell in cells)
+        return not is_count and has_no_words and (starts_alike or any(cells))
+
+    def _above_data(self) -> list[Row]:
+        """A title may hold numbers too, so the first row is found from the first that is like the last."""
+        above: list[Row] = []
+        for row in self._rows_of(self._lines()):
+            is_whole = set(self.value_columns) <= set(self._valued(row))
+            if (is_whole and len(row.cells) == self.width) or row.line == self._last_row.line:
+                break
+            if len(above) == MAX_HEAD_LINES:
+                self.refuse(row.line, f"no data start within the limit of {MAX_HEAD_LINES} lines.")
+            above.append(row)
+        self.first_row = row
+        for row in (row for row in reversed(above) if not row.is_comment):
+            if not self._is_data(row) or self._known_units(row):
+                break
+            self.first_row = row
+        return [row for row in above if row.line < self.first_row.line]
+
+    def _known_units(self, row: Row) -> list[str]:
+        return [cell for cell in row.cells if self._subject.unit_named(cell.strip("()[]"))]
+
+    def _is_units(self, row: Row, before: Row | None) -> bool:
+        """Even units that are not known, if the row before has the names."""
+        known = len(self._known_units(row))
+        if row.is_comment:
+            return known == len(row.cells) >= self._subject.count
+        if self._subject.is_named_by(row.cells) or self._valued(row) or len(row.cells) > self._widest + 1:
+            return False
+        follows_names = bool(before and self._fits(before.cells) and self._subject.is_named_by(before.cells))
+        return known >= self._subject.count or (follows_names and self._fits(row.cells))
+
+    def _take_units(self) -> list[str]:
+        """The row of units, with a cell for each column."""
+        for index, row in reversed(list(enumerate(self.remarks))):
+            if self._is_units(row, self.remarks[index - 1] if index else None):
+                del self.remarks[index]
+                units = [cell.strip("()[]") for cell in row.cells]
+                if self.separator != " " or self._fits(units):
+                    return units
+                if len(set(units)) > 1:
+                    self.refuse(row.line, "it is unclear whose units these are. Give each column one, or -.")
+                return units[:1] * self._widest
+            if not row.is_comment:
+                break
+        return []
+
+    def _fits(self, names: list[str]) -> bool:
+        """Between spaces an empty cell cannot be seen, so only the last column may be empty."""
+        has_notes = bool(names and _NOTES.fullmatch(names[-1]))
+        is_too_long = self.separator == " " and len(names) > self._widest + has_notes
+        return len(names) > self.value_columns[-1] and not is_too_long
+
+    def _spellings(self, row: Row) -> list[list[str]]:
+        """A commented header may follow a label, and often has another separator than its rows."""
+        if self._widest == 1 and self.separator == " ":
+            return [[" ".join(row.cells)]]
+        unlabelled = cells_of(_LABEL.sub("", self.separator.join(row.cells)), self.separator)
+        respelt = [cells_of(" ".join(cells), each) for cells in (unlabelled, row.cells) for each in " ,;"]
+        own = [cells for cells in (unlabelled, row.cells) if len(cells) > 1]
+        return own + [cells for cells in respelt if len(cells) <= self._widest + 1]
+
+    def _names_in(self, row: Row) -> list[str]:
+        """If it is a header that tells the subject's columns."""
+        spellings = filter(self._fits, self._spellings(row))
+        return next(filter(self._subject.is_named_by, spellings), [])
+
+    def _take_header(self) -> Row | None:
+        """Any number of comments may come between the header and the data, or be the header."""
+        for row in reversed(self.remarks):
+            if names := self._names_in(row):
+                self.remarks.remove(row)
+                return Row(row.line, names, row.is_comment)
+            if not row.is_comment and len(row.cells) > 1 and self._subject.is_named_by(row.cells):
+                self._refuse_misfit(row)
+            if not row.is_comment and len(row.cells) > 1 and self._fits(row.cells) and not self._valued(row):
+                return row
+        return next((row for row in reversed(self.remarks) if len(row.cells) == self.width), None)
+
+    def _refuse_misfit(self, header: Row) -> None:
+        """More words than columns may be a title."""
+        if len(header.cells) <= self.value_columns[-1]:
+            self.refuse(
+                header.line,
+                f"the header has {len(header.cells)} columns, but the rows have {self.width}. "
+                "Name each column; with decimal commas, separate by semicolons.",
+            )
+
+    def _refuse_unclear_start(self) -> None:
         for row in self.remarks:
-            if lists_x_then_y(" ".join(row.cells)):
-                self.refuse(
-                    row.line,
-                    "this line mentions x before y, but is no header. "
-                    "State data.position_axes, such as [x, y].",
-                )
-
-    def refuse_unscanned(self, values: np.ndarray, names: list[str]) -> None:
-        """Some beamlines call the beam's direction y, and scan x and z."""
-        extents = np.ptp(values, axis=0)
-        has_z = any(re.search("z", name, re.IGNORECASE) for name in set(self.names) - set(names))
-        if has_z and extents.min() < MIN_EXTENT_SHARE * extents.max():
+            if row.line > self.line and self._valued(row) and len(row.cells) == self.width > 1:
+                self.refuse_row(row)
+        if not self.header and self.separator == " " and len(self.first_row.cells) > self.width:
             self.refuse(
-                self.line,
-                f"'{names[extents.argmin()]}' hardly changes. "
-                f"Choose the scanned columns with {KEY}: {{file: ..., columns: [first, second]}}.",
+                self.first_row.line,
+                "this could be a title or the first row. Start a title with #, or put a header above a row.",
             )
 
-    def columns(self, wanted: tuple[str | int, str | int] | None) -> list[int]:
-        line = self.line
-        if wanted:
-            return [self._column(name, line) for name in wanted]
-        axes = self.axes
-        if axes.count("x") == axes.count("y") == 1:
-            return sorted([axes.index("x"), axes.index("y")])
-        if self.width != 2:
-            names = (
-                f"Its names are: {', '.join(self.names)}."
-                if self.names
-                else "It has no header, so count from 1."
-            )
-            self.refuse(
-                line,
-                f"it is unclear which two of {self.width} columns are the positions. "
-                f"Write {KEY}: {{file: ..., columns: [first, second]}}. {names}",
-            )
-        if counter := next((name for name in self.names if _COUNTER.fullmatch(name)), None):
-            self.refuse(line, f"the column '{counter}' is no position, which leaves only one. Add the other.")
-        return [0, 1]
+    def name_of(self, column: int) -> str:
+        return self.names[column] if column < len(self.names) else ""
 
-    def _column(self, name: str | int, line: int) -> int:
-        if isinstance(name, int):
-            if name > self.width:
-                self.refuse(line, f"there is no column {name}, only {self.width}.")
-            return name - 1
-        wanted = words(name)
-        found = [index for index, cell in enumerate(self.names) if words(cell) == wanted]
-        found = found or [
-            index for index, cell in enumerate(self.names) if unit_of(cell) and words(cell)[:-1] == wanted
-        ]
-        if len(found) != 1:
-            self.refuse(line, f"no single column is named '{name}'. {suggest(name, self.names)}")
-        return found[0]
+    def title_of(self, column: int) -> str:
+        """Its name, with what the row of units says."""
+        unit = self._units[column].strip("-") if column < len(self._units) else ""
+        return f"{self.name_of(column)} ({unit})".strip() if unit else self.name_of(column)
 
-    def values(self, columns: list[int]) -> np.ndarray:
-        values = array("d")
+    def rows(self) -> Iterator[Row]:
+        first_line = self.first_row.line
+        return self._rows_of(line for line in self._lines() if line[0] >= first_line and not line[2])
+
+    def _is_shifted(self, row: Row) -> bool:
+        """By a decimal comma among commas, or by an empty cell among spaces."""
+        if len(row.cells) == self.width:
+            return False
+        if self.separator == " " and not set(self.value_columns) <= set(self._valued(row)):
+            return True
+        return bool(self._value(row.cell(max(len(self.names), self.width))))
+
+    def values(self, columns: Sequence[int], unit: str | None) -> Iterator[tuple[Row, float, str | None]]:
+        """Row by row, each with its row and its own unit. `unit` is that of the others, if it is known."""
         first_comma: tuple[int, str] | None = None
         has_point = False
         could_be_thousands = True
-        for row in self._data():
-            cells = [row.cells[index] if index < len(row.cells) else "" for index in columns]
-            if (len(row.cells) > self.width and not self.names) or not all(map(NUMBER.fullmatch, cells)):
-                self.refuse(
-                    row.line,
-                    f"expected {self.width} columns with numbers for the position, "
-                    f"but found {row.cells!r:.80}. Correct the row, or start it with #.",
-                )
-            for cell in cells:
-                has_point |= "." in cell
-                if "," in cell:
-                    first_comma = first_comma or (row.line, cell)
-                    could_be_thousands &= bool(THOUSANDS.fullmatch(cell))
-                values.append(as_number(cell))
+        for row in self.rows():
+            for column in columns:
+                value = self._value(row.cell(column))
+                if value is None or self._is_shifted(row):
+                    self.refuse_row(row)
+                number, own_unit = value
+                has_point |= "." in number
+                if "," in number:
+                    first_comma = first_comma or (row.line, number)
+                    is_small = (own_unit or unit) not in _LARGE_UNITS
+                    could_be_thousands &= is_small and bool(_THOUSANDS.fullmatch(number))
+                yield row, as_number(number), own_unit
         if first_comma and (could_be_thousands or has_point):
-            line, cell = first_comma
+            line, number = first_comma
             self.refuse(
                 line,
-                f"the comma in '{cell}' could be decimal or separate thousands. "
+                f"the comma in '{number}' could be decimal or separate thousands. "
                 "Write all decimals with a point.",
             )
-        return np.frombuffer(values).reshape(-1, 2)
-
-
-def is_text(path: Path) -> bool:
-    with reading(path, KEY), path.open("rb") as file:
-        start = file.read(1024)
-    return start[:2] in (b"\xff\xfe", b"\xfe\xff") or not (
-        b"\0" in start or start.startswith((b"PK", b"\x93NUMPY"))
-    )
-
-
-def read_table(
-    path: Path,
-    wanted: tuple[str | int, str | int] | None = None,
-    has_axes: bool = False,
-    has_unit: bool = False,
-) -> Table:
-    """`has_axes` and `has_unit` say whether the design settles what the header leaves unclear."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(
-            f"{path} is above the limit of {MAX_BYTES // 2**30} GiB for a table. Save it as .npy.", KEY
-        )
-    parser = _Parser(path)
-    columns = parser.columns(wanted)
-    line = parser.line
-    names = [parser.names[index] for index in columns if parser.names]
-    if any("\ufffd" in name for name in names):
-        parser.refuse(line, "the header is not UTF-8 text, so its units cannot be read. Save it as that.")
-    units = {parser.units[index] for index in columns if parser.units} - {None}
-    if len(units) > 1 or columns[0] == columns[1]:
-        parser.refuse(line, "the positions need two different columns in one unit.")
-    first, second = axes_of(names) or (None, None)
-    axes = (first, second) if first and second and first != second else None
-    if parser.names_columns():
-        # Columns that the design lists are y and x, unless a name says otherwise.
-        if not (axes or has_axes or (wanted and first != "x" and second != "y")):
-            parser.refuse(
-                line,
-                f"it is unclear which of '{names[0]}' and '{names[1]}' is x and which y. "
-                "Say so in data.position_axes, such as [x, y], or set that to auto.",
-            )
-        if not (units or has_unit) and (unit := next(filter(None, map(unknown_unit, names)), None)):
-            parser.refuse(line, f"'{unit}' is no unit of length that is known. State data.position_unit.")
-    if not (axes or has_axes or wanted):
-        parser.refuse_remarks_on_axes()
-    values = parser.values(columns)
-    if axes and not wanted:
-        parser.refuse_unscanned(values, names)
-    return Table(values, axes, units.pop() if units else None)

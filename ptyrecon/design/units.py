@@ -74,7 +74,11 @@ class Dimension:
 LENGTH = Dimension(
     "length", "75 um", {"m": 1, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "nm": 1e-9, "Å": 1e-10, "pm": 1e-12}
 )
-ANGLE = Dimension("angle", "21.4 mrad", {"deg": math.pi / 180, "rad": 1, "mrad": 1e-3, "urad": 1e-6})
+ANGLE = Dimension(
+    "angle",
+    "21.4 mrad",
+    {"deg": math.pi / 180, "mdeg": math.pi / 180e3, "rad": 1, "mrad": 1e-3, "urad": 1e-6},
+)
 # Microscopists state an electron's energy by the voltage that accelerated it.
 ENERGY = Dimension("energy", "8.8 keV", {"eV": 1, "keV": 1e3, "MeV": 1e6, "V": 1, "kV": 1e3, "MV": 1e6})
 DURATION = Dimension("time", "10 min", {"s": 1, "min": 60, "h": 3600})

@@ -1,6 +1,5 @@
 """Which scans a series has, and the angle or the energy of each."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from ptyrecon.design.paths import is_wildcard, matching_files
 from ptyrecon.design.series_keys import MAX_SCANS, SeriesKeys
 from ptyrecon.design.units import ANGLE, ENERGY, Quantity
 from ptyrecon.messages import InputError, listed
+from ptyrecon.workflows.series.labels import Named, rows_by_label, stem_of
 
 KEY = "series.files"
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)", re.ASCII)
@@ -22,9 +22,7 @@ _BY_NAME = "Give a table that has each file's name beside its value, or list the
 
 
 @dataclass(frozen=True)
-class Member:
-    name: str  # of its folder in scans/
-    path: Path
+class Member(Named):
     # None where the design gives none.
     angle_rad: Quantity | None = None
     energy_ev: Quantity | None = None
@@ -40,31 +38,28 @@ def _natural(path: Path) -> list[str | float]:
     return [float(part) if index % 2 else part.lower() for index, part in enumerate(_NUMBER.split(str(path)))]
 
 
-def _stem(path: Path) -> str:
-    """A dot before a number is part of the name, as in the folder scan_2.5."""
-    return path.name if path.suffix[1:2].isdigit() else path.stem
-
-
 def _matches(wildcard: Path) -> list[Member]:
     """A file that adds a word to another's name, as scan_1.truth.h5 does to scan_1.h5, goes with that one."""
     paths = sorted((path for path in matching_files(wildcard) if path.name[0] != "."), key=_natural)
     if not paths:
         raise InputError(f"no file matches {wildcard}. Check the path.", KEY)
-    stems = {path.with_name(_stem(path)) for path in paths}
+    stems = {path.with_name(stem_of(path)) for path in paths}
     paths = [
         path
         for path in paths
-        if not (Path(_stem(path)).suffix[1:2].isalpha() and path.with_name(Path(_stem(path)).stem) in stems)
+        if not (
+            Path(stem_of(path)).suffix[1:2].isalpha() and path.with_name(Path(stem_of(path)).stem) in stems
+        )
     ]
     # Names must not change as more files arrive, so they come from the wildcard and not from what differs.
     fixed = next(parent for parent in wildcard.parents if parent.is_dir())
-    return [Member("_".join([*path.relative_to(fixed).parts[:-1], _stem(path)]), path) for path in paths]
+    return [Member("_".join([*path.relative_to(fixed).parts[:-1], stem_of(path)]), path) for path in paths]
 
 
 def _named_files(files: Sequence[str]) -> list[Member]:
     members: list[Member] = []
     for path in map(Path, files):
-        members += _matches(path) if is_wildcard(path) else [Member(_stem(path), path)]
+        members += _matches(path) if is_wildcard(path) else [Member(stem_of(path), path)]
     if len(members) > MAX_SCANS:
         raise InputError(f"these are {len(members)} scans, above the limit of {MAX_SCANS}. Divide them.", KEY)
     names = Counter(each.name for each in members)
@@ -79,27 +74,15 @@ def _named_files(files: Sequence[str]) -> list[Member]:
     return members
 
 
-def _by_name(members: list[Member], table: ScanTable, key: str) -> list[Quantity] | None:
-    """None if the table names no file."""
-    rows: dict[str, list[Quantity]] = {}
-    for value, labels in zip(table.values, table.labels, strict=True):
-        for label in labels - {""}:
-            rows.setdefault(os.path.basename(label).casefold(), []).append(value)  # noqa: PTH119
-
-    def values_for(member: Member) -> list[Quantity]:
-        spellings = (member.name, member.path.name, _stem(member.path))
-        return next((rows[each.casefold()] for each in spellings if each.casefold() in rows), [])
-
-    found = list(map(values_for, members))
-    if not any(found):
-        return None
-    if unclear := [each.name for each, values in zip(members, found, strict=True) if len(values) != 1]:
-        raise InputError(f"the table has no row, or several, for {listed(unclear)}. Give each one.", key)
-    return [values[0] for values in found]
-
-
-def _check_order(members: list[Member], count: int, files: Sequence[str], key: str) -> None:
+def _check_order(members: list[Member], table: ScanTable, files: Sequence[str], key: str) -> None:
     """Refuses what could give a scan the value of another."""
+    count = len(table.values)
+    if count > len(members) and table.may_start_with_count:
+        raise InputError(
+            f"the table's first value, {count - 1}, could count the others. If so, start its line with #. "
+            f"If not, write it as {count - 1}.0.",
+            key,
+        )
     if count < len(members):
         raise InputError(f"there are {count} values, but {len(members)} scans. Give one for each.", key)
     if not any(is_wildcard(Path(each)) for each in files):
@@ -128,17 +111,15 @@ def roster_of(series: SeriesKeys) -> Roster:
     if given is None:
         return Roster(members, awaited=0)
     key, dimension = ("series.angles", ANGLE) if series.angles else ("series.energies", ENERGY)
-    table = (
-        read_scan_table(Path(given), dimension, key) if isinstance(given, str) else ScanTable([*given], [])
-    )
-    values = _by_name(members, table, key) if table.labels else None
-    if values is None:
-        _check_order(members, len(table.values), series.files, key)
-        values = table.values
+    table = read_scan_table(Path(given), dimension, key) if isinstance(given, str) else ScanTable([*given])
+    rows = rows_by_label(members, table.labels, key)
+    if rows is None:
+        _check_order(members, table, series.files, key)
+    values = [table.values[row] for row in rows or range(len(members))]
     if series.energies and min(values) <= 0:
         raise InputError(f"{min(values).text} is no energy. Correct it.", key)
     valued = [
         replace(member, angle_rad=value) if series.angles else replace(member, energy_ev=value)
-        for member, value in zip(members, values, strict=False)
+        for member, value in zip(members, values, strict=True)
     ]
     return Roster(valued, awaited=max(0, len(table.values) - len(members)))
