@@ -37,7 +37,9 @@ def _names_columns(table: Table, names: list[str]) -> bool:
     is_sentence = any(len(words(name)) > MAX_NAME_WORDS for name in table.names)
     if any(axes_of(table.names)) or not (table.separator == " " or table.header.is_comment or is_sentence):
         return True
-    return max(map(len, names)) <= SHORT_NAME_CHARS or SequenceMatcher(None, *names).ratio() > 0.6
+    first, second = names
+    is_short = max(len(first), len(second)) <= SHORT_NAME_CHARS
+    return is_short or SequenceMatcher(None, first, second).ratio() > 0.6
 
 
 def _column_called(table: Table, name: str | int) -> int:

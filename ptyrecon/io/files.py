@@ -139,6 +139,9 @@ class FailedWrites:
     def __contains__(self, path: Path) -> bool:
         return path in self._errors
 
+    def add(self, error: WriteError) -> None:
+        self._errors[Path(str(error.path))] = error
+
     @contextmanager
     def noting(self, path: Path) -> Iterator[None]:
         """An attempt to write this file. Success makes up for an earlier failure."""

@@ -20,7 +20,7 @@ from ptyrecon.io.lock import LOCK_NAME, FolderInUse, FolderLock
 from ptyrecon.io.own_files import board_files, sort_out
 from ptyrecon.io.run_folder import make_numbered
 from ptyrecon.io.series_summary import ScanEntry, is_series
-from ptyrecon.messages import InputError
+from ptyrecon.messages import InputError, listed
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,11 @@ class Note:
     """Of the last attempt at a scan."""
 
     entry: ScanEntry
-    stamp: str  # changes with the scan's file and its energy
+    stamp: str  # the size of the scan's file, and its energy
     is_settling: bool = False  # whether it started without the shared probe
+    checksum: str = ""  # of all its input files
+    dates: str = ""  # of those, when the checksum was taken
+    settled_as: str = ""  # the `identity` of what it started from
     attempt: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -93,10 +96,17 @@ class SeriesFolder:
                     return True
         return False
 
+    def what_is_kept(self) -> str:
+        """After a failure to write."""
+        results = len(list(self.path.glob(f"{names.SCANS_NAME}/*/{names.RESULT_NAME}")))
+        replaced = sorted(filter(is_series, self.path.glob(f"{REPLACED_NAME}/series*")))
+        earlier = f" The earlier series is whole, in {listed(list(map(str, replaced)))}." if replaced else ""
+        return f"The results of {results} scans are kept, and --resume does the rest.{earlier}"
+
     def set_aside(self) -> None:
         """For --overwrite. The earlier series stays until the new one has its stack."""
         replaced = self.path / REPLACED_NAME
-        with locked(self.path) as is_free:
+        with locked(self.path) as is_free, naming(replaced):
             if not is_free or self.is_worked_in():
                 raise InputError(f"{self.path} is in use. Wait for that job, or choose another --exp-name.")
             replaced.mkdir(exist_ok=True)

@@ -55,6 +55,8 @@ class SeriesSummary:
     timing: dict[str, float] = field(default_factory=dict)
     warnings: list[RunWarning] = field(default_factory=list)
     scans: list[ScanEntry] = field(default_factory=list)
+    # Scans whose files have gone, and the place of each in the list of angles or energies, from 0.
+    absent_scans: dict[str, int] | None = None
 
     @property
     def tally(self) -> str:
@@ -73,6 +75,14 @@ def write_series_summary(summary: SeriesSummary, folder: Path) -> None:
     tree["warnings"] = [warning.as_written() for warning in summary.warnings]
     tree["scans"] = list(map(_known, tree["scans"]))
     replace_text(folder / SUMMARY_NAME, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True))
+
+
+def mark_failed(folder: Path) -> None:
+    """In place, which needs no room on a full disk."""
+    with (folder / SUMMARY_NAME).open("rb+") as file:
+        head = file.read(len(_START) + 100)
+        file.seek(0)
+        file.write(head.replace(b"\nstatus: running\n", b"\nstatus: failed \n"))
 
 
 def is_series(folder: Path) -> bool:

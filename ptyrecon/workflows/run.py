@@ -22,7 +22,7 @@ from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import LOG_NAME, RESULT_NAME, FolderChoice
 from ptyrecon.io.run_folder import RunFolder
 from ptyrecon.io.summary import Status, Summary
-from ptyrecon.messages import ExitStatus, RunWarning
+from ptyrecon.messages import ExitStatus, RunWarning, WriteError
 from ptyrecon.model.model import Model
 from ptyrecon.report.display import Display
 from ptyrecon.train.fit import Fit, fit
@@ -57,6 +57,7 @@ class Request:
     timeouts: Timeouts
     frc: bool = False
     shows_errors: bool = True  # False where the caller raises them
+    is_in_series: bool = False  # which says itself how to go on
     is_silent: bool = False  # where the caller tells how it went
     watching: Watching = field(default_factory=Watching)
     precedent: Precedent | None = None
@@ -90,7 +91,7 @@ class Run:
         self.path: Path | None = None
         self.has_begun = False
         self.verdict = Verdict(precedent=request.precedent)
-        self._failed = FailedWrites()
+        self.failed = FailedWrites()
         self._gpu_warnings: tuple[RunWarning, ...] = ()
         self._folder: RunFolder | None = None  # on rank 0
         self._record: Record | None = None  # on rank 0
@@ -117,11 +118,11 @@ class Run:
         """Called on rank 0, or on another rank when rank 0 is the one that failed."""
         self._display.hide_progress()
         if self.path:
-            self._display.log_to(self.path / LOG_NAME, self._failed, with_earlier=self._placement.rank == 0)
+            self._display.log_to(self.path / LOG_NAME, self.failed, with_earlier=self._placement.rank == 0)
         log.error("%s", cause)
         if self._record:
             self._record.fail(cause)
-        if self._folder and self._failed:
+        if self._folder and self.failed:
             with suppress(OSError):
                 self._folder.restore_replaced()
 
@@ -136,13 +137,18 @@ class Run:
                 self._folder = _claim_folder(choice, loaded)
         self.path = Path(ranks.text_from(0, str(self._folder.path.absolute()) if self._folder else ""))
         with loaded.origins.cited():
-            return self._run_rounds(inputs, self.path, ranks)
+            try:
+                return self._run_rounds(inputs, self.path, ranks)
+            except WriteError as error:
+                self.failed.add(error)
+                raise
 
     def _run_rounds(self, inputs: Inputs, path: Path, ranks: Ranks) -> ExitStatus:
         try:
-            prepared = prepare(inputs, path, self._request.folder.resume, ranks, self._stop, self._failed)
+            prepared = prepare(inputs, path, self._request.folder.resume, ranks, self._stop, self.failed)
         except Stopped:
-            log.warning("Stopped while reading the frames. Nothing was changed.")
+            if not self._request.is_in_series:
+                log.warning("Stopped while reading the frames. Nothing was changed.")
             return ExitStatus.INTERRUPTED
         fitted = self._fit(prepared, ranks)
         self.has_begun = True
@@ -174,7 +180,7 @@ class Run:
         if self._folder:
             summary = self._first_summary(self._folder, prepared, ranks)
             self._record = self._record or Record(
-                self._folder, self._display, self._failed, self._request.watching
+                self._folder, self._display, self.failed, self._request.watching
             )
             self._record.prepare_for(prepared.plan, summary)
         return fit(
@@ -230,7 +236,7 @@ class Run:
         if not fitted.problem.ranks.those_where(record is not None and not record.has_result):
             return
         result = None
-        with self._failed.noting(path / RESULT_NAME):
+        with self.failed.noting(path / RESULT_NAME):
             result = fitted.result()
         if record and result:
             record.save_result(result)
@@ -286,7 +292,7 @@ class Run:
         prepared.checkpointer.searched = asdict(standing.searched)
         if status == "completed" and (self._request.frc or has_finished_halves(fitted, path)):
             try:
-                verdict.find_resolution(fitted, path, self._stop, self._failed)
+                verdict.find_resolution(fitted, path, self._stop, self.failed)
             except Stopped:
                 status = "interrupted"
         is_resumable = fitted.trainer.save()
@@ -305,12 +311,12 @@ class Run:
         self._record.finish(fitted.trainer.progress, status, verdict)
         if not self._record.has_result:
             again = " --resume will write the result." if is_resumable else ""
-            self._report_failure(f"{self._failed.as_one()}{again}")
-        elif self._failed:
-            log.error("%s The result is whole, in %s.", self._failed.as_one(), path / RESULT_NAME)
-        if exit_status == ExitStatus.INTERRUPTED:
+            self._report_failure(f"{self.failed.as_one()}{again}")
+        elif self.failed:
+            log.error("%s The result is whole, in %s.", self.failed.as_one(), path / RESULT_NAME)
+        if exit_status == ExitStatus.INTERRUPTED and not self._request.is_in_series:
             reason = self._stop.cause or "a signal to another rank"
             log.warning(
                 "Stopped by %s. To go on, add: --resume --base-path %s", reason, shlex.quote(str(path))
             )
-        return ExitStatus.FAILED if self._failed and exit_status == ExitStatus.DONE else exit_status
+        return ExitStatus.FAILED if self.failed and exit_status == ExitStatus.DONE else exit_status

@@ -64,13 +64,17 @@ class VendorFile(OneArray):
         super().__init__(path, "vendor", _frames_in(path, self.signal["data"]))
 
 
+def merlin_header_of(path: Path) -> Path | None:
+    """Numbered files share the header of their acquisition."""
+    headers = (path.with_name(f"{stem}.hdr") for stem in (path.stem, path.stem.rstrip(string.digits)))
+    return next(filter(Path.is_file, headers), None)
+
+
 class MerlinFile(OneArray):
     """The library's `file_reader` would guess the lines from timestamps, and drop what does not fit."""
 
     def __init__(self, path: Path) -> None:
-        # Numbered files share the header of their acquisition.
-        headers = (path.with_name(f"{stem}.hdr") for stem in (path.stem, path.stem.rstrip(string.digits)))
-        header = next(filter(Path.is_file, headers), None)
+        header = merlin_header_of(path)
         text = header.read_text("latin-1") if header else ""
         self.header = dict(re.findall(r"^(.+?):?\t(.*)", text, re.MULTILINE))
         with _as_bad_file():

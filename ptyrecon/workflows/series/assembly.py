@@ -11,6 +11,7 @@ from ptyrecon.analysis.projection import referenced, sign_of_matter
 from ptyrecon.analysis.series.alignment import Alignment, Loader, aligned_in_turn, resampled
 from ptyrecon.analysis.series.spectroscopy import find_regions, optical_density
 from ptyrecon.analysis.series.stitching import Mosaic, align_tiles
+from ptyrecon.analysis.series.strays import cut_short, far_away
 from ptyrecon.analysis.series.tomography import align_projections
 from ptyrecon.design.fields import EmptySpace
 from ptyrecon.io.files import replace_text
@@ -50,9 +51,34 @@ def _projection_of(run: Path) -> Projection:
 
 def usable(entries: list[ScanEntry]) -> list[ScanEntry]:
     """Scans judged wrong are left out, unless most are. Then the whole series is wrong, and says so."""
-    completed = [entry for entry in entries if entry.status == "completed"]
+    completed = [entry for entry in entries if entry.status == "completed" and not entry.error]
     good = [entry for entry in completed if entry.verdict != "wrong"]
     return good if 2 * len(good) >= len(completed) else completed
+
+
+def _aligned(scans: list[Loader], entries: list[ScanEntry], purpose: str) -> Alignment:
+    if purpose == "tomography":
+        return align_projections(scans, np.array([entry.angle_deg for entry in entries], float))
+    if purpose == "stitch":
+        return align_tiles(scans)
+    order = np.argsort(np.array([entry.energy_ev for entry in entries], float))
+    return aligned_in_turn(scans, order.tolist(), min(load().pixel_m for load in scans))
+
+
+def align_usable(folder: SeriesFolder, summary: SeriesSummary) -> Alignment:
+    """A scan that would spoil the stack for all gets an error, and the others are aligned without it."""
+    while True:
+        entries = usable(summary.scans)
+        scans: list[Loader] = [partial(_projection_of, folder.run_of(entry.name)) for entry in entries]
+        corners_m = np.array([load().corners_m for load in scans])
+        strays = {} if summary.purpose == "stitch" else cut_short(corners_m)
+        if not strays:
+            alignment = _aligned(scans, entries, summary.purpose)
+            strays = far_away(corners_m - (alignment.shifts_px * alignment.grid.pixel_m)[:, None])
+            if not strays:
+                return alignment
+        for index, cause in strays.items():
+            entries[index].error = cause
 
 
 class Assembly:
@@ -71,14 +97,6 @@ class Assembly:
 
     def _placed(self, index: int, alignment: Alignment) -> Projection:
         return resampled(self._scans[index](), alignment.grid, alignment.shifts_px[index])
-
-    def _align(self) -> Alignment:
-        if self._summary.purpose == "tomography":
-            return align_projections(self._scans, self._values("angle_deg"))
-        if self._summary.purpose == "stitch":
-            return align_tiles(self._scans)
-        finest_m = min(load().pixel_m for load in self._scans)
-        return aligned_in_turn(self._scans, np.argsort(self._values("energy_ev")).tolist(), finest_m)
 
     def _stack_projections(self, stack: StackWriter, alignment: Alignment) -> None:
         for index in range(len(self._scans)):
@@ -138,9 +156,8 @@ class Assembly:
         )
         write_result(result, self._folder.path)
 
-    def write(self) -> None:
+    def write(self, alignment: Alignment) -> None:
         summary = self._summary
-        alignment = self._align()
         summary.alignment = dict(alignment.figures)
         summary.warnings += alignment.warnings
         if alignment.doubts:

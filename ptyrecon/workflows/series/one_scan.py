@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ptyrecon.data.opening import open_stated
+from ptyrecon.data.opening import checked_frames, open_stated
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.folder import RESULT_NAME
 from ptyrecon.io.layouts.angle import stated_angle_deg
@@ -22,13 +22,6 @@ from ptyrecon.workflows.series.settled import design_for
 MAX_OPENED_FIRST = 20  # if so many scans are all refused, the design is at fault
 
 
-def stamp_of(member: Member) -> str:
-    """By its size and not its date, which a copy changes."""
-    files = member.path.rglob("*") if member.path.is_dir() else [member.path]
-    size = sum(file.stat().st_size for file in files if file.is_file())
-    return f"{size} bytes" + (f" at {member.energy_ev:.10g} eV" if member.energy_ev else "")
-
-
 def as_listed(entry: ScanEntry, member: Member) -> ScanEntry:
     """With the angle or the energy that the design gives it now."""
     if member.angle_rad is not None:
@@ -40,8 +33,13 @@ def first_entry(loaded: LoadedDesign, member: Member) -> ScanEntry:
     """With the angle that its file states, if that is needed. `loaded` is the design of the series."""
     assert loaded.design.series
     entry = as_listed(ScanEntry(member.name), member)
+    container, stated, _ = open_stated(design_for(loaded, member).design)
+    if checked_frames(stated).num_frames == 1:  # any object fits it, so it would be judged sound
+        raise InputError(
+            f"{member.path} has only one frame, and so no overlap. Was it stopped?", "series.files"
+        )
     if loaded.design.series.purpose == "tomography" and entry.angle_deg is None:
-        entry.angle_deg = stated_angle_deg(open_stated(design_for(loaded, member).design)[0])
+        entry.angle_deg = stated_angle_deg(container)
         if entry.angle_deg is None:
             raise InputError(f"{member.path} states no angle. Give a list or a table.", "series.angles")
     return entry

@@ -8,11 +8,11 @@ from ptyrecon.analysis.series.outliers import find_outliers
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.design.loading import LoadedDesign, design_text
 from ptyrecon.io.series_folder import SeriesFolder
-from ptyrecon.io.series_summary import ScanEntry, SeriesSummary, write_series_summary
+from ptyrecon.io.series_summary import ScanEntry, SeriesSummary, mark_failed, write_series_summary
 from ptyrecon.io.summary import Grade, Status
 from ptyrecon.messages import RunWarning, listed
 from ptyrecon.report.text import verdict_text
-from ptyrecon.workflows.series.assembly import Assembly, usable
+from ptyrecon.workflows.series.assembly import Assembly, align_usable, usable
 from ptyrecon.workflows.series.members import Roster
 from ptyrecon.workflows.series.one_scan import as_listed
 from ptyrecon.workflows.series.settled import read_settled
@@ -28,7 +28,7 @@ def _scan_warnings(entries: list[ScanEntry]) -> list[RunWarning]:
     warnings = [
         RunWarning("scan_failed", f"{entry.name} is left out: {entry.error or f'its run {entry.status}.'}")
         for entry in entries
-        if entry.status in ("failed", "diverged")
+        if entry.error or entry.status == "diverged"
     ]
     groups = {
         "wrong_scans": (
@@ -83,7 +83,21 @@ class Overview:
             exp_name=folder.path.name,
             launcher=job.launcher,
             world_size=job.world_size,
+            absent_scans=roster.absent or None,
         )
+
+    def _warnings(self, entries: list[ScanEntry]) -> list[RunWarning]:
+        warnings = _scan_warnings(entries)
+        if absent := list(self._roster.absent):
+            message = f"These scans' files have gone, and the others keep their values: {listed(absent)}."
+            warnings.append(RunWarning("scans_absent", message, len(absent)))
+        if awaited := self._roster.awaited:
+            message = (
+                f"{awaited} more scans are listed, and are taken to come after these. "
+                "Once they arrive, add --resume."
+            )
+            warnings.append(RunWarning("scans_awaited", message, awaited))
+        return [*warnings, *self._job_warnings]
 
     def _summary(self, status: Status) -> SeriesSummary:
         entries = []
@@ -93,14 +107,7 @@ class Overview:
         reasons = find_outliers(entries, self._blank.purpose)
         for entry in entries:
             entry.outlier = reasons.get(entry.name)
-        summary = replace(self._blank, status=status, scans=entries, warnings=_scan_warnings(entries))
-        if self._roster.awaited:
-            message = (
-                f"{self._roster.awaited} more scans are listed, and are taken to come after these. "
-                "Once they arrive, add --resume."
-            )
-            summary.warnings.append(RunWarning("scans_awaited", message, self._roster.awaited))
-        summary.warnings += self._job_warnings
+        summary = replace(self._blank, status=status, scans=entries, warnings=self._warnings(entries))
         if settled := read_settled(self._folder.path):
             summary.settled_on = settled.scan
             summary.calibration = settled.found
@@ -115,14 +122,23 @@ class Overview:
         summary.timing = {"wall_s": time.monotonic() - self._started_s}
         write_series_summary(summary, self._folder.path)  # last, so that its reader finds the files
 
-    def write(self, status: Status, draws: bool = True, error: str | None = None) -> None:
-        self._write(replace(self._summary(status), error=error), draws)
+    def write(self, status: Status, draws: bool = True) -> None:
+        self._write(self._summary(status), draws)
+
+    def fail(self, cause: str) -> None:
+        """As far as there is room to say so."""
+        mark_failed(self._folder.path)
+        summary = replace(self._summary("failed"), error=cause)
+        for draws in (False, True):
+            self._write(summary, draws)
 
     def conclude(self) -> SeriesSummary:
         """Once every scan has been tried."""
         summary = self._summary("completed")
         if usable(summary.scans):
-            Assembly(self._folder, summary, self._loaded.design.empty_space).write()
+            alignment = align_usable(self._folder, summary)
+            summary.warnings = self._warnings(summary.scans)
+            Assembly(self._folder, summary, self._loaded.design.empty_space).write(alignment)
             summary.verdict = _grade(summary)
         else:
             summary.status = "failed"

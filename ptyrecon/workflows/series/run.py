@@ -9,6 +9,7 @@ import gc
 import logging
 import shlex
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,17 +19,17 @@ from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.files import FailedWrites, is_same_file, replace_text
-from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, FolderChoice
+from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, SHARED_NAME, FolderChoice
 from ptyrecon.io.series_folder import Note, SeriesFolder, choose_folder, locked
-from ptyrecon.io.series_summary import ScanEntry, is_series
-from ptyrecon.messages import ExitStatus, InputError
+from ptyrecon.io.series_summary import ScanEntry, is_series, read_series_summary
+from ptyrecon.messages import ExitStatus, InputError, WriteError
 from ptyrecon.report.display import Display
 from ptyrecon.report.text import pairs
 from ptyrecon.workflows.previews import PreviewClock
 from ptyrecon.workflows.record import Watching
 from ptyrecon.workflows.run import Request, Run, warn_of_unused_gpus
-from ptyrecon.workflows.series.members import Member, roster_of
-from ptyrecon.workflows.series.one_scan import first_entry, open_first, stamp_of, with_outcome
+from ptyrecon.workflows.series.members import Member, Roster, roster_of
+from ptyrecon.workflows.series.one_scan import first_entry, open_first, with_outcome
 from ptyrecon.workflows.series.overview import Overview
 from ptyrecon.workflows.series.settled import (
     Settled,
@@ -38,6 +39,7 @@ from ptyrecon.workflows.series.settled import (
     settle,
     with_settled,
 )
+from ptyrecon.workflows.series.stamps import Stamp
 from ptyrecon.workflows.verdict import Precedent
 
 log = logging.getLogger(__name__)
@@ -64,6 +66,8 @@ class SeriesRun:
         self.path: Path | None = None
         self.has_begun = False
         self._earlier_attempts: set[str] = set()
+        self._unchanged: set[str] = set()  # those of them that need not be made again
+        self._settled: Settled | None = None
         self._precedents: dict[str, Precedent] = {}  # of the scans that were tried for settling on
 
     @property
@@ -85,7 +89,7 @@ class SeriesRun:
         gpu_warnings = warn_of_unused_gpus(self._request, loaded, ranks)
         with loaded.origins.cited():
             with ranks.refusing_together():
-                roster = roster_of(loaded.design.series)
+                roster = self._roster()
             with ranks.refusing_together():
                 if ranks.is_first:
                     open_first(loaded, roster)
@@ -98,6 +102,17 @@ class SeriesRun:
         notes = (self._folder.note_of(member.name) for member in self._members)
         self._earlier_attempts = {note.attempt for note in notes if note}
         return ExitStatus.DONE
+
+    def _roster(self) -> Roster:
+        loaded = self._loaded
+        choice = self._request.folder
+        assert loaded.design.series
+        folder = choice.preferred(loaded.design.base_path, loaded.name)
+        earlier = None
+        if (choice.resume or choice.overwrite) and is_series(folder):
+            with suppress(InputError):  # a damaged summary is written anew
+                earlier = read_series_summary(folder)
+        return roster_of(loaded.design.series, earlier, choice.resume)
 
     def _choose_folder(self, members: list[Member]) -> Path:
         loaded = self._loaded
@@ -115,13 +130,23 @@ class SeriesRun:
         note = self._folder.note_of(member.name)
         if note is None or note.entry.status == "running":
             return True
-        if note.attempt not in self._earlier_attempts:
+        if note.attempt not in self._earlier_attempts or note.attempt in self._unchanged:
             return False
-        has_result = (self._folder.run_of(member.name) / RESULT_NAME).exists()
-        return note.entry.status == "failed" or note.stamp != stamp_of(member) or not has_result
+        if self._has_ended_well(note) and Stamp(self._loaded, member).is_as_noted(note):
+            self._unchanged.add(note.attempt)
+        return note.attempt not in self._unchanged
+
+    def _has_ended_well(self, note: Note) -> bool:
+        has_result = (self._folder.run_of(note.entry.name) / RESULT_NAME).exists()
+        return note.entry.status not in ("failed", "running") and has_result and self._started_as_now(note)
+
+    def _started_as_now(self, note: Note) -> bool:
+        """From the settings and the probe that the series has now."""
+        settled = self._settled
+        return bool(settled and (note.is_settling or note.settled_as == settled.identity))
 
     def _run(self, member: Member, settled: Settled | None, is_changed: bool) -> ScanEntry:
-        """Raises InputError if the scan cannot be opened."""
+        """Raises InputError if the scan cannot be opened, and WriteError if its files cannot be written."""
         folder = self._folder.run_of(member.name)
         with self._loaded.origins.cited(), self._display.paused():
             entry = first_entry(self._loaded, member)
@@ -132,6 +157,7 @@ class SeriesRun:
             load_design=lambda: loaded,
             folder=FolderChoice(exact_path=str(folder), overwrite=is_changed, resume=not is_changed),
             shows_errors=False,
+            is_in_series=True,
             is_silent=settled is not None and self._request.verbosity < 2,
             watching=Watching(wants_pictures=settled is None),
             precedent=settled.precedent if settled else None,
@@ -139,6 +165,8 @@ class SeriesRun:
         with self._display.paused():
             run = Run(request, Placement(self._placement.launcher), self._stop)
             status = run.execute(self._alone)
+        if run.failed:
+            raise run.failed.as_one()
         if status == ExitStatus.INTERRUPTED:
             return replace(entry, status="running")
         if status in (ExitStatus.BAD_INPUT, ExitStatus.FAILED):
@@ -150,11 +178,21 @@ class SeriesRun:
     def _attempt(self, member: Member, settled: Settled | None) -> ScanEntry:
         """By the holder of the scan's lock."""
         earlier = self._folder.note_of(member.name)
-        note = Note(ScanEntry(member.name, "running"), stamp_of(member), is_settling=settled is None)
-        is_changed = bool(earlier and (earlier.stamp, earlier.is_settling) != (note.stamp, note.is_settling))
-        if not is_changed:  # or a kill would leave the earlier run under the new stamp
-            self._folder.write_note(note)
+        stamp = Stamp(self._loaded, member)
+        note = Note(ScanEntry(member.name, "running"), stamp.brief, settled is None, dates=stamp.dates)
+        note.settled_as = settled.identity if settled else ""
         try:
+            note.checksum = stamp.checksum(earlier)
+            has_new_input = bool(earlier and stamp.differs_from(earlier))
+            if has_new_input:
+                log.info("%s is done again, since its input has changed.", member.name)
+            elif earlier and self._has_ended_well(earlier):  # and its files were only copied
+                self._folder.write_note(replace(note, entry=earlier.entry, is_settling=earlier.is_settling))
+                return earlier.entry
+            started = (earlier.is_settling, earlier.settled_as) if earlier else None
+            is_changed = has_new_input or started not in (None, (note.is_settling, note.settled_as))
+            if not is_changed:  # or a kill would leave the earlier run under the new stamp
+                self._folder.write_note(note)
             note.entry = self._run(member, settled, is_changed)
         except InputError as error:
             note.entry = ScanEntry(member.name, "failed", error=str(error))
@@ -193,17 +231,28 @@ class SeriesRun:
         note = self._folder.note_of(member.name)
         return note is None or note.entry.status != "failed" or note.attempt in self._earlier_attempts
 
+    def _is_outdated(self, settled: Settled) -> bool:
+        """What was settled on a wrong table or mask is wrong for every scan."""
+        member = next((each for each in self._members if each.name == settled.scan), None)
+        note = self._folder.note_of(settled.scan)
+        if not (member and note and member.path.exists()):
+            return False
+        return Stamp(self._loaded, member).differs_from(note)
+
     def _begin(self) -> Settled | None:
         """Waits until this process or another has settled the series. None if that cannot be done."""
         is_announced = self._placement.rank != 0
         while not self._stop:
             settled = read_settled(self._folder.path)
-            if settled and is_announced:
+            if settled and is_announced and not self._is_outdated(settled):
                 return settled
             with locked(self._folder.path) as is_mine:
                 if is_mine:
                     if not (is_announced and is_series(self._folder.path)):
                         self._announce()
+                    if (settled := read_settled(self._folder.path)) and self._is_outdated(settled):
+                        log.info("The input of %s has changed, so all scans are done again.", settled.scan)
+                        (self._folder.path / SHARED_NAME).unlink()
                     if not read_settled(self._folder.path):
                         self._settle()
                     return read_settled(self._folder.path)
@@ -264,10 +313,21 @@ class SeriesRun:
 
     def _work(self, _: Ranks) -> ExitStatus:
         self.has_begun = True
+        try:
+            return self._work_through()
+        except WriteError as error:  # the next scan would fare no better
+            cause = f"{error} {self._folder.what_is_kept()}"
+            log.error("%s", cause)
+            with suppress(OSError), locked(self._folder.path) as is_mine:
+                if is_mine:
+                    self._overview.fail(cause)
+            return ExitStatus.FAILED
+
+    def _work_through(self) -> ExitStatus:
         self._page_clock = PreviewClock(self._loaded.design.preview_interval_s)
         self._summary_clock = PreviewClock(None, SUMMARY_INTERVAL_S)
         log.info("Series %s: %d scans.", self._folder.path, len(self._members))
-        settled = self._begin()
+        self._settled = settled = self._begin()
         if is_series(self._folder.path):
             self._display.log_to(self._folder.path / LOG_NAME, FailedWrites())
         while settled and self._take_scans(settled) and not self._stop:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import uuid
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,7 @@ class Settled:
     pixel_m: list[float]  # of the probe, by the stated geometry
     precedent: Precedent
     earlier_stages: list[dict[str, Any]] = field(default_factory=list)  # of the rounds before its last
+    identity: str = ""  # new each time that a series is settled
 
 
 def settle(series: Path, loaded: LoadedDesign, run: Path, precedent: Precedent) -> None:
@@ -69,6 +71,7 @@ def settle(series: Path, loaded: LoadedDesign, run: Path, precedent: Precedent) 
         pixel_m=np.divide(result.pixel_m, result.corrections.get("pixel_scale", 1)).tolist(),
         precedent=precedent,
         earlier_stages=manifest.searched.get("earlier_stages", []),
+        identity=uuid.uuid4().hex,
     )
     with (
         replacing(series / SHARED_NAME) as partial,
@@ -108,15 +111,21 @@ def refuse_changes(series: Path, settled: Settled, design: DesignValues) -> None
             )
 
 
-def design_for(loaded: LoadedDesign, member: Member) -> LoadedDesign:
-    """Of one scan, with nothing settled. One rank runs it, so a batch is a batch on any number of them."""
-    assert loaded.design.series
+def tree_for(loaded: LoadedDesign, member: Member) -> dict[str, Any]:
+    """The design as written, with one scan's paths. One rank runs it, so a batch is a batch in any job."""
     tree = loaded.design.as_written()
     tree["const_local_batch"] = False
     del tree["series"]
     numbers = re.findall("[0-9]+", member.name) or [""]
     map_paths(tree, lambda path, _: path.replace("{name}", member.name).replace("{number}", numbers[-1]))
     tree["data"]["file"] = str(member.path)
+    return tree
+
+
+def design_for(loaded: LoadedDesign, member: Member) -> LoadedDesign:
+    """Of one scan, with nothing settled."""
+    assert loaded.design.series
+    tree = tree_for(loaded, member)
     if loaded.design.series.purpose == "spectroscopy":
         tree["geometry"].pop("wavelength", None)
         tree["geometry"]["energy"] = member.energy_ev and member.energy_ev.text
