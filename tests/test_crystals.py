@@ -84,6 +84,8 @@ def test_symmetry_is_expanded():
     )
     sheet = crystal_of(CIF)
     assert (sheet.numbers.tolist(), sheet.occupancies.tolist()) == ([6, 6], [0.5, 0.5])
+    unlabelled = crystal_of(CIF.replace("_atom_site_label", "_atom_site_type_symbol").replace("C1 ", "C "))
+    assert unlabelled.numbers.tolist() == [6, 6]
     assert sheet.displacements_a2 == pytest.approx([0.01] * 2, rel=0.01)
 
 

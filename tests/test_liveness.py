@@ -4,6 +4,7 @@ import json
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from running import all_output, ranks, slow, statuses, summary_of, wait_until
 from scans import make_scan
@@ -23,6 +24,7 @@ PHASES = {
     "checkpoint": "ptyrecon.train.checkpoint.write_arrays",
     "pictures": "ptyrecon.workflows.record.Record._draw",
 }
+TRIAL = "ptyrecon.workflows.search.bench.Bench.run"
 LENGTHENED = """
 import pathlib, pkgutil, time
 
@@ -84,6 +86,20 @@ def test_a_rank_that_is_lost_meanwhile_ends_the_job_and_is_named(phase, victim, 
         assert statuses(processes[:victim] + processes[victim + 1 :]) == [1, 1]
     (error,) = [line for line in all_output().splitlines() if line.startswith("Error")]
     assert error.startswith(f"Error: rank {victim} (on ")
+
+
+@pytest.mark.parametrize("size", [1, slow(3)])
+def test_a_stop_during_the_trials_is_a_stop_and_not_an_unchecked_result(size):
+    make_scan(flux=np.random.default_rng(5).uniform(0.7, 1.3, 64)).write()
+    trial = LENGTHENED.format(names=[TRIAL], seconds=1, pause_s=0.05)
+    with ranks(size, *FLAGS, preludes={0: trial}) as processes:
+        wait_until(Path(TRIAL).exists)
+        for process in processes:
+            process.send_signal(signal.SIGTERM)
+        assert statuses(processes) == [75] * size, all_output()
+    assert summary_of("run")["status"] == "interrupted"
+    assert "verdict" not in summary_of("run")
+    assert all_output().count("To go on, add: --resume") == 1
 
 
 def test_rank_0_is_named_if_its_work_hangs():

@@ -34,6 +34,30 @@ def test_a_detector_s_fault_leaves_the_image_as_good(shared, case, clean, found)
     assert summary["verdict"] == "sound" and error < 1.5 * least
 
 
+@pytest.mark.parametrize("seed", ["2", "3"])
+@pytest.mark.parametrize(
+    ("case", "clean", "cures"),
+    [
+        ("early_camera", "clean_stem", {"frame_order"}),
+        ("zigzag", "clean_xray", {"scan_order"}),
+        ("chip_gap", "clean_stem", {"chip_gaps"}),
+        ("unwritten_module", "clean_xray", set()),
+        ("merlin_stopped", "clean_merlin", set()),
+    ],
+)
+def test_frames_that_do_not_line_up_give_as_good_an_image(shared, case, clean, cures, seed):
+    least, _ = error_and_summary(shared, clean, "scan", "--seed", seed)
+    error, summary = error_and_summary(shared, case, "scan", "--seed", seed)
+    assert kept(summary) - {"slices"} == cures
+    assert summary["verdict"] == "sound" and error < 1.5 * least
+
+
+def test_a_twisted_bilayer_is_not_taken_for_a_bent_crystal(shared):
+    least, _ = error_and_summary(shared, "clean_stem", "scan", "--seed=3")
+    train("--overwrite", "--set=model.object={slices: 4, thickness: 2 nm}", "--set=train_conf.refine=[tilt]")
+    assert outside_scores(shared, "scan.truth.h5")["phase_nrmse"] < 1.5 * least
+
+
 def test_recentred_frames_are_not_blamed_on_a_blur(shared):
     least, _ = error_and_summary(shared, "clean_stem", "scan")
     error, summary = error_and_summary(shared, "recentred", "scan")

@@ -26,12 +26,22 @@ MOST_CHANGES = 30
 PAIRS_AT_ONCE = 2**14
 
 
-def traits_of(amplitudes: np.ndarray) -> np.ndarray:
-    """(frames + 1, traits), each of unit variance, from the roots of binned frames. Row NONE is zero."""
+def traits_of(amplitudes: np.ndarray) -> list[np.ndarray]:
+    """Two rival sets, from the (frames, bins) roots of binned frames.
+
+    Roots have the same shot noise in every bin. A real beam also flickers, which swamps the faint bins unless
+    each bin is scaled to its own variance.
+    """
     bins = amplitudes - amplitudes.mean(0)
-    bins /= bins.std(0).clip(min=1e-30)
+    return [_components(bins), _components(bins / bins.std(0).clip(min=1e-30))]
+
+
+def _components(bins: np.ndarray) -> np.ndarray:
+    """(frames + 1, traits), each of unit variance. Row NONE is zero."""
     variances, components = np.linalg.eigh(bins.T @ bins / len(bins))
-    kept = np.flatnonzero(variances > LEAST_VARIANCE)[-min(MOST_TRAITS, len(bins) // FRAMES_PER_TRAIT) :]
+    kept = np.flatnonzero(variances > LEAST_VARIANCE * variances.mean())[
+        -min(MOST_TRAITS, len(bins) // FRAMES_PER_TRAIT) :
+    ]
     traits = bins @ (components[:, kept] / np.sqrt(variances[kept]))
     return np.vstack([traits, np.zeros_like(traits[:1])])
 
@@ -123,7 +133,9 @@ class Pairing:
         now = self._scores()
         gains = np.array([self._gains(slip, now) for slip in slips])
         index, start = np.unravel_index(gains.argmax(), gains.shape)
-        slip = slips[int(index)]
+        return self._with_slip(slips[int(index)], int(start))
+
+    def _with_slip(self, slip: int, start: int) -> "Pairing":
         holes = np.full(abs(slip), NONE)
         parts = (holes, self.frames[start:]) if slip > 0 else (self.frames[start - slip :], holes)
         return replace(self, frames=np.concatenate([self.frames[:start], *parts]))
@@ -150,7 +162,8 @@ class Pairing:
         slips = [slip for slip in range(-LONGEST_SLIP, LONGEST_SLIP + 1) if slip]
         best = self
         for _ in range(MOST_CHANGES):
-            changed = [best._with_best_slip(slips)]
+            # A camera that starts early or late spoils so many pairs that the fitted function may not tell.
+            changed = [best._with_best_slip(slips), best._with_slip(-1, 0), best._with_slip(1, 0)]
             for frames, slip in best._taken_back():
                 undone = replace(best, frames=frames)
                 changed += [undone, undone._with_best_slip([slip])]

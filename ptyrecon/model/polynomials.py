@@ -42,6 +42,18 @@ def polynomials(places_px: Tensor, scan_px: Tensor, degree: int) -> Tensor:
     return along_y[..., of_y] * along_x[..., of_x]
 
 
+def curls(scan_px: Tensor, degree: int) -> Tensor:
+    """(places, terms, 2) in float64: the curl of each term as a field along y or x, on a grid over a scan."""
+    scan_px = scan_px.double()
+    low_px, high_px = scan_px.aminmax(dim=0)
+    shares = torch.linspace(-0.4, 0.4, degree + 1).to(scan_px)
+    places_px = (low_px + high_px) / 2 + torch.cartesian_prod(shares, shares) * (high_px - low_px + 1)
+    nudges_px = 1e-3 * torch.eye(2).to(scan_px)[:, None]
+    ahead, behind = (polynomials(places_px + sign * nudges_px, scan_px, degree) for sign in (1, -1))
+    slopes_y, slopes_x = ahead - behind
+    return torch.stack([-slopes_x, slopes_y], -1)
+
+
 def polynomial_factors(
     multiples: Tensor, pixels: Sequence[Tensor], scan_px: Tensor, degree: int
 ) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,9 @@
 
 The prior is that the specimen is made of columns, as a crystal near a zone axis is. Their lean is a
 polynomial over the scan. A degree is kept only if it stands out from the disagreement of the scan's parts.
+
+The columns of a bent crystal stand upright on its surface, so their lean is that surface's gradient and has
+no curl. Layers that are twisted against each other have one, and no tilt could stand in for it.
 """
 
 from typing import NamedTuple
@@ -11,7 +14,7 @@ from torch import Tensor
 
 from ptyrecon.cluster.territory import Territory
 from ptyrecon.model.light import mean_illumination
-from ptyrecon.model.polynomials import polynomial_factors, polynomials, terms_up_to
+from ptyrecon.model.polynomials import curls, polynomial_factors, polynomials, terms_up_to
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import local_mean, pixel_grid, sampled
 from ptyrecon.physics.optics import SLOPE_REACH_PX, image_slopes
@@ -74,20 +77,24 @@ def _block_equations(
     return _block_means(normal, block_px, territory).movedim(-1, 0), _block_means(pull, block_px, territory).T
 
 
-def _fit(normals: Tensor, pulls: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
+def _fit(normals: Tensor, pulls: Tensor, terms: Tensor, curl: Tensor) -> tuple[Tensor, Tensor]:
     """The (terms, 2) coefficients for the blocks' (blocks, terms) polynomials, and their variances."""
     size = 2 * terms.shape[1]
     normal = torch.einsum("bs,bij,bt->sitj", terms, normals, terms).reshape(size, size)
-    inverse = torch.linalg.inv_ex(
-        normal + (DIAGONAL_DAMPING * normal.trace() + TINY) * torch.eye(size).to(normal)
-    )[0]
+    identity = torch.eye(size).to(normal)
+    curl = curl[:, : terms.shape[1]].flatten(1)
+    without_curl = identity - torch.linalg.pinv(curl, rtol=DIAGONAL_DAMPING) @ curl
+    damping = (DIAGONAL_DAMPING * normal.trace() + TINY) * identity
+    inverse = (
+        without_curl @ torch.linalg.inv_ex(without_curl @ normal @ without_curl + damping)[0] @ without_curl
+    )
     step = (inverse @ (terms.T @ pulls).flatten()).view(-1, 2)
     rest = pulls - (normals @ (terms @ step)[:, :, None])[:, :, 0]
     scatter = (terms[:, :, None] * rest[:, None]).flatten(1) @ inverse
     return step, scatter.square().sum(0).view(-1, 2)
 
 
-def _significant_step(normals: Tensor, pulls: Tensor, terms: Tensor) -> Tensor:
+def _significant_step(normals: Tensor, pulls: Tensor, terms: Tensor, curl: Tensor) -> Tensor:
     """(terms, 2). Each degree is fitted to what the lower ones leave."""
     total = pulls.new_zeros(terms_up_to(MAX_DEGREE), 2)
     weights = normals.diagonal(0, 1, 2).sum(1)
@@ -97,7 +104,7 @@ def _significant_step(normals: Tensor, pulls: Tensor, terms: Tensor) -> Tensor:
         if degree and count * BLOCKS_PER_TERM > blocks:
             break
         rest = pulls - (normals @ (terms @ total)[:, :, None])[:, :, 0]
-        step, variance = _fit(normals, rest, terms[:, :count])
+        step, variance = _fit(normals, rest, terms[:, :count], curl)
         evidence = (step[first:].square() / (variance[first:] + TINY)).mean() / SIGNIFICANCE**2
         total[:count] += step * evidence**2 / (1 + evidence**2)
     return total
@@ -126,6 +133,7 @@ def _find_lean(problem: Problem) -> _Lean:
     block_px = max(DETAIL_PX, round(float((scan_px.amax(0) - scan_px.amin(0)).max()) / BLOCKS_A_SIDE))
     terms = torch.eye(terms_up_to(MAX_DEGREE)).to(grid_px)
     in_blocks = torch.stack([_block_means(image_of(term), block_px, territory) for term in terms], 1)
+    curl = curls(scan_px, MAX_DEGREE)
     detail = _detail(problem)
     straightened = detail.clone()
 
@@ -137,14 +145,14 @@ def _find_lean(problem: Problem) -> _Lean:
             layer = detail[depth, None, :, :, None]
             straightened[depth] = sampled(layer, grid_px + depth * field_px, territory)[0, :, :, 0]
         equations = _block_equations(straightened, weights, block_px, territory)
-        step = _significant_step(*equations, in_blocks).to(detail)
+        step = _significant_step(*equations, in_blocks, curl).to(detail)
         outer_move_px = territory.largest(field_of(step).abs().max()) * model.slices / 2
         lean_px += step / (outer_move_px / MAX_MOVE_PX).clamp(min=1)
     return _Lean(
         grid_px=grid_px,
         field_px=field_of(lean_px),
         at_frames_px=_polynomials(centres_px, scan_px) @ lean_px,
-        error_px=_fit(*equations, in_blocks[:, :1])[1].sum().sqrt(),
+        error_px=_fit(*equations, in_blocks[:, :1], curl)[1].sum().sqrt(),
     )
 
 

@@ -24,12 +24,12 @@ from ptyrecon.workflows.search.rival_geometry import rival_geometry
 
 log = logging.getLogger(__name__)
 
-BINS_A_SIDE = 8  # on measured and simulated scans alike, finer ones told neighbours no better
+BINS_A_SIDE = 12  # on measured and simulated scans alike, finer ones tell neighbours no better
 BLOCK_PIXELS = 2**22
 MIN_FRAMES = 25
 
 
-def _traits(bench: Bench) -> np.ndarray:
+def _traits(bench: Bench) -> list[np.ndarray]:
     """Of all stored frames, since a frame that has no position now may get one. May raise Stopped."""
     assert bench.design.data
     _, stated, geometry = open_stated(bench.design)
@@ -52,15 +52,18 @@ def _reordering(bench: Bench) -> tuple[Change, np.ndarray] | None:
     recorded = bench.inputs.source.recorded
     if not (data and recorded) or bench.inputs.source.frames.num_frames < MIN_FRAMES:
         return None
-    traits = _traits(bench)
-    frames = pairing.frames_by_position(len(traits) - 1, len(recorded.listed), data)
+    rival_traits = _traits(bench)
+    frames = pairing.frames_by_position(len(rival_traits[0]) - 1, len(recorded.listed), data)
     places = {recorded.scan_order: recorded.listed}
     if recorded.raster_shape:
         places = {order: pairing.visiting_order(recorded.raster_shape, order) for order in SCAN_ORDERS}
-    pairings = {order: Pairing(traits, Neighbours.among(each), frames) for order, each in places.items()}
-    stated = pairings[recorded.scan_order]
-    order = max(pairings, key=lambda order: (pairings[order].merit, order == recorded.scan_order))
-    best = pairings[order].aligned()
+    neighbours = {order: Neighbours.among(each) for order, each in places.items()}
+    rivals = [
+        (order, Pairing(traits, neighbours[order], frames)) for order in places for traits in rival_traits
+    ]
+    order, best = max(rivals, key=lambda rival: (rival[1].merit, rival[0] == recorded.scan_order))
+    stated = replace(best, neighbours=neighbours[recorded.scan_order])
+    best = best.aligned()
     change: Change = {SCAN_ORDER: order} if order != recorded.scan_order else {}
     before, after = (pairing.as_keys(each.frames, len(recorded.listed)) for each in (stated, best))
     change |= {key: value for key, value in after.items() if value != before[key]}
