@@ -113,6 +113,7 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_line(text, cause):
         "n,x,y,flux\n,m,m,counts\n0,1,2,9\n1,3,4,9\n2,5,6,9\n",
         "n x y\n  m m\n0 1 2\n1 3 4\n2 5 6\n",
         '"x (m)" "y (m)" "a note"\n"1" "2" ""\n"3" "4" "all well"\n"5" "6" ""\n',
+        "x,y\n-,-\n1,2\n3,4\n5,6\n",
         "1,2\n3,4,beam lost\n5,6\n",
     ],
 )

@@ -119,8 +119,12 @@ def _chosen_column(table: Table, dimension: Dimension) -> int:
     return columns[0]
 
 
-def _stated_unit(table: Table, title: str, dimension: Dimension) -> str | None:
+def _stated_unit(table: Table, column: int, dimension: Dimension) -> str | None:
+    title = table.title_of(column)
     units = _units_in(dimension, title)
+    below_name = title.removeprefix(table.name_of(column))
+    if below_name and not _units_in(dimension, below_name):
+        units = set()
     *first_words, last_word = words(title) or [""]
     is_name = len(first_words) < MAX_NAME_WORDS or "in" in first_words[-2:]
     is_understood = _names_it(dimension, last_word) or _NO_UNITS.fullmatch(last_word)
@@ -168,7 +172,7 @@ def read_scan_table(path: Path, dimension: Dimension, key: str) -> ScanTable:
     subject = Subject(key, f"an {dimension.name}", 1, is_named_by, partial(_unit, dimension), True)
     table = Table(path, subject)
     column = _chosen_column(table, dimension)
-    unit = _stated_unit(table, table.title_of(column), dimension)
+    unit = _stated_unit(table, column, dimension)
     found = list(table.values([column], unit))
     cells = [row.cell(column) for row, _, _ in found]
     for row in (row for row, number, _ in found if not math.isfinite(number)):

@@ -41,6 +41,11 @@ class Subject:
     has_units_in_cells: bool = False
 
 
+def _is_dashes(row: Row) -> bool:
+    """A row of units, for columns that have none."""
+    return len(row.cells) > 1 and not "".join(row.cells).strip("-")
+
+
 class Table:
     """Holds the lines above the data, and reads the rows as they are asked for."""
 
@@ -147,13 +152,16 @@ class Table:
             above.append(row)
         self.first_row = row
         for row in (row for row in reversed(above) if not row.is_comment):
-            if not self._is_data(row) or self._known_units(row):
+            if not self._is_data(row) or self._known_units(row) or _is_dashes(row):
                 break
             self.first_row = row
         return [row for row in above if row.line < self.first_row.line]
 
     def _known_units(self, row: Row) -> list[str]:
         return [cell for cell in row.cells if self._subject.unit_named(cell.strip("()[]"))]
+
+    def _is_plain_header(self, row: Row) -> bool:
+        return self._fits(row.cells) and self._subject.is_named_by(row.cells)
 
     def _is_units(self, row: Row, before: Row | None) -> bool:
         """Even units that are not known, if the row before has the names."""
@@ -162,8 +170,9 @@ class Table:
             return known == len(row.cells) >= self._subject.count
         if self._subject.is_named_by(row.cells) or self._valued(row) or len(row.cells) > self._widest + 1:
             return False
-        follows_names = bool(before and self._fits(before.cells) and self._subject.is_named_by(before.cells))
-        return known >= self._subject.count or (follows_names and self._fits(row.cells))
+        follows_names = bool(before and self._is_plain_header(before))
+        is_wordy = self._fits(row.cells) and not re.search(r"\d", "".join(row.cells))
+        return known >= self._subject.count or (follows_names and is_wordy)
 
     def _take_units(self) -> list[str]:
         """The row of units, with a cell for each column."""
@@ -206,10 +215,14 @@ class Table:
             if names := self._names_in(row):
                 self.remarks.remove(row)
                 return Row(row.line, names, row.is_comment)
-            if not row.is_comment and len(row.cells) > 1 and self._subject.is_named_by(row.cells):
+            if row.is_comment or len(row.cells) == 1:
+                continue
+            if self._subject.is_named_by(row.cells):
                 self._refuse_misfit(row)
-            if not row.is_comment and len(row.cells) > 1 and self._fits(row.cells) and not self._valued(row):
-                return row
+            if self._fits(row.cells) and not self._valued(row):
+                # Below a header that tells, it is a broken row.
+                plain = (each for each in self.remarks if not each.is_comment and each.line < row.line)
+                return next(filter(self._is_plain_header, plain), row)
         return next((row for row in reversed(self.remarks) if len(row.cells) == self.width), None)
 
     def _refuse_misfit(self, header: Row) -> None:
@@ -223,7 +236,7 @@ class Table:
 
     def _refuse_unclear_start(self) -> None:
         for row in self.remarks:
-            if row.line > self.line and self._valued(row) and len(row.cells) == self.width > 1:
+            if row.line > self.line and not row.is_comment and len(row.cells) == self.width:
                 self.refuse_row(row)
         if not self.header and self.separator == " " and len(self.first_row.cells) > self.width:
             self.refuse(
