@@ -5,12 +5,10 @@ the next scan that nobody has, and reconstructs it alone. So no scan depends on 
 that dies holds up no other.
 """
 
-import gc
 import logging
 import shlex
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ptyrecon.cluster.group import run_alone, run_together
@@ -19,28 +17,23 @@ from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.files import FailedWrites, is_same_file, replace_text
-from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, SHARED_NAME, FolderChoice
-from ptyrecon.io.series_folder import Note, SeriesFolder, choose_folder, locked
+from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, SHARED_NAME
+from ptyrecon.io.series_folder import SeriesFolder, choose_folder, locked
 from ptyrecon.io.series_summary import ScanEntry, is_series, read_series_summary
 from ptyrecon.messages import ExitStatus, InputError, WriteError
 from ptyrecon.report.display import Display
-from ptyrecon.report.text import pairs
 from ptyrecon.workflows.previews import PreviewClock
-from ptyrecon.workflows.record import Watching
-from ptyrecon.workflows.run import Request, Run, warn_of_unused_gpus
+from ptyrecon.workflows.run import Request, warn_of_unused_gpus
+from ptyrecon.workflows.series.attempts import Attempts
 from ptyrecon.workflows.series.members import Member, Roster, roster_of
-from ptyrecon.workflows.series.one_scan import first_entry, open_first, with_outcome
+from ptyrecon.workflows.series.one_scan import open_first
 from ptyrecon.workflows.series.overview import Overview
 from ptyrecon.workflows.series.settled import (
     Settled,
-    design_for,
     read_settled,
     refuse_changes,
     settle,
-    with_settled,
 )
-from ptyrecon.workflows.series.stamps import Stamp
-from ptyrecon.workflows.verdict import Precedent
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +50,7 @@ class SeriesRun:
     _members: list[Member]
     _overview: Overview
     _alone: Ranks
+    _attempts: Attempts
 
     def __init__(self, request: Request, placement: Placement, stop: StopRequest) -> None:
         self._request = request
@@ -65,10 +59,6 @@ class SeriesRun:
         self._display = Display(request.verbosity, placement.rank == 0, request.shows_errors)
         self.path: Path | None = None
         self.has_begun = False
-        self._earlier_attempts: set[str] = set()
-        self._unchanged: set[str] = set()  # those of them that need not be made again
-        self._settled: Settled | None = None
-        self._precedents: dict[str, Precedent] = {}  # of the scans that were tried for settling on
 
     @property
     def error(self) -> str:
@@ -99,8 +89,16 @@ class SeriesRun:
         self._members = roster.members
         self._overview = Overview(self._folder, loaded, roster, self._placement, gpu_warnings)
         self._alone = Ranks(ranks.device, on_this_host=ranks.on_this_host)
-        notes = (self._folder.note_of(member.name) for member in self._members)
-        self._earlier_attempts = {note.attempt for note in notes if note}
+        self._attempts = Attempts(
+            self._request,
+            loaded,
+            self._folder,
+            roster.members,
+            self._placement.launcher,
+            self._alone,
+            self._stop,
+            self._display,
+        )
         return ExitStatus.DONE
 
     def _roster(self) -> Roster:
@@ -125,96 +123,13 @@ class SeriesRun:
             refuse_changes(folder.path, settled, loaded.design)
         return folder.path
 
-    def _is_pending(self, member: Member) -> bool:
-        """A scan that has failed gets one attempt in each job."""
-        note = self._folder.note_of(member.name)
-        if note is None or note.entry.status == "running":
-            return True
-        if note.attempt not in self._earlier_attempts or note.attempt in self._unchanged:
-            return False
-        if self._has_ended_well(note) and Stamp(self._loaded, member).is_as_noted(note):
-            self._unchanged.add(note.attempt)
-        return note.attempt not in self._unchanged
-
-    def _has_ended_well(self, note: Note) -> bool:
-        has_result = (self._folder.run_of(note.entry.name) / RESULT_NAME).exists()
-        return note.entry.status not in ("failed", "running") and has_result and self._started_as_now(note)
-
-    def _started_as_now(self, note: Note) -> bool:
-        """From the settings and the probe that the series has now."""
-        settled = self._settled
-        return bool(settled and (note.is_settling or note.settled_as == settled.identity))
-
-    def _run(self, member: Member, settled: Settled | None, is_changed: bool) -> ScanEntry:
-        """Raises InputError if the scan cannot be opened, and WriteError if its files cannot be written."""
-        folder = self._folder.run_of(member.name)
-        with self._loaded.origins.cited(), self._display.paused():
-            entry = first_entry(self._loaded, member)
-            loaded = design_for(self._loaded, member)
-            loaded = with_settled(loaded, settled, self._folder.path) if settled else loaded
-        request = replace(
-            self._request,
-            load_design=lambda: loaded,
-            folder=FolderChoice(exact_path=str(folder), overwrite=is_changed, resume=not is_changed),
-            shows_errors=False,
-            is_in_series=True,
-            is_silent=settled is not None and self._request.verbosity < 2,
-            watching=Watching(wants_pictures=settled is None),
-            precedent=settled.precedent if settled else None,
-        )
-        with self._display.paused():
-            run = Run(request, Placement(self._placement.launcher), self._stop)
-            status = run.execute(self._alone)
-        if run.failed:
-            raise run.failed.as_one()
-        if status == ExitStatus.INTERRUPTED:
-            return replace(entry, status="running")
-        if status in (ExitStatus.BAD_INPUT, ExitStatus.FAILED):
-            return replace(entry, status="failed", error=run.error)
-        if status == ExitStatus.DONE and not settled:
-            self._precedents[member.name] = run.verdict.as_precedent()
-        return with_outcome(entry, folder)
-
-    def _attempt(self, member: Member, settled: Settled | None) -> ScanEntry:
-        """By the holder of the scan's lock."""
-        earlier = self._folder.note_of(member.name)
-        stamp = Stamp(self._loaded, member)
-        note = Note(ScanEntry(member.name, "running"), stamp.brief, settled is None, dates=stamp.dates)
-        note.settled_as = settled.identity if settled else ""
-        try:
-            note.checksum = stamp.checksum(earlier)
-            has_new_input = bool(earlier and stamp.differs_from(earlier))
-            if has_new_input:
-                log.info("%s is done again, since its input has changed.", member.name)
-            elif earlier and self._has_ended_well(earlier):  # and its files were only copied
-                self._folder.write_note(replace(note, entry=earlier.entry, is_settling=earlier.is_settling))
-                return earlier.entry
-            started = (earlier.is_settling, earlier.settled_as) if earlier else None
-            is_changed = has_new_input or started not in (None, (note.is_settling, note.settled_as))
-            if not is_changed:  # or a kill would leave the earlier run under the new stamp
-                self._folder.write_note(note)
-            note.entry = self._run(member, settled, is_changed)
-        except InputError as error:
-            note.entry = ScanEntry(member.name, "failed", error=str(error))
-        gc.collect()  # a run's parts refer to each other, and would otherwise pile up with their frames
-        if note.entry.status != "running":
-            self._note(note)
-        return note.entry
-
-    def _note(self, note: Note) -> None:
-        self._folder.write_note(note)
-        entry = note.entry
-        figures = {key: getattr(entry, key) for key in ("verdict", "cause", "chi2", "error")}
-        known = {key: value for key, value in figures.items() if value is not None}
-        log.info("%s: %s  %s", entry.name, entry.status, pairs(known))
-
     def _settle(self) -> None:
         """On the first scan that is not judged wrong. By the holder of the folder's lock."""
         done: list[ScanEntry] = []
-        for member in filter(self._is_untried, self._members):
+        for member in filter(self._attempts.is_untried, self._members):
             log.info("Settling geometry, model and probe on %s.", member.name)
             with locked(self._folder.claim_of(member.name)):
-                entry = self._attempt(member, None)
+                entry = self._attempts.make(member)
             if entry.status == "completed":
                 done.append(entry)
             is_good = entry.status == "completed" and entry.verdict != "wrong"
@@ -222,35 +137,21 @@ class SeriesRun:
                 break
         if done and not self._stop:
             best = min(done, key=lambda entry: (entry.verdict == "wrong", entry.chi2))
-            settle(
-                self._folder.path, self._loaded, self._folder.run_of(best.name), self._precedents[best.name]
-            )
-
-    def _is_untried(self, member: Member) -> bool:
-        """In this job."""
-        note = self._folder.note_of(member.name)
-        return note is None or note.entry.status != "failed" or note.attempt in self._earlier_attempts
-
-    def _is_outdated(self, settled: Settled) -> bool:
-        """What was settled on a wrong table or mask is wrong for every scan."""
-        member = next((each for each in self._members if each.name == settled.scan), None)
-        note = self._folder.note_of(settled.scan)
-        if not (member and note and member.path.exists()):
-            return False
-        return Stamp(self._loaded, member).differs_from(note)
+            precedent = self._attempts.precedents[best.name]
+            settle(self._folder.path, self._loaded, self._folder.run_of(best.name), precedent)
 
     def _begin(self) -> Settled | None:
         """Waits until this process or another has settled the series. None if that cannot be done."""
         is_announced = self._placement.rank != 0
         while not self._stop:
             settled = read_settled(self._folder.path)
-            if settled and is_announced and not self._is_outdated(settled):
+            if settled and is_announced and not self._attempts.is_outdated(settled):
                 return settled
             with locked(self._folder.path) as is_mine:
                 if is_mine:
                     if not (is_announced and is_series(self._folder.path)):
                         self._announce()
-                    if (settled := read_settled(self._folder.path)) and self._is_outdated(settled):
+                    if (settled := read_settled(self._folder.path)) and self._attempts.is_outdated(settled):
                         log.info("The input of %s has changed, so all scans are done again.", settled.scan)
                         (self._folder.path / SHARED_NAME).unlink()
                     if not read_settled(self._folder.path):
@@ -266,20 +167,20 @@ class SeriesRun:
             replace_text(path / DESIGN_NAME, self._overview.design_text)
         self._overview.write("running")
 
-    def _take_scans(self, settled: Settled) -> int:
+    def _take_scans(self) -> int:
         """One pass over the series. Returns how many scans were in other hands."""
         start = self._placement.rank * len(self._members) // self._placement.world_size
         members = self._members[start:] + self._members[:start]
         # A scan that was begun and never ended may be what killed the job, so it comes last.
         members.sort(key=lambda member: self._folder.note_of(member.name) is not None)
         taken = 0
-        for member in filter(self._is_pending, members):
+        for member in filter(self._attempts.is_pending, members):
             if self._stop:
                 break
             with locked(self._folder.claim_of(member.name)) as is_mine:
                 taken += not is_mine
-                if is_mine and self._is_pending(member):
-                    self._attempt(member, settled)
+                if is_mine and self._attempts.is_pending(member):
+                    self._attempts.make(member)
             self._refresh()
         return taken
 
@@ -287,7 +188,7 @@ class SeriesRun:
         for clock, draws in ((self._page_clock, True), (self._summary_clock, False)):
             if clock.is_due:
                 with clock.drawing(), locked(self._folder.path) as is_mine:
-                    if is_mine and any(map(self._is_pending, self._members)):
+                    if is_mine and any(map(self._attempts.is_pending, self._members)):
                         self._overview.write("running", draws)
 
     def _part(self) -> ExitStatus:
@@ -327,12 +228,12 @@ class SeriesRun:
         self._page_clock = PreviewClock(self._loaded.design.preview_interval_s)
         self._summary_clock = PreviewClock(None, SUMMARY_INTERVAL_S)
         log.info("Series %s: %d scans.", self._folder.path, len(self._members))
-        self._settled = settled = self._begin()
+        self._attempts.settled = settled = self._begin()
         if is_series(self._folder.path):
             self._display.log_to(self._folder.path / LOG_NAME, FailedWrites())
-        while settled and self._take_scans(settled) and not self._stop:
+        while settled and self._take_scans() and not self._stop:
             # A task of an array leaves the stack to the last one. Ranks stay, in case one of them dies.
-            if self._placement.is_alone and any(map(self._is_pending, self._members)):
+            if self._placement.is_alone and any(map(self._attempts.is_pending, self._members)):
                 log.info("The remaining scans are in other jobs' hands. The last to end writes the stack.")
                 return ExitStatus.DONE
             time.sleep(POLL_S)
