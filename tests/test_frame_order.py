@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from running import cleaned, codes, plan_of, refusal, slow, train
-from scans import PIXEL_M, make_scan
+from scans import PIXEL_M, expected_counts, make_scan
 from test_rounds import SCORED, kept, write
 from writers import OPTICS
 
@@ -77,6 +77,20 @@ def test_the_frames_prove_their_own_order(fault, cure, change):
     assert change.items() <= entry["change"].items()
     assert run.summary["verdict"] == "sound"
     assert run.summary["final"]["nrmse"] < 0.07
+
+
+@pytest.mark.slow
+def test_a_line_that_is_most_of_a_step_off_is_no_slip():
+    offsets_px = np.zeros((*SHAPE, 2))
+    offsets_px[..., 1] = np.random.default_rng(1).normal(0, 0.5, (SHAPE[0], 1))
+    offsets_px[6, :, 1] = -2.6
+    scan = whole()
+    taken_m = scan.positions_m + PIXEL_M * offsets_px.reshape(-1, 2)
+    mean = expected_counts(np.exp(1j * scan.phase)[None], scan.probe, taken_m, (PIXEL_M,) * 2, 0)
+    write(replace(scan, frames=np.random.default_rng(0).poisson(mean)), epochs=None)
+    run = train()
+    assert "frame_order" in [entry["name"] for entry in run.summary["search"]]
+    assert set(kept(run)) - {"epochs"} == {"positions"}
 
 
 @pytest.mark.slow

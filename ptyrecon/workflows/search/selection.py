@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ptyrecon.analysis.judge import Gain, gain_of, least_gain
-from ptyrecon.design.changes import Change, changed, joined
+from ptyrecon.design.changes import REFINE, Change, changed, joined
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError
 from ptyrecon.workflows.search.bench import Bench, Outcome
@@ -107,9 +107,19 @@ class Selection:
         )
 
     def alone(self, cure: Cure) -> Weighed:
-        """Of a cure that has no rival."""
+        """Of a cure that comes before all others."""
         weighed = self._weigh(cure)
-        return replace(weighed, outcome=None, is_chosen=weighed.outcome is not None)
+        is_chosen = weighed.outcome is not None and not self._only_mimics_positions(cure, weighed.outcome)
+        return replace(weighed, outcome=None, is_chosen=is_chosen)
+
+    def _only_mimics_positions(self, cure: Cure, outcome: Outcome) -> bool:
+        """A line that is a step off looks like a slip. Free positions then do better, and need no help."""
+        freed: Change = {REFINE: ["positions"]}
+        rival = self._run(freed, starts_anew=True) if cure.name == "frame_order" else None
+        if not (rival and _is_beaten(outcome, by=rival)):
+            return False
+        both = self._run(joined(cure.change, freed), starts_anew=True)
+        return not (both and _is_beaten(rival, by=both))
 
     def _contest(self, cures: Sequence[Cure], least_strength: float) -> list[Weighed]:
         """Those that are pointed to are tried until one pays. Hints have no order, so all are tried."""
