@@ -83,7 +83,7 @@ def test_the_frames_prove_their_own_order(fault, cure, change):
 def test_a_line_that_is_most_of_a_step_off_is_no_slip():
     offsets_px = np.zeros((*SHAPE, 2))
     offsets_px[..., 1] = np.random.default_rng(1).normal(0, 0.5, (SHAPE[0], 1))
-    offsets_px[6, :, 1] = -2.6
+    offsets_px[6:8, :, 1] = [[-3.3], [-2.8]]
     scan = whole()
     taken_m = scan.positions_m + PIXEL_M * offsets_px.reshape(-1, 2)
     mean = expected_counts(np.exp(1j * scan.phase)[None], scan.probe, taken_m, (PIXEL_M,) * 2, 0)

@@ -276,10 +276,8 @@ def abtem_zipped(frames, positions_m):
         for index, (step, unit) in enumerate(axes_of(frames))
     }
     with zarr.storage.ZipStore("scan.zarr.zip", mode="w") as store:
-        root = zarr.create_group(
-            store, attributes={"metadata0": {"type": "DiffractionPatterns", "axes": axes}}
-        )
-        root.create_array("array0", data=cube(frames), chunks=(2, 4, 64, 128))
+        zarr.create_group(store, attributes={"metadata0": {"type": "DiffractionPatterns", "axes": axes}})
+        zarr.create_array(store, name="array0", data=cube(frames), chunks=(2, 4, 64, 128))
     return {"data": {"file": "scan.zarr.zip"}, "geometry": PHOTONS}
 
 

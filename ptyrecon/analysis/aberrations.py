@@ -61,7 +61,9 @@ class _PupilSlopes:
         sizes = np.linalg.norm(design, axis=0).clip(min=1e-300)
         for _ in range(UNWRAPPING_ROUNDS):
             unwrapped = steps_rad + np.angle(self.products * np.exp(-1j * steps_rad))
-            found = np.linalg.lstsq(weights[:, None] * design / sizes, weights * unwrapped)[0] / sizes
+            found = (
+                np.linalg.lstsq(weights[:, None] * design / sizes, weights * unwrapped, rcond=None)[0] / sizes
+            )
             steps_rad = design @ found
         return found, steps_rad, float(np.linalg.norm(weights * (unwrapped - steps_rad)))
 

@@ -53,7 +53,7 @@ def sign_evidence(result: Reconstruction) -> float:
     parts = np.column_stack([phase[inside], amplitude[inside]])
     # A slightly wrong defocus turns the phase's curvature into amplitude, which says nothing of its sign.
     nuisance = np.column_stack([ndimage.laplace(phase)[inside], np.ones(inside.sum())])
-    parts -= nuisance @ np.linalg.lstsq(nuisance, parts)[0]
+    parts -= nuisance @ np.linalg.lstsq(nuisance, parts, rcond=None)[0]
     (of_phase, shared), (_, of_amplitude) = np.cov(parts.T) + TINY * np.eye(2)
     correlation = shared / math.sqrt(of_phase * of_amplitude)
     # In a lattice, phase and curvature are much alike, and what is left of the phase says little.
