@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from running import cleaned, codes, plan_of, refusal, slow, train
-from scans import PIXEL_M, expected_counts, make_scan
+from running import cleaned, codes, invoke, plan_of, refusal, slow, train
+from scans import PIXEL_M, make_scan
 from test_rounds import SCORED, kept, write
 from writers import OPTICS
 
@@ -20,6 +21,16 @@ ORDERS = {
     "lost": np.r_[:70, 71:COUNT, COUNT - 1],
     "zigzag": ZIGZAG,
 }
+DRIFTING = """
+seed: 4028
+geometry: {radiation: photon, energy: 8 keV, distance: 2 m, detector_pixel: 150 um, scan_step: 160 nm}
+model: {probe: {defocus: 0.5 mm}}
+simulate:
+  counts_per_frame: 50000
+  object: {pattern: grains, phase: 1 rad, absorption: 0.15}
+  probe: {defocus: 0.55 mm, semiangle: 0.65 mrad}
+  position_errors: {drift: 60 nm}
+"""
 
 
 @cache
@@ -80,17 +91,12 @@ def test_the_frames_prove_their_own_order(fault, cure, change):
 
 
 @pytest.mark.slow
-def test_a_line_that_is_most_of_a_step_off_is_no_slip():
-    offsets_px = np.zeros((*SHAPE, 2))
-    offsets_px[..., 1] = np.random.default_rng(1).normal(0, 0.5, (SHAPE[0], 1))
-    offsets_px[6:8, :, 1] = [[-3.3], [-2.8]]
-    scan = whole()
-    taken_m = scan.positions_m + PIXEL_M * offsets_px.reshape(-1, 2)
-    mean = expected_counts(np.exp(1j * scan.phase)[None], scan.probe, taken_m, (PIXEL_M,) * 2, 0)
-    write(replace(scan, frames=np.random.default_rng(0).poisson(mean)), epochs=None)
+def test_a_drift_that_looks_like_a_slip_is_cured_as_a_drift():
+    Path("made.hpar.yaml").write_text(DRIFTING)
+    assert invoke("simulate", "--design=made", "--out=scan").exit_code == 0
     run = train()
-    assert "frame_order" in [entry["name"] for entry in run.summary["search"]]
-    assert set(kept(run)) - {"epochs"} == {"positions"}
+    assert run.summary["search"][0]["name"] == "frame_order"
+    assert kept(run) == ["positions"]
 
 
 @pytest.mark.slow

@@ -116,9 +116,8 @@ class Scorer:
         plane = np.column_stack([*self._samples, np.ones(len(found))])
         for _ in range(3):  # Gauss-Newton on the rest of the shift
             slopes = [(self._expected(shift_px + 0.01 * axis) - expected) / 0.01 for axis in np.eye(2)]
-            shift_px += np.linalg.lstsq(np.column_stack([*slopes, plane]), found - expected, rcond=None)[0][
-                :2
-            ].clip(-1, 1)
+            multiples = np.linalg.lstsq(np.column_stack([*slopes, plane]), found - expected, rcond=None)[0]
+            shift_px += multiples[:2].clip(-1, 1)
             expected = self._expected(shift_px)
         error = found - expected if is_unwrapped else self._flattened(found - expected)
         error -= plane @ np.linalg.lstsq(plane, error, rcond=None)[0]
