@@ -114,6 +114,14 @@ def test_a_series_is_settled_anew_if_the_input_of_its_first_scan_changes(finishe
     assert_same_stack(ptyrecon.open_series("run"), train_series("--base-path=run", "--overwrite"))
 
 
+@pytest.mark.slow
+def test_a_scan_that_has_a_result_but_never_ended_nor_saved_its_checkpoint_is_redone(finished):
+    for name in ("checkpoint", ".claim"):
+        shutil.rmtree(f"run/scans/p_2/{name}")
+    assert redone_by_resume() == ["p_2"]
+    assert_same_stack(ptyrecon.open_series("run"), finished)
+
+
 def test_notes_that_have_only_a_size_are_trusted(finished):
     for path in Path("run").glob("scans/*/.claim/note.json"):
         note = json.loads(path.read_text())
@@ -184,7 +192,7 @@ def test_a_stop_in_the_first_scan_gives_one_hint(finished):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("flag", "kept"), [("--overwrite", "replaced/series"), ("--resume", "of 4 scans")])
+@pytest.mark.parametrize(("flag", "kept"), [("--overwrite", "replaced/series"), ("--resume", "kept (4)")])
 def test_a_full_disk_ends_the_series_with_one_message_of_what_is_kept(finished, flag, kept):
     for index in (1, 2):
         write_projection(index, seed=10)

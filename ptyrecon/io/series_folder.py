@@ -101,7 +101,7 @@ class SeriesFolder:
         results = len(list(self.path.glob(f"{names.SCANS_NAME}/*/{names.RESULT_NAME}")))
         replaced = sorted(filter(is_series, self.path.glob(f"{REPLACED_NAME}/series*")))
         earlier = f" The earlier series is whole, in {listed(list(map(str, replaced)))}." if replaced else ""
-        return f"The results of {results} scans are kept, and --resume does the rest.{earlier}"
+        return f"The results so far are kept ({results}), and --resume does the rest.{earlier}"
 
     def set_aside(self) -> None:
         """For --overwrite. The earlier series stays until the new one has its stack."""

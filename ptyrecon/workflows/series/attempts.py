@@ -8,7 +8,7 @@ from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.loading import LoadedDesign
-from ptyrecon.io.folder import RESULT_NAME, FolderChoice
+from ptyrecon.io.folder import CHECKPOINT_NAME, RESULT_NAME, FolderChoice
 from ptyrecon.io.series_folder import Note, SeriesFolder
 from ptyrecon.io.series_summary import ScanEntry
 from ptyrecon.messages import ExitStatus, InputError
@@ -83,10 +83,13 @@ class Attempts:
             entry = first_entry(self._loaded, member)
             loaded = design_for(self._loaded, member)
             loaded = with_settled(loaded, settled, self._folder.path) if settled else loaded
+        # A full disk may leave a result without its checkpoint.
+        is_stuck = (folder / RESULT_NAME).exists() and not (folder / CHECKPOINT_NAME).exists()
+        starts_anew = is_changed or is_stuck
         request = replace(
             self._request,
             load_design=lambda: loaded,
-            folder=FolderChoice(exact_path=str(folder), overwrite=is_changed, resume=not is_changed),
+            folder=FolderChoice(exact_path=str(folder), overwrite=starts_anew, resume=not starts_anew),
             shows_errors=False,
             is_in_series=True,
             is_silent=settled is not None and self._request.verbosity < 2,
