@@ -54,7 +54,8 @@ def test_frames_that_do_not_line_up_give_as_good_an_image(shared, case, clean, c
 
 def test_a_twisted_bilayer_is_not_taken_for_a_bent_crystal(shared):
     least, _ = error_and_summary(shared, "clean_stem", "scan", "--seed=3")
-    train("--overwrite", "--set=model.object={slices: 4, thickness: 2 nm}", "--set=train_conf.refine=[tilt]")
+    layers = "--set=model.object={slices: 4, thickness: 2 nm}"
+    train("--overwrite", layers, "--set=train_conf.refine=[object, probe, tilt]", "--set=search=false")
     assert outside_scores(shared, "scan.truth.h5")["phase_nrmse"] < 1.5 * least
 
 
