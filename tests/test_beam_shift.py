@@ -227,6 +227,7 @@ def test_each_frame_s_own_shift_is_fitted(stages):
     assert run.summary["refinement"]["beam_shift_rms_px"] == pytest.approx(2**0.5 * shifts_px.std(), rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_wander_is_found_and_cured():
     drifting_scan(0, wander_px=wander_without_drift())
     tried = train(*SCORED, "--set=search=auto").summary["search"]

@@ -212,6 +212,7 @@ def test_summit_gives_each_of_30_ranks_one_beam():
     assert "# global_batch_size: 30\n# local_batch_size: 1\n" in output
 
 
+@pytest.mark.slow
 def test_the_light_that_scales_a_penalty_does_not_run_away_at_a_low_dose():
     probe = {"semiangle": "21.4 mrad", "defocus": "-70 A"}
     specimen = {"thickness": "33.216 A"}

@@ -192,7 +192,7 @@ def test_a_misplaced_null_at_a_high_dose_is_no_outlier(seed):
     assert run.summary["warnings"] == []
 
 
-@pytest.mark.parametrize("counts", [1e4, 1e9])
+@pytest.mark.parametrize("counts", [1e4, pytest.param(1e9, marks=pytest.mark.slow)])
 def test_a_flickering_pixel_and_a_foreign_frame_are_both_left_out_at_any_dose(counts):
     scan = make_scan(scan_shape=(10, 10), counts=counts)
     scan.frames[55] = scan.frames[3]

@@ -197,6 +197,7 @@ def test_simulate_writes_a_scan_that_trains_as_the_design_does():
         assert file["phase"][()].min() == pytest.approx(-1, abs=0.01)  # matter has negative phase for X-rays
 
 
+@pytest.mark.slow
 def test_electrons_through_several_slices():
     Path("thick.hpar.yaml").write_text("""
 simulate:

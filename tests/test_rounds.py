@@ -112,6 +112,7 @@ def test_a_thorough_search_adds_no_fault_to_a_sound_scan():
     assert error(run) < 1.1 * error(train("--set=search=false", SCORED, folder="plain"))
 
 
+@pytest.mark.slow
 def test_outliers_are_left_out_and_the_fit_goes_on():
     scan = make_scan((32, 32), (11, 11))
     scan.frames[60] = scan.frames[3]
@@ -133,6 +134,7 @@ def test_outliers_that_do_not_exist_are_refused(listed, said):
     assert said in refusal("train", "--design=scan", f"--set=data.outliers={{{listed}}}")
 
 
+@pytest.mark.slow
 def test_a_mirrored_scan_is_put_right_unless_it_is_pinned():
     (scan := soft_scan()).positions_m[:, 1] *= -1
     write(scan)
