@@ -39,9 +39,8 @@ def traits_of(amplitudes: np.ndarray) -> list[np.ndarray]:
 def _components(bins: np.ndarray) -> np.ndarray:
     """(frames + 1, traits), each of unit variance. Row NONE is zero."""
     variances, components = np.linalg.eigh(bins.T @ bins / len(bins))
-    kept = np.flatnonzero(variances > LEAST_VARIANCE * variances.mean())[
-        -min(MOST_TRAITS, len(bins) // FRAMES_PER_TRAIT) :
-    ]
+    most = min(MOST_TRAITS, len(bins) // FRAMES_PER_TRAIT)
+    kept = np.flatnonzero(variances > LEAST_VARIANCE * variances.mean())[-most:]
     traits = bins @ (components[:, kept] / np.sqrt(variances[kept]))
     return np.vstack([traits, np.zeros_like(traits[:1])])
 

@@ -8,7 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ptyrecon.data.table_headers import axes_of, lists_x_then_y, unit_named, unit_of, unknown_unit, words
+from ptyrecon.data.table_headers import (
+    MAX_NAME_WORDS,
+    axes_of,
+    lists_x_then_y,
+    unit_named,
+    unit_of,
+    unknown_unit,
+    words,
+)
 from ptyrecon.data.table_text import NUMBER
 from ptyrecon.data.tables import Subject, Table
 from ptyrecon.messages import InputError, suggest
@@ -16,7 +24,6 @@ from ptyrecon.messages import InputError, suggest
 KEY = "data.positions"
 MAX_BYTES = 2**30
 SHORT_NAME_CHARS = 3
-MAX_NAME_WORDS = 3
 # A column that varies less than this share of the other is not scanned.
 MIN_EXTENT_SHARE = 0.01
 _COUNTER = re.compile(r"index|idx|frame|point|number|no\.?|id|time", re.IGNORECASE)

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from ptyrecon.data.table_headers import words
+from ptyrecon.data.table_headers import MAX_NAME_WORDS, known_unit, words
 from ptyrecon.data.table_text import lines_of
 from ptyrecon.data.tables import Subject, Table
 from ptyrecon.design.series_keys import MAX_SCANS
@@ -16,7 +16,6 @@ from ptyrecon.design.units import ANGLE, Dimension, Quantity
 from ptyrecon.messages import InputError
 
 MAX_LINES = 2 * MAX_SCANS
-MAX_NAME_WORDS = 3  # more are a sentence
 # Without a unit, smaller angles could be radians, and smaller energies keV.
 MIN_PLAIN_DEG = 2 * math.pi + 0.01
 MIN_PLAIN_EV = 100
@@ -70,17 +69,11 @@ def _heads_scans(name: str) -> bool:
     return bool(_SCAN_NAMES.fullmatch("".join(words(name))))
 
 
-def _unit(dimension: Dimension, text: str) -> str | None:
-    try:
-        return dimension.unit(text)
-    except ValueError:
-        return None
-
-
 def _units_in(dimension: Dimension, text: str) -> set[str]:
     """One letter, such as the V of a sample's name, is no unit, and nor is the ° of °C."""
     long_words = [word for word in words(text) if len(word) > 1]
-    return {unit for word in long_words + re.findall(r"°(?![CF])", text) if (unit := _unit(dimension, word))}
+    candidates = long_words + re.findall(r"°(?![CF])", text)
+    return {unit for word in candidates if (unit := known_unit(dimension, word))}
 
 
 def _names_it(dimension: Dimension, name: str) -> bool:
@@ -109,7 +102,7 @@ def _chosen_column(table: Table, dimension: Dimension) -> int:
     if len(columns) > 1 and not is_title:
         first_cells = [row.cell(columns[0]) for row in table.rows()]
         is_label = _heads_scans(table.name_of(columns[0])) or (columns[0] == 0 and counts_up(first_cells))
-        columns = columns[is_label:]
+        columns = columns[1:] if is_label else columns
     if len(columns) > 1:
         table.refuse(
             table.line,
@@ -169,7 +162,9 @@ def read_scan_table(path: Path, dimension: Dimension, key: str) -> ScanTable:
     def is_named_by(names: Sequence[str]) -> bool:
         return any(_names_it(dimension, name) for name in names)
 
-    subject = Subject(key, f"an {dimension.name}", 1, is_named_by, partial(_unit, dimension), True)
+    subject = Subject(
+        key, f"an {dimension.name}", 1, is_named_by, partial(known_unit, dimension), has_units_in_cells=True
+    )
     table = Table(path, subject)
     column = _chosen_column(table, dimension)
     unit = _stated_unit(table, column, dimension)

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from ptyrecon.design.units import LENGTH
+from ptyrecon.design.units import LENGTH, Dimension
 
+MAX_NAME_WORDS = 3  # more are a sentence
 _PREFIXES = "pos|position|pp|p|sam|samp|sample|scan|motor|mot|stage|piezo|enc|encoder"
 _AXIS_WORDS = {
     "x": re.compile(rf"({_PREFIXES})?(x|h|hor|horz|horiz|horizontal)({_PREFIXES}|coord)?|cols?|columns?"),
@@ -53,13 +54,15 @@ def lists_x_then_y(remark: str) -> bool:
     return bool(_X_THEN_Y.search(_BRACKETED.sub("", remark)))
 
 
-def unit_named(text: str) -> str | None:
-    if text.lower() in _PIXELS:
-        return "px"
+def known_unit(dimension: Dimension, text: str) -> str | None:
     try:
-        return LENGTH.unit(text)
+        return dimension.unit(text)
     except ValueError:
         return None
+
+
+def unit_named(text: str) -> str | None:
+    return "px" if text.lower() in _PIXELS else known_unit(LENGTH, text)
 
 
 def unit_of(name: str) -> str | None:

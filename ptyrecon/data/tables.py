@@ -84,7 +84,9 @@ class Table:
     def _units_attached(self, text: str) -> str:
         """So that a space before a unit does not separate two columns."""
         is_unit = self._subject.unit_named
-        return re.sub(r"(?<=\d) +([a-zA-Zµμ°]+)", lambda found: found[bool(is_unit(found[1]))], text)
+        return re.sub(
+            r"(?<=\d) +([a-zA-Zµμ°]+)", lambda found: found[1] if is_unit(found[1]) else found[0], text
+        )
 
     def _value(self, cell: str) -> Value | None:
         if NUMBER.fullmatch(cell):
@@ -133,8 +135,8 @@ class Table:
         """Also if it has a hole or a slip. Taken for a title, it would move every other row up."""
         cells = [row.cell(column) for column in self.value_columns]
         values = sum(bool(self._value(cell)) for cell in cells)
-        if row.is_comment or 2 * values > len(cells):
-            return not row.is_comment
+        if 2 * values > len(cells):
+            return True
         is_count = len(row.cells) == 1 and row.cells[0].isdecimal()
         starts_alike = re.sub(r"\d+", "0", row.cell(0)) == re.sub(r"\d+", "0", self._last_row.cell(0))
         has_no_words = all(self._value(cell) or _SLIP.fullmatch(cell) for cell in cells)

@@ -4,7 +4,7 @@ Their content decides, so a copy of a series goes on where it was. Their dates o
 """
 
 import hashlib
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from ptyrecon.design.loading import LoadedDesign
@@ -50,6 +50,10 @@ class Stamp:
     def checksum(self, earlier: Note | None) -> str:
         if earlier and earlier.checksum and self.is_as_noted(earlier):
             return earlier.checksum
+        return self._of_content
+
+    @cached_property
+    def _of_content(self) -> str:
         with reading("a scan's input", "series.files"):
             return _digest([_checksum(*each) for each in self._files.items()])
 
