@@ -11,13 +11,13 @@ from unittest import mock
 
 import torch
 
+from ptyrecon.doctor.made_up import MadeUpScan, Steps, trainer_of
 from ptyrecon.kernels import reference
 from ptyrecon.kernels.cuda import nvrtc
 from ptyrecon.kernels.cuda.program import Build
 from ptyrecon.kernels.cuda.signatures import MAIN_FILE, source_files
 from ptyrecon.kernels.selector import FAST_KERNELS
 from ptyrecon.model import problem
-from ptyrecon.workflows.doctor.made_up import MadeUpScan, Steps, trainer_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from pretend_gpu import GPU, pretend_gpu

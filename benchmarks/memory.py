@@ -86,7 +86,7 @@ def measure_estimates(bench: Bench) -> None:
 def measure_split(bench: Bench) -> None:
     """A launcher's peak is that of its fullest child."""
     design = wide(bench.folder, *WIDE)
-    imports_mb = python("-c", "import ptyrecon.workflows.run").peak_mb
+    imports_mb = python("-c", "import ptyrecon.run.run").peak_mb
     for flags in (("--epochs=2",), ("--epochs=6", "--frc")):
         one_mb, fullest_mb = (
             bench.train(design, "--set=model.object.slices=4", *flags, ranks=ranks).peak_mb - imports_mb

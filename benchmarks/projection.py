@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ptyrecon.data.canvas import MARGIN_PX, Canvas
-from ptyrecon.data.lanes import Partition
-from ptyrecon.data.territories import Split
 from ptyrecon.design.schema import DesignValues
-from ptyrecon.workflows.splitting import Traffic, traffic_of
+from ptyrecon.partition.lanes import Partition
+from ptyrecon.partition.territories import Split
+from ptyrecon.physics.canvas import MARGIN_PX, Canvas
+from ptyrecon.plan.splitting import Traffic, traffic_of
 
 # A raster of 128² frames at steps of 3 pixels, with 6 modes and 6 slices. Its side is for 30 GPUs.
 SCAN_SIDE = 256

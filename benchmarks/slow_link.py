@@ -18,8 +18,9 @@ from projection import Link
 from scans import wide
 
 from ptyrecon.design.loading import Overrides, load_design
-from ptyrecon.workflows.plan import make_plan, open_inputs
-from ptyrecon.workflows.splitting import choices
+from ptyrecon.plan.inputs import open_inputs
+from ptyrecon.plan.plan import make_plan
+from ptyrecon.plan.splitting import choices
 
 RANKS = (2, 4)
 SCAN = (40, 6)

@@ -8,8 +8,8 @@ from ptyrecon.api.designs import Design, load_design
 from ptyrecon.api.results import Result, Series, open_result, open_series
 from ptyrecon.api.running import Epoch, reconstruct, reconstruct_arrays, reconstruct_series
 from ptyrecon.messages import InputError
+from ptyrecon.version import __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "Design",
     "Epoch",

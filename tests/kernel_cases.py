@@ -6,7 +6,7 @@ import torch
 from reference import plain_counts, plain_loss
 
 from ptyrecon.kernels.reference import ReferenceKernel
-from ptyrecon.model.corrections import CORRECTIONS
+from ptyrecon.model.corrections import KINDS
 from ptyrecon.physics.batch import Batch, Gradients
 from ptyrecon.physics.comparisons import FitCounts
 from ptyrecon.physics.forward_model import ForwardModel
@@ -43,7 +43,7 @@ class Case:
         return moved(self)
 
     def kernel(self, kind=ReferenceKernel):
-        operators = [each.operator for name, each in CORRECTIONS.items() if name in self.values]
+        operators = [each.correction.operator for name, each in KINDS.items() if name in self.values]
         return kind(ForwardModel(self.setup, [operator(self.setup) for operator in operators if operator]))
 
     def gradients(self, names):

@@ -29,7 +29,7 @@ def nudged():
         noise = np.random.default_rng(int(seed)).normal(size=spectrum.shape)
         return spectrum * torch.from_numpy(1 + float(size) * noise), *rest
 
-    import_module("ptyrecon.workflows.run")  # and with it every module that calls the function
+    import_module("ptyrecon.run.run")  # and with it every module that calls the function
     with ExitStack() as patches:
         for name, module in list(sys.modules.items()):
             if name.startswith("ptyrecon.") and vars(module).get("initial_probe") is original:

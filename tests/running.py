@@ -23,11 +23,13 @@ from warm import WarmProcess
 from ptyrecon.cli import main
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.data.loading import read_share
-from ptyrecon.data.screening import screen_shares
+from ptyrecon.data.screening.screen import screen_shares
 from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.model.problem import Problem
+from ptyrecon.plan.inputs import open_inputs
+from ptyrecon.plan.plan import make_plan
 from ptyrecon.train.initial import initial_model
-from ptyrecon.workflows.plan import make_plan, open_inputs
+from ptyrecon.train.kernel_check import kernel_for
 
 COMMAND = [sys.executable, "-m", "ptyrecon"]
 SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -130,7 +132,7 @@ def problem_of(*assignments, device="cpu"):
     ranks = Ranks(torch.device(device))
     problem = Problem(initial_model(plan, scan, ranks), ranks)
     stage = plan.design.train_conf.stages[0]
-    problem.begin_stage(stage)
+    problem.begin_stage(stage, kernel_for(stage, problem))
     return stage, problem
 
 

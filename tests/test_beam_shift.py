@@ -148,7 +148,7 @@ def test_the_saved_result_gives_the_reported_misfit_and_serves_as_a_start():
     used = run.arrays["used"]
     misfit = ((np.sqrt(counts) - np.sqrt(scan.frames)) ** 2)[used].sum() / scan.frames[used].sum()
     assert run.summary["final"]["misfit"] == pytest.approx(misfit, rel=1e-3)
-    assert "beam_shift_px" in (result.folder / "report.html").read_text()
+    assert "s beam shift" in (result.folder / "report.html").read_text()
 
     start = "--set=model={start_from: run, probe: {defocus: null}}"
     again = train(ELECTRONS, start, skipping, "--epochs=0", folder="again")
@@ -186,7 +186,7 @@ def test_the_drift_is_measured_on_real_detectors(spoilt):
         scan.frames = np.fft.ifftshift(scan.frames, (1, 2))
         flags = ["--set=data.zero_frequency=corner"]
     scan.write()
-    with mock.patch("ptyrecon.data.edges.MAX_BOX_PX", 16 if spoilt == "binned" else 96):
+    with mock.patch("ptyrecon.data.drift.edges.MAX_BOX_PX", 16 if spoilt == "binned" else 96):
         run = train(ELECTRONS, "--epochs=0", *flags)
     assert abs(run.arrays["beam_shift_px"] - shifts_px).max() < 0.1
 

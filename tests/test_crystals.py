@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from running import invoke, refusal, train
 from scipy import special
 
-from ptyrecon.data.crystals import read_crystal
+from ptyrecon.crystals.files import read_crystal
+from ptyrecon.crystals.potential import projected_potential_va, scattering_factor_a
 from ptyrecon.design.paths import shipped_designs
 from ptyrecon.messages import InputError
-from ptyrecon.physics.crystal import projected_potential_va, scattering_factor_a
 from ptyrecon.physics.optics import electron_wavelength_m, interaction_rad_per_va
 
 MUSTEM = (shipped_designs() / "PTO3.xtl").read_text()

@@ -10,11 +10,11 @@ from running import slow
 
 from ptyrecon.kernels import reference
 from ptyrecon.kernels.cuda.kernel import ON_COUNTS, ON_WAVES, CudaKernel
-from ptyrecon.model.kernel_check import why_unsound
 from ptyrecon.physics import windows
 from ptyrecon.physics.batch import curvature_of
 from ptyrecon.physics.comparisons import FitCounts, FitWaves, ReflectWaves
 from ptyrecon.physics.noise import NOISE_MODELS, poisson
+from ptyrecon.train.kernel_check import why_unsound
 
 TOLERANCE = 1e-4
 # Each window costs a second or two to compile, so the quick tests share these.

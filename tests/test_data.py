@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from running import assert_same_run, codes, invoke, refusal, train
 from scans import PIXEL_M, make_scan
 
-from ptyrecon.data.lanes import Partition
 from ptyrecon.data.loading import read_share
 from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.formats import find_array, open_container
-from ptyrecon.workflows.plan import make_plan, open_inputs
+from ptyrecon.partition.lanes import Partition
+from ptyrecon.plan.inputs import open_inputs
+from ptyrecon.plan.plan import make_plan
 
 
 def plan_with(*assignments):

@@ -10,10 +10,10 @@ from pretend_gpu import pretend_gpu
 from running import all_output, by_hand, free_port, invoke, refusal, slow, start, statuses
 
 from ptyrecon.cluster.ranks import Ranks
+from ptyrecon.doctor import kernels, together
 from ptyrecon.engines import fast_object_steps
 from ptyrecon.kernels.cpu.kernel import CompiledKernel
 from ptyrecon.kernels.cpu.library import why_not_compiled
-from ptyrecon.workflows.doctor import kernels, together
 
 UNCOMPILED = why_not_compiled(torch.float32)
 needs_compiler = pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILED))

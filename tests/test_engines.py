@@ -168,7 +168,7 @@ def test_dm_refuses_slices_and_waves_that_do_not_fit():
     make_scan().write()
     command = ("train", "--design=scan", "--set=train_conf.engine=dm")
     assert "one slice" in refusal(*command, "--set=model.object={slices: 2, thickness: 1 um}")
-    with mock.patch("ptyrecon.workflows.preparation.read_share", side_effect=AssertionError):
+    with mock.patch("ptyrecon.run.preparation.read_share", side_effect=AssertionError):
         message = refusal(*command, "--set=model.probe.modes=8", "--set=memory_budget=2 MB")
     assert "exit waves take 2.36 MB" in message and "more ranks" in message
 

@@ -10,12 +10,12 @@ from pretend_gpu import GPU, Misuse, pretend_gpu
 from running import Outcome, all_output, assert_same_run, codes, invoke, ranks, slow, statuses, train
 from scans import make_scan
 
+from ptyrecon.doctor.made_up import MadeUpScan, Steps, trainer_of
 from ptyrecon.engines.preconditioners import depth_gain
 from ptyrecon.engines.replay import why_no_graphs
+from ptyrecon.engines.slow_modes import lost_frames
 from ptyrecon.kernels.cuda import nvrtc
 from ptyrecon.kernels.cuda.program import Program
-from ptyrecon.model.corrections import position_search
-from ptyrecon.workflows.doctor.made_up import MadeUpScan, Steps, trainer_of
 
 COMMON = (
     "--set=batch_size=22",
@@ -84,7 +84,7 @@ def test_a_padded_model(gpu):
 @pytest.mark.slow
 def test_streamed_frames_do_without_graphs(gpu, monkeypatch):
     write_scan()
-    monkeypatch.setattr("ptyrecon.workflows.preparation.fits_frames", lambda *_: False)
+    monkeypatch.setattr("ptyrecon.run.preparation.fits_frames", lambda *_: False)
     assert_same_run(train_on_gpu(*COMMON), train(*COMMON), TOLERANCE)
     assert "because the frames are streamed" in Path("on_gpu/train.log").read_text()
 
@@ -242,7 +242,7 @@ def test_ranks_hold_the_same_bits_whatever_the_order_of_their_atomic_sums(flags,
     [
         ("os.environ['PTYRECON_KERNEL'] = 'plain'", False),
         (
-            "import ptyrecon.model.problem as problem; problem.why_unsound = lambda *_: 'on rank 1 alone'",
+            "import ptyrecon.train.kernel_check as check; check.why_unsound = lambda *_: 'on rank 1 alone'",
             True,
         ),
         ("card.spoils_captures = True", True),
@@ -276,7 +276,7 @@ def test_a_step_is_a_few_launches_even_while_it_warms_up_and_never_waits(scan, m
 
 
 def test_there_are_few_launches_between_two_epochs(monkeypatch):
-    monkeypatch.setattr(position_search, "MIN_SPREAD_PX", np.inf)  # that search is passes over the frames
+    monkeypatch.setattr(lost_frames, "MIN_SPREAD_PX", np.inf)  # that search is passes over the frames
     scan = replace(WITH_POSITIONS, frames_a_side=3, batch_size=4, validation_fraction=0.1, epochs=5)
     with pretend_gpu() as card:
         gaps = card.launches_between_epochs(trainer_of(scan.problem(GPU)))

@@ -16,10 +16,10 @@ import ptyrecon
 from ptyrecon.analysis.aberrations import probe_aberrations
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.signals import StopRequest
-from ptyrecon.data.centering import Sample
-from ptyrecon.data.disc import disc_radius_px
+from ptyrecon.data.calibration.centering import Sample
+from ptyrecon.data.calibration.disc import disc_radius_px
+from ptyrecon.engines.slow_modes.scan_warp import _Warps
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.corrections.scan_warp import _Warps
 from ptyrecon.model.warping import pixel_grid
 
 SLAB = "{slices: 4, thickness: 20 um}"

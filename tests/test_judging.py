@@ -21,7 +21,7 @@ import ptyrecon
 from ptyrecon.analysis.resolution import ring_correlation
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.workflows.halves import interleaved_halves
+from ptyrecon.run.resolution import interleaved_halves
 
 
 @pytest.fixture(autouse=True)
@@ -123,7 +123,7 @@ def test_the_report_is_whole_needs_nothing_else_and_keeps_names_as_text():
     assert (
         page.text.index("not_converged")
         < page.text.index("Phase")
-        < page.text.index("train_s")
+        < page.text.index("frames a second")
         < page.text.index("batch_size:")
     )
 

@@ -8,13 +8,13 @@ from kernel_cases import FIXED, assert_close, by_autograd, make_case, rich_case,
 from reference import plain_penalty
 
 from ptyrecon.cluster.territory import Territory
+from ptyrecon.engines.priors.regularizers import Penalty
 from ptyrecon.kernels import reference as reference_module
 from ptyrecon.kernels.cpu import kernel as compiled_module
 from ptyrecon.kernels.cpu.kernel import CompiledKernel
 from ptyrecon.kernels.cpu.library import why_not_compiled
 from ptyrecon.kernels.reference import ReferenceKernel
-from ptyrecon.model.corrections import CORRECTIONS
-from ptyrecon.model.regularizers import Penalty
+from ptyrecon.model.corrections import KINDS
 from ptyrecon.physics import patches
 from ptyrecon.physics.batch import curvature_of
 from ptyrecon.physics.comparisons import FitWaves, ReflectWaves
@@ -28,7 +28,7 @@ needs_compiler = pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILE
 
 def test_the_cases_hold_every_correction():
     held = {name for sampling in (None, ((4, 4), 2)) for name in rich_case(sampling=sampling).values}
-    assert held == {"object", "probe", *CORRECTIONS} - {"pixel_size"}  # which only rescales others
+    assert held == {"object", "probe", *KINDS} - {"pixel_size"}  # which only rescales others
 
 
 @pytest.mark.parametrize("kind", [ReferenceKernel, pytest.param(CompiledKernel, marks=needs_compiler)])
@@ -66,15 +66,15 @@ def test_adjoint_equals_autograd(noise, is_real, is_near, slices, modes, window,
     assert_close(run_kernel(case.to(device, torch.float64), noise), expected, 1e-10)
 
 
-@pytest.mark.parametrize("name", [name for name, kind in CORRECTIONS.items() if kind.operator])
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.correction.operator])
 def test_an_operator_works_without_its_written_adjoint(name, monkeypatch):
-    monkeypatch.setattr(CORRECTIONS[name].operator, "vjp", Operator.vjp)
+    monkeypatch.setattr(KINDS[name].correction.operator, "vjp", Operator.vjp)
     case = rich_case()
     assert_close(run_kernel(case, "poisson"), by_autograd(case, "poisson"), 1e-10)
 
 
 @pytest.mark.parametrize("kind", [ReferenceKernel, pytest.param(CompiledKernel, marks=needs_compiler)])
-@pytest.mark.parametrize("name", sorted({"object", "probe", *CORRECTIONS} - FIXED))
+@pytest.mark.parametrize("name", sorted({"object", "probe", *KINDS} - FIXED))
 def test_each_gradient_can_be_had_alone(kind, name):
     case = rich_case()
     single = case.to("cpu", torch.float32)
@@ -99,7 +99,9 @@ def test_the_compiled_kernel_equals_autograd(noise, is_real, threads, slices, mo
 @needs_compiler
 def test_the_compiled_counts_and_curvatures_equal_the_plain_ones():
     case = make_case(2, 2, (24, 32), is_real=True).to("cpu", torch.float32)
-    curvatures = [curvature_of(name) for name, kind in CORRECTIONS.items() if kind.has_curvature]
+    curvatures = [
+        curvature_of(name) for name, kind in KINDS.items() if kind.stepper and kind.stepper.has_curvature
+    ]
     found = []
     for kernel in (case.kernel(CompiledKernel), case.kernel()):
         found.append(run_kernel(case, "poisson", kernel, names=[*case.values, *curvatures]))

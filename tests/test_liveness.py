@@ -17,14 +17,14 @@ TIMEOUT_S = 2
 FLAGS = ("--device=cpu", f"--step-timeout={TIMEOUT_S}", "--epochs=8", "--set=search=auto")
 # Where rank 0 works alone.
 PHASES = {
-    "calibration": "ptyrecon.workflows.preparation.calibrate",
-    "trials": "ptyrecon.workflows.search.rounds.Round.decide",
-    "verdict": "ptyrecon.workflows.verdict.Verdict.conclude",
-    "result": "ptyrecon.workflows.record.write_result",
+    "calibration": "ptyrecon.run.preparation.calibrate",
+    "trials": "ptyrecon.selection.rounds.Round.decide",
+    "verdict": "ptyrecon.selection.verdict.Verdict.conclude",
+    "result": "ptyrecon.run.record.write_result",
     "checkpoint": "ptyrecon.train.checkpoint.write_arrays",
-    "pictures": "ptyrecon.workflows.record.Record._draw",
+    "pictures": "ptyrecon.run.pictures.Pictures.draw",
 }
-TRIAL = "ptyrecon.workflows.search.bench.Bench.run"
+TRIAL = "ptyrecon.selection.trial_runner.TrialRunner.run"
 LENGTHENED = """
 import pathlib, pkgutil, time
 

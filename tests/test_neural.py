@@ -5,7 +5,7 @@ from running import assert_same_run, problem_of, train
 from scans import make_scan
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ptyrecon.model.network import FlatNetwork
+from ptyrecon.engines.neural.network import FlatNetwork
 
 FLAGS = ("--set=truth.file=scan.truth.h5", "--set=data.validation_fraction=0.1")
 

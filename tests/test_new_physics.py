@@ -11,7 +11,7 @@ from scans import make_scan
 
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.stages import REFINABLE
-from ptyrecon.model.corrections import CORRECTIONS
+from ptyrecon.model.corrections import KINDS
 
 TRUE_LEAK = 0.15
 TRUE_SLANTS = np.random.default_rng(0).normal(0, 0.3, 64)
@@ -34,7 +34,7 @@ def toy_scan(own_folder_and_no_launcher):
     frames = (1 - TRUE_LEAK) * frames + TRUE_LEAK * np.roll(frames, 3, 1)
     scan.frames = np.random.default_rng(1).poisson(frames)
     scan.write()
-    with mock.patch.dict(CORRECTIONS), mock.patch("ptyrecon.design.stages.REFINABLE", list(REFINABLE)):
+    with mock.patch.dict(KINDS), mock.patch("ptyrecon.design.stages.REFINABLE", list(REFINABLE)):
         toy_physics.register()
         yield
 

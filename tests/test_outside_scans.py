@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from running import codes, outside_scores, plan_of, train
 
-from ptyrecon.data.screening import load_alone
+from ptyrecon.data.screening.screen import load_alone
 
 pytestmark = pytest.mark.slow
 

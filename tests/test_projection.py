@@ -23,9 +23,9 @@ from specimens import (
 )
 
 import ptyrecon
+from ptyrecon.analysis.diagnostics.of_projection import diagnose_unwrapping
 from ptyrecon.analysis.empty_space import find_empty_space
 from ptyrecon.analysis.projection import project
-from ptyrecon.analysis.projection_checks import diagnose_unwrapping
 from ptyrecon.io.result import Reconstruction
 
 FIELD = np.s_[50:110, 50:110]
@@ -138,7 +138,7 @@ def test_the_long_range_step_is_the_same_on_two_ranks():
         assert statuses(processes) == [0, 0]
     assert_same_run(Outcome.of("run"), alone)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ptyrecon.engines.long_range.AT_SHARES", ())
+        patch.setattr("ptyrecon.engines.gradient.LONG_RANGE_AT", ())
         without = train(*flags, folder="without")
     assert abs(without.arrays["phase"] - alone.arrays["phase"]).max() > 1e-3
 

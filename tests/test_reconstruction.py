@@ -9,8 +9,8 @@ from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 from scipy import ndimage
 
 from ptyrecon.analysis.score import Scorer
-from ptyrecon.data.truth import Truth
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.io.truth import Truth
 
 SCORED = "--set=truth.file=scan.truth.h5"
 GIVEN_PROBE = "--set=model.probe={defocus: null, dataset: probe}"

@@ -1,4 +1,4 @@
-"""Run folders that the first release wrote, in format version 1. release_1/make.py made them."""
+"""Run folders that the first two releases wrote. The make.py beside them says how."""
 
 import json
 import shutil
@@ -8,20 +8,24 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
-from running import Outcome, all_output, invoke, ranks, statuses, summary_of, train
+from running import Outcome, all_output, codes, invoke, ranks, refusal, slow, statuses, summary_of, train
 
 import ptyrecon
 
-STOPPED = ("gradient", "dm", "ml", "neural", "electrons", "dirty")
+STOPPED = ("gradient", "dm", "ml", "neural", "electrons")
+STOPPED += ("gradient_2", "dm_2", "ml_2", "neural_2")
+RELEASE_2 = Path(__file__).with_name("release_2")
 SPLIT = "--set=object_split=true"
 # How closely a resumed run must end where the release ended. Only dm's steps are still the release's own.
-TOLERANCE = {"dm": 1e-7, "ml": 0.02, "electrons": 0.2}
+TOLERANCE = {"dm": 1e-7, "dm_2": 1e-7, "ml": 0.02, "ml_2": 0.02, "electrons": 0.2}
 USUAL_TOLERANCE = 0.06
 
 
 @pytest.fixture(autouse=True)
 def folders(own_folder_and_no_launcher):
     shutil.copytree(Path(__file__).with_name("release_1"), ".", dirs_exist_ok=True)
+    for name in ("gradient", "dm", "ml", "neural"):
+        shutil.copytree(RELEASE_2 / name, f"{name}_2")
 
 
 def arrays_of(path):
@@ -29,7 +33,7 @@ def arrays_of(path):
         return {name: file[name][()] for name in file}
 
 
-@pytest.mark.parametrize("name", ["finished", *STOPPED])
+@pytest.mark.parametrize("name", ["finished", "dirty", *STOPPED])
 def test_it_opens_whole_and_exports(name):
     stored = arrays_of(f"{name}/recon.h5")
     result = ptyrecon.open_result(name)
@@ -49,11 +53,11 @@ def test_it_opens_whole_and_exports(name):
 
 def test_they_are_compared():
     rows = json.loads(invoke("summarize", ".", "--format=json").stdout)
-    expected = {"finished": "completed"} | dict.fromkeys(STOPPED, "interrupted")
+    expected = {"finished": "completed"} | dict.fromkeys(("dirty", *STOPPED), "interrupted")
     assert {row["run"]: row["status"] for row in rows} == expected
 
 
-@pytest.mark.parametrize("name", ["finished", *STOPPED])
+@pytest.mark.parametrize("name", ["finished", "dirty", *STOPPED])
 def test_it_serves_as_a_start(name):
     start = f"--set=model={{start_from: {name}/recon.h5, probe: {{defocus: null}}}}"
     flags = (start, "--set=train_conf.stages=[{refine: [object, probe]}]")
@@ -65,7 +69,7 @@ def test_it_serves_as_a_start(name):
     assert continued.summary["final"]["misfit"] < 1.05 * summary_of(name)["history"][-1]["misfit"]
 
 
-@pytest.mark.parametrize("world_size", [1, 2])
+@pytest.mark.parametrize("world_size", [1, slow(2)])
 @pytest.mark.parametrize("name", STOPPED)
 def test_it_resumes_to_where_the_release_ended(name, world_size):
     history = summary_of(name)["history"]
@@ -80,7 +84,7 @@ def test_it_resumes_to_where_the_release_ended(name, world_size):
     assert ended.summary["history"][: len(history)] == history
     assert ended.summary["final"]["misfit"] < history[-1]["misfit"]
     for dataset, expected in arrays_of("run/ending.h5").items():
-        if dataset != "phase":  # whose ramp the frames leave open
+        if dataset in ("object", "probe", "positions", "flux", "background"):  # the phase has a free ramp
             difference = np.linalg.norm(abs(ended.arrays[dataset]) - abs(expected))
             assert difference <= TOLERANCE.get(name, USUAL_TOLERANCE) * np.linalg.norm(expected), dataset
 
@@ -94,3 +98,47 @@ def test_a_finished_run_keeps_its_halves_and_can_be_extended():
     )
     longer = train("--resume", "--epochs=12", design="finished/resolved", folder="finished")
     assert longer.summary["final"]["misfit"] < before.summary["final"]["misfit"]
+
+
+def test_a_first_run_keeps_its_stray_frame_and_gets_todays_mask():
+    """Its scan has a marker in one frame, a beamstop and a stray position."""
+    history = summary_of("dirty")["history"]
+    ended = train("--resume", "--epochs=12", design="dirty/resolved", folder="dirty")
+    assert ended.summary["history"][: len(history)] == history
+    assert (ended.summary["num_frames"], ended.summary["cleaning"]["stray_frames"]) == (36, 0)
+    assert not ended.arrays["mask"][7:10, 7:10].any()
+    assert ended.summary["final"]["misfit"] < 0.5 * history[-1]["misfit"]
+    assert train(design="dirty/resolved", folder="anew").summary["cleaning"]["stray_frames"] == 1
+    assert (
+        train("--resume", "--epochs=13", design="dirty/resolved", folder="dirty").summary["num_frames"] == 36
+    )
+
+
+def test_a_first_run_whose_counts_are_now_read_otherwise_goes_on_and_says_so():
+    ended = train("--resume", "--set=data.dark=1", design="gradient/resolved", folder="gradient")
+    assert "settings_changed" in codes(ended.summary)
+    assert "counts changed" in refusal(
+        "train", "--resume", "--set=data.dark=1", "--design=ml_2/resolved", "--base-path=ml_2"
+    )
+
+
+def test_a_series_of_the_second_release_opens_exports_and_resumes():
+    for name in ("series", "finished_series"):
+        shutil.copytree(RELEASE_2 / "series", name)
+    for index in range(3):
+        shutil.copy("scan.h5", f"scan_{index}.h5")
+    Path("finished_series/ending_stack.h5").rename("finished_series/stack.h5")
+    Path("finished_series/ending_summary.yaml").rename("finished_series/sum_train.yaml")
+    theirs = ptyrecon.open_series("finished_series")
+    np.testing.assert_array_equal(theirs.phase, arrays_of("finished_series/stack.h5")["phase"])
+    theirs.export("tiff")
+    np.testing.assert_array_equal(tifffile.imread("finished_series/export/phase.tif"), theirs.phase)
+
+    settled = Path("series/scans", summary_of("series")["settled_on"], "recon.h5")
+    before = settled.read_bytes()
+    result = invoke("train", "--design=series/resolved", "--base-path=series", "--resume", "--device=cpu")
+    assert result.exit_code == 0, result.output
+    ours = ptyrecon.open_series("series")
+    assert ours.names == theirs.names
+    assert settled.read_bytes() == before
+    assert np.std(ours.phase - theirs.phase) < 0.1 * theirs.phase.std()

@@ -26,9 +26,9 @@ from running import (
 from scans import make_scan
 
 from ptyrecon.cluster.signals import StopRequest
-from ptyrecon.data.lanes import Partition
 from ptyrecon.data.loading import read_share
 from ptyrecon.design.schema import DesignValues
+from ptyrecon.partition.lanes import Partition
 from ptyrecon.train import frame_store
 
 LONG = (*EXACT, "--epochs=40")
@@ -57,7 +57,7 @@ def test_stopped_and_resumed_on_other_ranks_equals_unbroken(before, blow, after)
         processes[-1].send_signal(blow)  # one rank's signal is enough
         assert statuses(processes) == [75] * before, all_output()
     assert summary_of("run")["status"] == "interrupted"
-    assert manifest()["format_version"] == 4
+    assert manifest()["format_version"] == 5
     # This would be a batch of 4 for each rank, were the run's own not kept.
     resumed = (*LONG, "--resume", "--set=batch_size=4", "--set=const_local_batch=true")
     if after == 1:
@@ -78,7 +78,7 @@ def test_a_stop_at_any_point_resumes_exactly(monkeypatch, device):
     )
     unbroken = train(*flags, folder="unbroken")
     assert unbroken.summary["warnings"]
-    monkeypatch.setattr("ptyrecon.workflows.preparation.read_share", without_stop)
+    monkeypatch.setattr("ptyrecon.run.preparation.read_share", without_stop)
     stops = []
     for polls in [2, 3, 1, 4, 5] * 20:
         countdown = iter(range(polls))
@@ -97,7 +97,7 @@ def without_stop(source, frames, stop, scratch):
 
 def test_a_stop_during_a_blow_up_keeps_the_last_good_result(monkeypatch):
     good = train()
-    monkeypatch.setattr("ptyrecon.workflows.preparation.read_share", without_stop)
+    monkeypatch.setattr("ptyrecon.run.preparation.read_share", without_stop)
     countdown = iter(range(20))
     monkeypatch.setattr(StopRequest, "__bool__", lambda _: next(countdown, None) is None)
     stopped = train("--resume", "--epochs=3", "--set=train_conf.lr={object: 1e5, probe: 1e5}", status=75)

@@ -18,7 +18,7 @@ from running import (
 )
 from scans import PIXEL_M, expected_counts, make_scan
 
-from ptyrecon.data.screening import load_alone
+from ptyrecon.data.screening.screen import load_alone
 
 SCORED = ("--set=truth.file=scan.truth.h5", "--epochs=8")
 Y, X = np.indices((32, 32)) - 16

@@ -11,15 +11,15 @@ from running import train
 from scans import make_scan
 from scipy import ndimage
 
-from ptyrecon.analysis.judge import gain_of
+from ptyrecon.analysis.gain import gain_of
 from ptyrecon.cluster.signals import StopRequest
-from ptyrecon.data.noise_level import NoiseLevel, measure_noise
-from ptyrecon.data.screening import load_alone
-from ptyrecon.data.spared import SparedPixels
+from ptyrecon.data.calibration.noise_level import NoiseLevel, measure_noise
+from ptyrecon.data.held_out import HeldOutPixels
+from ptyrecon.data.screening.screen import load_alone
 from ptyrecon.design.loading import Overrides, load_design
-from ptyrecon.workflows.patches import telling_frames
-from ptyrecon.workflows.plan import open_inputs
-from ptyrecon.workflows.trials import run_trial
+from ptyrecon.plan.inputs import open_inputs
+from ptyrecon.selection.patches import telling_frames
+from ptyrecon.selection.trials import run_trial
 
 
 def soft_scan(**changes):
@@ -46,7 +46,7 @@ def test_no_unknown_sees_a_spared_pixel():
     soft_scan().write()
     inputs = inputs_of("train_conf.refine=[object, probe, positions, flux]", "train_conf.stages.0.epochs=4")
     scan = load_alone(inputs.source)
-    is_fitted = SparedPixels(81, (32, 32), 1, 0, torch.device("cpu")).is_fitted(torch.arange(81)) > 0
+    is_fitted = HeldOutPixels(81, (32, 32), 1, 0, torch.device("cpu")).is_fitted(torch.arange(81)) > 0
     first = run_trial(inputs, scan, NoiseLevel(), StopRequest())
     scan.counts.frames = torch.where(is_fitted, scan.counts.frames.long(), 777).to(scan.counts.frames.dtype)
     second = run_trial(inputs, scan, NoiseLevel(), StopRequest())

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ptyrecon.data.scan_tables import MAX_LINES, read_scan_table
 from ptyrecon.design.series_keys import SeriesKeys
 from ptyrecon.design.units import ANGLE, ENERGY
+from ptyrecon.io.tables.scans import MAX_LINES, read_scan_table
 from ptyrecon.messages import InputError
-from ptyrecon.workflows.series.members import roster_of
+from ptyrecon.series.members import roster_of
 
 ANGLES_DEG = [0.5, 45, -90.25]
 

@@ -33,7 +33,7 @@ AS_IF_WIDE = {
     "ptyrecon.engines.grouping.CHEAP_UPDATE_PX": 1,
     "ptyrecon.engines.preconditioners.coarse_phase.MAX_NARROW_SIDE_PX": 16,
     "ptyrecon.engines.preconditioners.coarse_phase.MIN_REACH_PX": 16,
-    "ptyrecon.engines.long_range.MIN_SCAN_RADII": 5,
+    "ptyrecon.engines.gradient.WIDE_SCAN_RADII": 5,
     "ptyrecon.cluster.territory.BAND_PX": 700,
     "ptyrecon.io.large_images.MAX_NARROW_PX": 40**2,
     "ptyrecon.io.large_images.TILE_PX": 50,

@@ -8,12 +8,11 @@ from scans import make_scan
 
 SLOW_TO_IMPORT = {
     "gemmi",
-    "matplotlib",
+    "matplotlib.pyplot",
     "mrcfile",
     "scipy.optimize",
     "scipy.signal",
     "skimage",
-    "tensorboard.summary",
     "tifffile",
     "torch._dynamo",
     "torch.utils.tensorboard",

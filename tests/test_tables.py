@@ -10,9 +10,9 @@ from running import refusal
 from scans import make_scan
 
 from ptyrecon.data.opening import open_measured
-from ptyrecon.data.position_tables import read_position_table
-from ptyrecon.data.tables import MAX_HEAD_LINES
 from ptyrecon.design.loading import Overrides, load_design
+from ptyrecon.io.tables.parser import MAX_HEAD_LINES
+from ptyrecon.io.tables.positions import read_position_table
 from ptyrecon.messages import InputError
 
 many = settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -14,15 +14,15 @@ from ptyrecon.analysis.projection import project
 from ptyrecon.analysis.resolution import ring_correlation
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.halo import HaloPlan
-from ptyrecon.data.canvas import Canvas
-from ptyrecon.data.lanes import Partition
-from ptyrecon.data.territories import Split
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.engines import ENGINES, grouping
 from ptyrecon.engines.base import Epoch
 from ptyrecon.io import large_images
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.workflows.splitting import traffic_of
+from ptyrecon.partition.lanes import Partition
+from ptyrecon.partition.territories import Split
+from ptyrecon.physics.canvas import Canvas
+from ptyrecon.plan.splitting import traffic_of
 
 WINDOW = (32, 32)
 

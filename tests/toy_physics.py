@@ -3,8 +3,11 @@
 import torch
 
 from ptyrecon.design import stages
-from ptyrecon.model.auto_scaled import AutoScaledCorrection
-from ptyrecon.model.corrections import CORRECTIONS
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.corrections import KINDS
+from ptyrecon.model.dataset import Dataset
+from ptyrecon.model.kind import Kind
+from ptyrecon.model.stepper import MeasuredStepper
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.operator import Operator, Place
 
@@ -17,24 +20,18 @@ class LeakCounts(Operator):
         return torch.lerp(signal, signal.roll(3, 1), chunk.values["leak"])
 
 
-class Leak(AutoScaledCorrection):
+class Leak(Correction):
     """A share of each pixel's counts turns up three rows further down."""
 
     name = "leak"
     scope = Scope.SHARED
     operator = LeakCounts
-    dataset = "leak"
-    max_step = 0.05
 
     def shape(self):
         return ()
 
     def project_(self):
         self.value.clamp_(0, 0.5)
-
-    @classmethod
-    def describe(cls, result):
-        return {"leak": float(result.corrections["leak"])}
 
 
 class SlantBeam(Operator):
@@ -47,20 +44,31 @@ class SlantBeam(Operator):
         return torch.fft.ifft(torch.fft.fft(signal) * gains)
 
 
-class Slant(AutoScaledCorrection):
+class Slant(Correction):
     """Each frame is brighter on one side, by an amount of its own."""
 
     name = "slant"
     scope = Scope.FRAME
     operator = SlantBeam
-    dataset = "slant"
-    max_step = 0.5
 
     def shape(self):
         return ()
 
 
+class LeakStepper(MeasuredStepper):
+    max_step = 0.05
+
+
+class LeakDataset(Dataset):
+    def describe(self, result):
+        return {"leak": float(result.corrections["leak"])}
+
+
+class SlantStepper(MeasuredStepper):
+    max_step = 0.5
+
+
 def register():
-    for kind in (Leak, Slant):
-        CORRECTIONS[kind.name] = kind
-        stages.REFINABLE.append(kind.name)
+    KINDS["leak"] = Kind(Leak, LeakStepper, "leak", LeakDataset)
+    KINDS["slant"] = Kind(Slant, SlantStepper, "slant")
+    stages.REFINABLE.extend(["leak", "slant"])

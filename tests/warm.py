@@ -14,7 +14,7 @@ PRELOADED = [
     "ptyrecon.cli",
     "ptyrecon.report.figure",
     "ptyrecon.report.page",
-    "ptyrecon.workflows.run",
+    "ptyrecon.run.run",
 ]
 # Not a fork of the test's own process, which has threads and patches.
 CONTEXT = multiprocessing.get_context("forkserver")

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from ptyrecon.analysis.projection import with_projection
-from ptyrecon.data.planes import span_px
+from ptyrecon.data.drift.planes import span_px
 from ptyrecon.design.fields import EmptySpace
 from ptyrecon.io.large_images import bands, folder_of, new_images
 from ptyrecon.io.projection import Projection

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import fft, ndimage
 
+from ptyrecon.analysis.diagnostics.twin import MIN_LIGHT_WAVELENGTH_M
 from ptyrecon.analysis.empty_space import find_empty_space
 from ptyrecon.analysis.planes import Plane, plane_through
 from ptyrecon.analysis.region import mean_step
-from ptyrecon.analysis.twin import MIN_LIGHT_WAVELENGTH_M
 from ptyrecon.analysis.unwrapping import unwrap_by_tiles_, unwrapped
 from ptyrecon.design.fields import Box, EmptySpace
 from ptyrecon.io.large_images import bands, folder_of, is_wide, new_images, thinning, tiles

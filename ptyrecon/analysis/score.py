@@ -8,9 +8,9 @@ import numpy as np
 from scipy import fft, ndimage
 
 from ptyrecon.analysis.region import scanned_region
-from ptyrecon.data.truth import Truth
 from ptyrecon.io.large_images import bands
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.io.truth import Truth
 
 INNER_SCALE = 0.85
 MAX_SHIFT_PX = 12

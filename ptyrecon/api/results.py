@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ptyrecon.io.folder import EXPORT_NAME, RESULT_NAME, SCANS_NAME
+from ptyrecon.io.folder import EXPORT_KINDS, EXPORT_NAME, RESULT_NAME, SCANS_NAME
+from ptyrecon.io.provenance import provenance_text
 from ptyrecon.messages import InputError, suggest
 
 if TYPE_CHECKING:
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
 
     from ptyrecon.io.projection import Projection
     from ptyrecon.io.result import Reconstruction
+
+
+def _check_kind(to: str) -> None:
+    if to not in EXPORT_KINDS:
+        raise InputError(f"cannot export to '{to}'. Choose from: {', '.join(EXPORT_KINDS)}.")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,12 +80,20 @@ class Result:
     def export(self, to: str, folder: str | os.PathLike[str] | None = None) -> list[Path]:
         """Write files as `ptyrecon export` does, by default into RUN/export, and return their paths."""
         from ptyrecon.analysis.projection import with_projection
-        from ptyrecon.io.export import export
+        from ptyrecon.io.export import result_writers, write_exports
         from ptyrecon.io.result import read_result
 
+        _check_kind(to)
         # From the file, as the caller may have changed the arrays.
         stored = with_projection(read_result(self._file, "result"))
-        return export(stored, to, Path(folder or self.folder / EXPORT_NAME))
+        about = provenance_text(self.summary.get("provenance"))
+        if to == "figure":
+            from ptyrecon.report.paper import figure_writers
+
+            writers = figure_writers(stored, about)
+        else:
+            writers = result_writers(stored, to, about)
+        return write_exports(writers, Path(folder or self.folder / EXPORT_NAME))
 
 
 def open_result(run: str | os.PathLike[str]) -> Result:
@@ -166,13 +180,15 @@ class Series:
 
     def export(self, to: str, folder: str | os.PathLike[str] | None = None) -> list[Path]:
         """As for a `Result`. Of a stitched series, it is the one object that is exported."""
-        from ptyrecon.io.export import export
+        from ptyrecon.io.export import stack_writers, write_exports
         from ptyrecon.io.stack import open_stack
 
         if self.purpose == "stitch":
             return open_result(self.folder).export(to, folder)
+        _check_kind(to)
         with open_stack(self.folder) as stack:
-            return export(stack, to, Path(folder or self.folder / EXPORT_NAME))
+            writers = stack_writers(stack, to, provenance_text(self.summary.get("provenance")))
+            return write_exports(writers, Path(folder or self.folder / EXPORT_NAME))
 
 
 def open_series(run: str | os.PathLike[str]) -> Series:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,8 +19,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ptyrecon.io.result import Reconstruction
-    from ptyrecon.workflows.run import Request, Run
-    from ptyrecon.workflows.series.run import SeriesRun
+    from ptyrecon.run.request import Request
+    from ptyrecon.run.run import Run
+    from ptyrecon.series.run import SeriesRun
 
 DEVICES = ("auto", "cpu", "cuda")
 STARTUP_TIMEOUT_S = 180
@@ -87,14 +87,11 @@ class _Caller:
 
 def execute(request: "Request", stop: StopRequest) -> "tuple[ExitStatus, Run | SeriesRun]":
     """What the functions here and the train command share."""
-    from ptyrecon.workflows.run import Run
+    from ptyrecon.run.run import Run
 
-    is_series = False
-    with suppress(InputError):  # which the run then reports, on all ranks together
-        is_series = request.load_design().design.series is not None
     kind: type[Run | SeriesRun] = Run
-    if is_series:
-        from ptyrecon.workflows.series import run as series_run
+    if not isinstance(request.design, InputError) and request.design.design.series:
+        from ptyrecon.series import run as series_run
 
         kind = series_run.SeriesRun
     run = kind(request, find_placement(os.environ), stop)
@@ -117,13 +114,12 @@ def _train(
     choice = FolderChoice(None, None if folder is None else os.fspath(folder), overwrite, resume)
 
     from ptyrecon.cluster.watch import Timeouts
-    from ptyrecon.workflows.record import Watching
-    from ptyrecon.workflows.run import Request
+    from ptyrecon.run.request import Request, Watching
 
     stop = StopRequest()
     caller = _Caller(callback, stop) if callback else None
     request = Request(
-        load_design=lambda: design._loaded,
+        design=design._loaded,
         folder=choice,
         device=device,
         verbosity=verbosity,

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from ptyrecon import __version__
 from ptyrecon.cli.doctor import doctor
 from ptyrecon.cli.export import export
 from ptyrecon.cli.inspect import inspect
@@ -16,7 +15,8 @@ from ptyrecon.cli.simulate import simulate
 from ptyrecon.cli.summarize import summarize
 from ptyrecon.cli.train import train
 from ptyrecon.messages import ExitStatus, InputError
-from ptyrecon.report.text import printable
+from ptyrecon.report.wording import printable
+from ptyrecon.version import __version__
 
 
 def _leave(statuses: list[int]) -> None:

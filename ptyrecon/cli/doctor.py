@@ -10,10 +10,10 @@ import click
 from ptyrecon.api.running import STARTUP_TIMEOUT_S
 from ptyrecon.cli.options import device_option, facility_option
 from ptyrecon.cluster.launchers import find_placement
-from ptyrecon.report.text import printable
+from ptyrecon.report.wording import printable
 
 if TYPE_CHECKING:
-    from ptyrecon.workflows.doctor.finding import Finding
+    from ptyrecon.doctor.finding import Finding
 
 STEP_TIMEOUT_S = 180
 
@@ -44,9 +44,9 @@ def doctor(device: str, facility: str, base_path: str | None) -> None:
     """
     from ptyrecon.cluster.group import run_together
     from ptyrecon.cluster.watch import Timeouts
+    from ptyrecon.doctor.made_up import MadeUpScan
+    from ptyrecon.doctor.run import Doctor
     from ptyrecon.report.display import Display
-    from ptyrecon.workflows.doctor.made_up import MadeUpScan
-    from ptyrecon.workflows.doctor.run import Doctor
 
     placement = find_placement(os.environ)
     site = MadeUpScan().design(facility)

@@ -6,7 +6,7 @@ import click
 
 from ptyrecon.api.results import open_result, open_series
 from ptyrecon.io.folder import EXPORT_KINDS
-from ptyrecon.report.text import printable
+from ptyrecon.report.wording import printable
 
 
 @click.command()
@@ -16,7 +16,7 @@ from ptyrecon.report.text import printable
 def export(run: Path, kind: str, out: Path | None) -> None:
     """Write a run's result, or a series' stack, for other programs.
 
-    tiff is for Fiji, hspy for HyperSpy, and nxtomo for tomography packages.
+    tiff is for Fiji, hspy for HyperSpy, nxtomo for tomography packages, and figure for a paper.
     """
     from ptyrecon.io.series_summary import is_series
 

@@ -13,10 +13,10 @@ import click
 from ptyrecon.cli.options import set_option
 from ptyrecon.io.files import naming, refuse_inputs_among, replacing_together, write_text, writing_into
 from ptyrecon.messages import InputError
-from ptyrecon.report.text import printable
+from ptyrecon.report.wording import printable
 
 if TYPE_CHECKING:
-    from ptyrecon.workflows.inspection.survey import Survey
+    from ptyrecon.inspection.survey import Survey
 
 Writer = Callable[[Path], None]
 
@@ -36,9 +36,9 @@ def _reading_quietly() -> Iterator[None]:
 
 
 def _look_writers(found: "Survey", picture: Path | None, arrays: Path | None) -> dict[Path, Writer]:
-    from ptyrecon.workflows.inspection.picture import write_arrays, write_picture
-    from ptyrecon.workflows.inspection.quick_looks import QuickLooks, quick_looks
-    from ptyrecon.workflows.inspection.stand_ins import open_for_a_look
+    from ptyrecon.inspection.picture import write_arrays, write_picture
+    from ptyrecon.inspection.quick_looks import QuickLooks, quick_looks
+    from ptyrecon.inspection.stand_ins import open_for_a_look
 
     looks: QuickLooks | str
     try:
@@ -104,9 +104,9 @@ def inspect(
     if picture and picture.suffix.lower() != ".png":
         raise InputError(f"--picture {picture} must end in .png.")
     if picture and picture.exists() and not overwrite:
-        from ptyrecon.io.own_files import UNSIGNED_OVERVIEW_PX, is_own_picture
+        from ptyrecon.io.own_files import is_own_picture
 
-        if not is_own_picture(picture, UNSIGNED_OVERVIEW_PX):
+        if not is_own_picture(picture):
             raise InputError(f"{picture} exists. Choose another name, or add --overwrite.")
     refuse_inputs_among(filter(None, (design, picture, quick_look)), {"": file}, "Choose another name.")
     if quick_look and quick_look.exists() and not overwrite:
@@ -115,7 +115,7 @@ def inspect(
         if not is_own_quick_look(quick_look):
             raise InputError(f"{quick_look} exists. Choose another name, or add --overwrite.")
 
-    from ptyrecon.workflows.inspection.survey import survey
+    from ptyrecon.inspection.survey import survey
 
     with _reading_quietly():
         found = survey(file, assignments)

@@ -5,7 +5,7 @@ import shlex
 import click
 
 from ptyrecon.cli.options import design_option, facility_option, set_option
-from ptyrecon.report.text import printable
+from ptyrecon.report.wording import printable
 
 
 @click.command()

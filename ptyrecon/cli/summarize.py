@@ -9,11 +9,10 @@ from ptyrecon.messages import InputError
 
 
 def _show_series(folder: Path, form: str) -> None:
-    from rich.console import Console
-
     from ptyrecon.io.series_summary import read_series_summary
     from ptyrecon.report.comparison import csv_of
     from ptyrecon.report.series_text import describe_series, rows_of
+    from ptyrecon.report.text import terminal
 
     summary = read_series_summary(folder)
     if form == "json":
@@ -21,9 +20,7 @@ def _show_series(folder: Path, form: str) -> None:
     elif form == "csv":
         click.echo(csv_of(rows_of(summary)), nl=False)
     else:
-        console = Console()
-        console.width = console.width if console.is_terminal else 200
-        console.print(describe_series(summary))
+        terminal().print(describe_series(summary))
 
 
 @click.command()
@@ -37,31 +34,26 @@ def _show_series(folder: Path, form: str) -> None:
 )
 def summarize(paths: tuple[Path, ...], form: str) -> None:
     """Show a run or a series, or compare runs, finished or not. RUN is a folder, or a folder of them."""
-    from rich.console import Console
-
     from ptyrecon.io.series_summary import is_series
     from ptyrecon.io.summary import read_summary
     from ptyrecon.report.comparison import as_csv, as_table, compare, find_runs
-    from ptyrecon.report.text import describe_run
+    from ptyrecon.report.text import describe_run, terminal
 
     if len(paths) == 1 and is_series(paths[0]):
         _show_series(paths[0], form)
         return
     runs = list(dict.fromkeys(run for path in paths for run in find_runs(path) or [path]))
     rows = compare(runs)
-    console = Console()
-    if rows[0]["status"] == "damaged":  # and so are all
+    if all(row["status"] == "damaged" for row in rows):
         raise InputError(rows[0]["error"])
-    if not console.is_terminal:
-        console.width = 160 if len(rows) == 1 else 10_000
     if form == "json":
         click.echo(json.dumps(rows, indent=2, default=str))
     elif form == "csv":
         click.echo(as_csv(rows), nl=False)
-    elif len(rows) > 1:
-        console.print(as_table(rows))
+    elif len(rows) > 1 or rows[0]["status"] == "not begun":
+        terminal().print(as_table(rows))
     else:
         try:
-            console.print(describe_run(read_summary(runs[0])))
+            terminal().print(describe_run(read_summary(runs[0])))
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"the summary of {runs[0]} is damaged or was edited: {error!r}.") from None

@@ -2,10 +2,10 @@
 
 import gc
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import click
 
@@ -16,7 +16,7 @@ from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.loading import LoadedDesign, Overrides, design_text, load_design
 from ptyrecon.io.folder import FolderChoice
 from ptyrecon.messages import InputError
-from ptyrecon.report.text import printable
+from ptyrecon.report.wording import printable
 
 _SECONDS = click.FloatRange(1, 10**6)
 REUSED_BYTES = 30 * 2**20  # glibc heeds at most 32 MiB
@@ -44,11 +44,12 @@ def _print_plan(loaded: LoadedDesign, world_size: int, requested_device: str) ->
 
     from ptyrecon.cluster.devices import usable_gpus
     from ptyrecon.cluster.missing_gpus import unused_gpu_warnings
-    from ptyrecon.workflows.plan import make_plan, open_inputs
+    from ptyrecon.plan.inputs import open_inputs
+    from ptyrecon.plan.plan import make_plan
 
     if loaded.design.series:
-        from ptyrecon.workflows.series.members import roster_of
-        from ptyrecon.workflows.series.one_scan import open_first
+        from ptyrecon.series.members import roster_of
+        from ptyrecon.series.one_scan import open_first
 
         with loaded.origins.cited():
             roster = roster_of(loaded.design.series)
@@ -178,24 +179,30 @@ def train(
         if placement.rank == 0:
             _print_plan(load_design(design, overrides), world_size or placement.world_size, device)
         return
-    if placement.is_alone:
-        load_design(design, overrides)  # a typing error should not have to wait for torch to load
+    loaded: LoadedDesign | InputError
+    try:
+        loaded = load_design(design, overrides)
+    except InputError as refusal:
+        if placement.is_alone:  # a typing error should not have to wait for torch to load
+            raise
+        loaded = refusal
 
     with _uncollected():
         # From deep in other imports it takes up to twice as long, as Python maps and unmaps its stack.
         import scipy.ndimage  # noqa: F401
 
         from ptyrecon.cluster.watch import Timeouts
-        from ptyrecon.workflows.run import Request
+        from ptyrecon.run.request import Request
 
     _reuse_freed_memory()
     request = Request(
-        load_design=partial(load_design, design, overrides),
+        design=loaded,
         folder=folder,
         device=device,
         verbosity=verbosity,
         timeouts=Timeouts(startup_timeout, step_timeout),
         frc=frc,
+        command=shlex.join(["ptyrecon", *sys.argv[1:]]),
     )
     status, _ = execute(request, stop)
     sys.exit(status)

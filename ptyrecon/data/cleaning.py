@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ptyrecon.data.geometry import Optics
 from ptyrecon.data.mask import holds_no_count, negative_patches
 from ptyrecon.design.data_keys import ChipGaps
+from ptyrecon.physics.optics import Optics
 
 # A frame with more markers than this was never recorded. It is empty, and says nothing of the pixels.
 MAX_MARKED_SHARE = 0.9
@@ -34,7 +34,6 @@ class Cleaning:
     is_amplitude: bool = False
     ceiling: float | None = None  # stored values above it are markers
     saturation: float | None = None  # stored values from here on say only "at least so much"
-    finds_negative_patches: bool = False
 
     @classmethod
     def none(cls, frame_shape: tuple[int, int]) -> "Cleaning":
@@ -162,7 +161,7 @@ class Cleaning:
             is_marked |= frames >= self.saturation
         is_negative = frames < 0
         is_zeroed = is_marked | is_negative
-        if self.finds_negative_patches and frames.dtype.kind == "i" and is_negative.any():
+        if frames.dtype.kind == "i" and is_negative.any():
             is_marked |= negative_patches(frames)
         with np.errstate(invalid="ignore"):  # of markers
             frames = self._in_counts(frames, dtype)

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.data.cleaning import Cleaning
-from ptyrecon.data.geometry import Optics
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.units import format_length
 from ptyrecon.io.probes import KEY, read_probe
 from ptyrecon.messages import InputError
+from ptyrecon.physics.optics import Optics
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +63,7 @@ def _resampled(probe: np.ndarray, pixel_m: tuple[float, float], optics: Optics, 
     return resampled
 
 
-def given_probe(
-    design: DesignValues, cleaning: Cleaning, optics: Optics, resamples: bool = True
-) -> np.ndarray | None:
+def given_probe(design: DesignValues, cleaning: Cleaning, optics: Optics) -> np.ndarray | None:
     """(modes, y, x) complex, centred. `optics` are those of the frames as recorded."""
     settings = design.model.probe
     if settings.stored is None:
@@ -74,7 +72,7 @@ def given_probe(
     if file is None:
         raise InputError("there is no data file to take this array from. Add file.", KEY)
     stored = read_probe(Path(file), settings.dataset)
-    pixel_m = settings.pixel_m or (stored.pixel_m if resamples else None)
+    pixel_m = settings.pixel_m or stored.pixel_m
     cleaned = cleaning.optics(optics)
     modelled = cleaned.modelled_as(design.model.detector)
 

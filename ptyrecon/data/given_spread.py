@@ -3,6 +3,7 @@
 import numpy as np
 
 from ptyrecon.data.references import find_named
+from ptyrecon.data.scan_file import ScanFile
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.formats import read_whole
 from ptyrecon.messages import InputError
@@ -24,14 +25,14 @@ def _binned(spread: np.ndarray, binning: int) -> np.ndarray:
     return wide[top::binning, left::binning]
 
 
-def given_spread(design: DesignValues, binning: int) -> np.ndarray | None:
+def given_spread(design: DesignValues, file: ScanFile | None, binning: int) -> np.ndarray | None:
     """(y, x) weights with odd sides, which sum to 1. The stored array's middle is [y // 2, x // 2]."""
     reference = design.model.detector.point_spread
     if reference is None:
         return None
-    if design.data is None:
+    if file is None:
         raise InputError("a simulated scan takes a width here, and no array.", KEY)
-    stored = find_named(reference, design.data, KEY)
+    stored = find_named(reference, file, KEY)
     if len(stored.shape) != 2 or stored.dtype.kind not in "iuf" or max(stored.shape) > MAX_SIDE_PX:
         raise InputError(
             f"{stored.label} is {stored.dtype} of shape {stored.shape}, but must be one real image.",

@@ -46,7 +46,7 @@ def read_share(
         block = np.ascontiguousarray(source.as_in_memory(block))
         for index, frame in zip(found.tolist(), block, strict=True):
             checksum += zlib.crc32(frame, zlib.crc32(b"%d" % index))
-        if is_marked is not None and not source.by_first_rules:
+        if is_marked is not None:
             block = np.where(source.as_in_memory(is_marked), lost_value(dtype), block)
         counts[np.searchsorted(frames, found)] = block
         done += len(found)

@@ -5,7 +5,8 @@ import logging
 import numpy as np
 from scipy import ndimage
 
-from ptyrecon.io.formats import StoredArray, read_whole, reading
+from ptyrecon.io.formats import read_whole, reading
+from ptyrecon.io.formats.base import StoredArray
 from ptyrecon.io.formats.views import UINT32_MAX, FrameMasks, marker_of
 from ptyrecon.messages import InputError
 

@@ -1,33 +1,33 @@
 """From a design and its data file to a `ScanSource`."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ptyrecon.data.bad_frames import find_strays
-from ptyrecon.data.bad_pixels import MIN_FRAMES
-from ptyrecon.data.canvas import Canvas, canvas_for
+from ptyrecon.crystals.slab import Slab
 from ptyrecon.data.cleaning import Cleaning, tiled
-from ptyrecon.data.crystal_slab import Slab
-from ptyrecon.data.geometry import Optics, derive_optics, with_stated
+from ptyrecon.data.geometry import derive_optics
 from ptyrecon.data.given_probe import given_probe
 from ptyrecon.data.given_spread import given_spread
 from ptyrecon.data.mask import read_mask
 from ptyrecon.data.pairing import unpaired_warnings
 from ptyrecon.data.positions import MAX_FRAMES, Recorded, raster_shape, read_recorded
 from ptyrecon.data.references import find_mask, find_named, unused_in_later_files
+from ptyrecon.data.scan_file import ScanFile
+from ptyrecon.data.screening.bad_frames import find_strays
+from ptyrecon.data.screening.bad_pixels import MIN_FRAMES
 from ptyrecon.data.source import FrameSource, ScanSource
-from ptyrecon.data.truth import Truth, read_truth
 from ptyrecon.design.data_keys import ChipGaps, Data
 from ptyrecon.design.schema import DesignValues, Geometry
-from ptyrecon.io.formats import Container, StoredArray, reading
-from ptyrecon.io.formats.base import LoadedArray
+from ptyrecon.io.formats import reading
+from ptyrecon.io.formats.base import LoadedArray, StoredArray
 from ptyrecon.io.formats.views import FrameMasks, Masked
-from ptyrecon.io.layouts import open_scan_file
 from ptyrecon.io.layouts.base import Stated
+from ptyrecon.io.truth import Truth, read_truth
 from ptyrecon.messages import InputError, RunWarning, listed
+from ptyrecon.physics.canvas import Canvas, canvas_for
+from ptyrecon.physics.optics import Optics
 
 FRAME_SIDES_PX = range(4, 8192 + 1)
 # A pixel that responds less than this share of the typical one is dead.
@@ -84,21 +84,21 @@ def _mean_image(stored: StoredArray, frame_shape: tuple[int, int], key: str) -> 
     return np.nan_to_num(total / stored.num_frames, posinf=0, neginf=0)
 
 
-def _read_dark(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> np.ndarray | None:
+def _read_dark(data: Data, file: ScanFile, frame_shape: tuple[int, int]) -> np.ndarray | None:
     if isinstance(data.dark, float | tuple):
         return tiled(np.atleast_2d(data.dark), frame_shape)
-    stored = find_named(data.dark, data, "data.dark") if data.dark else stated.dark
+    stored = find_named(data.dark, file, "data.dark") if data.dark else file.stated.dark
     return _mean_image(stored, frame_shape, "data.dark") if stored else None
 
 
-def _read_response(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> np.ndarray | None:
+def _read_response(data: Data, file: ScanFile, frame_shape: tuple[int, int]) -> np.ndarray | None:
     """(y, x), relative to the typical pixel's; zero where there is none to speak of."""
-    if isinstance(data.flat, float) or (data.flat is None and stated.response is None):
+    if isinstance(data.flat, float) or (data.flat is None and file.stated.response is None):
         return None
     if data.flat:
-        stored = find_named(data.flat, data, "data.flat")
+        stored = find_named(data.flat, file, "data.flat")
     else:
-        stored = LoadedArray(f"the flat field in {data.file}", np.asarray(stated.response))
+        stored = LoadedArray(f"the flat field in {data.file}", np.asarray(file.stated.response))
     response = _mean_image(stored, frame_shape, "data.flat")
     if not (response > 0).any():
         raise InputError(f"{stored.label} has no value above zero. Give another, or 1 for none.", "data.flat")
@@ -118,11 +118,13 @@ def _chip_gaps(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> Chip
     return gaps
 
 
-def _read_cleaning(data: Data, stated: Stated, frame_shape: tuple[int, int], is_near: bool) -> Cleaning:
+def _read_cleaning(data: Data, file: ScanFile, frame_shape: tuple[int, int], is_near: bool) -> Cleaning:
     plain = Cleaning.none(frame_shape)
-    is_wrapped = (data.zero_frequency == "corner" or stated.is_wrapped) and not is_near
+    is_wrapped = (data.zero_frequency == "corner" or file.stated.is_wrapped) and not is_near
     center = (
-        data.center if isinstance(data.center, tuple) else (not is_wrapped and stated.center) or plain.center
+        data.center
+        if isinstance(data.center, tuple)
+        else (not is_wrapped and file.stated.center) or plain.center
     )
     if not (np.array(center) < frame_shape).all():
         raise InputError(f"{list(center)} is outside the frames, of {frame_shape}.", "data.center")
@@ -134,58 +136,46 @@ def _read_cleaning(data: Data, stated: Stated, frame_shape: tuple[int, int], is_
         (1, height // data.bin, width // data.bin),
         "data.crop" if data.crop else "data.bin",
     )
-    stored_type = checked_frames(stated).dtype
-    can_exceed = stated.ceiling and (stored_type.kind == "f" or stated.ceiling < np.iinfo(stored_type).max)
+    stored_type = checked_frames(file.stated).dtype
+    can_exceed = file.stated.ceiling and (
+        stored_type.kind == "f" or file.stated.ceiling < np.iinfo(stored_type).max
+    )
     return Cleaning(
         recorded_shape=frame_shape,
         center=center,
         crop=(height, width),
         binning=data.bin,
         is_wrapped=is_wrapped,
-        chip_gaps=_chip_gaps(data, stated, frame_shape),
-        dark=_read_dark(data, stated, frame_shape),
+        chip_gaps=_chip_gaps(data, file.stated, frame_shape),
+        dark=_read_dark(data, file, frame_shape),
         gain=1.0 if data.gain == "auto" else data.gain,
-        response=_read_response(data, stated, frame_shape),
+        response=_read_response(data, file, frame_shape),
         is_amplitude=data.stored_as == "amplitude",
-        ceiling=stated.ceiling if can_exceed else None,
+        ceiling=file.stated.ceiling if can_exceed else None,
         saturation=None if isinstance(data.saturation, str) else data.saturation,
     )
 
 
 def _read_masks(
-    data: Data, stated: Stated, frames: StoredArray
+    data: Data, file: ScanFile, frames: StoredArray
 ) -> tuple[np.ndarray | None, FrameMasks | None]:
     """The good pixels of all frames, and those of each. The design's replace the file's."""
     if data.mask:
-        mask = read_mask(find_mask(data.mask, data, frames), data.mask_marks, frames)
-        return (stated.good, mask) if isinstance(mask, FrameMasks) else (mask, stated.frame_masks)
-    if stated.good is not None and stated.good.shape != frames.frame_shape:
+        mask = read_mask(find_mask(data.mask, file, frames), data.mask_marks, frames)
+        return (file.stated.good, mask) if isinstance(mask, FrameMasks) else (mask, file.stated.frame_masks)
+    if file.stated.good is not None and file.stated.good.shape != frames.frame_shape:
         raise InputError(
-            f"the file's mask has shape {stated.good.shape}, but a frame is {frames.frame_shape}. "
+            f"the file's mask has shape {file.stated.good.shape}, but a frame is {frames.frame_shape}. "
             "Give another.",
             "data.mask",
         )
-    return stated.good, stated.frame_masks
+    return file.stated.good, file.stated.frame_masks
 
 
-def _as_first_read(stated: Stated) -> Stated:
-    """Without what the first release did not take from a file."""
-    good = stated.good
-    if masks := stated.frame_masks:
-        good = masks.is_good(masks.stored.read_frames(np.arange(1))[0])
-    return replace(
-        stated, good=good, frame_masks=None, dark=None, response=None, ceiling=None, chip_gaps=None
-    )
-
-
-def open_detector(
-    data: Data, stated: Stated, geometry: Geometry, by_first_rules: bool = False
-) -> FrameSource:
-    frames = checked_frames(stated)
-    stated = _as_first_read(stated) if by_first_rules else stated
-    cleaning = _read_cleaning(data, stated, frames.frame_shape, geometry.propagation == "near")
-    cleaning = replace(cleaning, finds_negative_patches=not by_first_rules)
-    good, frame_masks = _read_masks(data, stated, frames)
+def open_detector(data: Data, file: ScanFile, geometry: Geometry) -> FrameSource:
+    frames = checked_frames(file.stated)
+    cleaning = _read_cleaning(data, file, frames.frame_shape, geometry.propagation == "near")
+    good, frame_masks = _read_masks(data, file, frames)
     if cleaning.response is not None:
         good = (cleaning.response > 0) & (True if good is None else good)
     with reading(data.file, "data.mask"):
@@ -196,27 +186,19 @@ def open_detector(
         good=good,
         finds_bad_pixels=data.find_bad_pixels,
         frame_masks=frame_masks,
-        full_count=stated.full_count,
-        by_first_rules=by_first_rules,
+        full_count=file.stated.full_count,
     )
 
 
-def open_stated(design: DesignValues) -> tuple[Container, Stated, Geometry]:
-    """The data file, what it states, and the design's geometry completed from that."""
-    assert design.data is not None
-    container, stated = open_scan_file(design.data, may_swap_axes=design.geometry.propagation != "near")
-    return container, stated, with_stated(design.geometry, stated.geometry)
-
-
-def file_warnings(data: Data, stated: Stated) -> list[RunWarning]:
+def file_warnings(data: Data, file: ScanFile) -> list[RunWarning]:
     name = Path(data.file).name
     settled = [f"data.{key}" for key in ("center", "dark", "flat") if getattr(data, key) is not None]
     if data.gain != 1:
         settled.append("data.gain")
-    unused = [text for text in stated.unused if not any(key in text for key in settled)]
-    unused += unused_in_later_files(data)
+    unused = [text for text in file.stated.unused if not any(key in text for key in settled)]
+    unused += unused_in_later_files(data, file)
     warnings = [RunWarning("unused_in_file", f"Not used: {name} states {text}.") for text in unused]
-    return warnings + [RunWarning("doubtful_file", f"{name}: {text}") for text in stated.doubts]
+    return warnings + [RunWarning("doubtful_file", f"{name}: {text}") for text in file.stated.doubts]
 
 
 def _may_be_near(design: DesignValues, stated: Stated) -> bool:
@@ -255,26 +237,27 @@ def _check_raster(
         canvas_for(corners_m, optics, design.model.object.slices, "geometry.scan_step", math.prod(shape))
 
 
-def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSource:
+def open_measured(design: DesignValues, file: ScanFile | None = None) -> ScanSource:
     """What is `auto` gets a placeholder."""
     data = design.data
     assert data is not None
-    _, stated, geometry = open_stated(design)
-    detector = open_detector(data, stated, geometry, by_first_rules)
-    may_be_near = not by_first_rules and _may_be_near(design, stated)
+    file = file or ScanFile.of(design)
+    stated = file.stated
+    geometry = file.geometry(design)
+    detector = open_detector(data, file, geometry)
+    may_be_near = _may_be_near(design, stated)
     as_recorded = derive_optics(geometry, detector.frames.frame_shape)
     cleaned = detector.cleaning.optics(as_recorded)
     optics = cleaned.modelled_as(design.model.detector)
     if geometry.scan_step_m and not data.positions:
         _check_raster(design, raster_shape(data, stated, detector.frames), geometry.scan_step_m, optics)
-    recorded = read_recorded(data, geometry, stated, detector.frames)
+    recorded = read_recorded(data, geometry, file, detector.frames)
     positions_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, as_recorded.pixel_m)
-    if by_first_rules:
-        strays = np.arange(0)
+    chosen, strays = _chosen_and_strays(recorded, data, positions_m, optics)
+    if file.strays not in (None, tuple(strays.tolist())):
+        strays = np.array(file.strays, int)
         chosen = recorded.chosen(data, strays)
-    else:
-        chosen, strays = _chosen_and_strays(recorded, data, positions_m, optics)
-    warnings = file_warnings(data, stated)
+    warnings = file_warnings(data, file)
     warnings += unpaired_warnings(recorded.by_frame, detector.frames.num_frames, len(recorded.listed))
     if len(strays):
         message = f"{len(strays)} positions lie far from all the others, so their frames are left out"
@@ -288,8 +271,8 @@ def open_measured(design: DesignValues, by_first_rules: bool = False) -> ScanSou
         input_positions_m=positions_m,
         canvas=canvas,
         recorded=recorded,
-        probe=given_probe(design, detector.cleaning, as_recorded, resamples=not by_first_rules),
-        point_spread=given_spread(design, data.bin),
+        probe=given_probe(design, detector.cleaning, as_recorded),
+        point_spread=given_spread(design, file, data.bin),
         truth=open_truth(design, optics, canvas, positions_m),
         strays=tuple(strays.tolist()),
         may_be_near=may_be_near,

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.data.pairing import NONE, positions_by_frame, visiting_order
-from ptyrecon.data.position_tables import read_position_table
-from ptyrecon.data.table_text import is_text
+from ptyrecon.data.scan_file import ScanFile
 from ptyrecon.design.data_keys import Data, PositionSource
 from ptyrecon.design.schema import Geometry
 from ptyrecon.design.units import LENGTH
-from ptyrecon.io.formats import Container, StoredArray, find_array, open_container, read_whole, reading
-from ptyrecon.io.formats.base import LoadedArray
+from ptyrecon.io.formats import find_array, read_whole, reading
+from ptyrecon.io.formats.base import Container, LoadedArray, StoredArray
 from ptyrecon.io.formats.series import Series
 from ptyrecon.io.layouts.base import Stated
+from ptyrecon.io.tables.positions import read_position_table
+from ptyrecon.io.tables.text import is_text
 from ptyrecon.messages import InputError
 
 KEY = "data.positions"
@@ -198,8 +199,7 @@ def _of_all_files(container: Container, name: str | None, frames: StoredArray) -
     return LoadedArray(f"'{name}' in {container.path}", joined)
 
 
-def _from_arrays(path: Path, source: PositionSource, frames: StoredArray) -> StoredArray:
-    container = open_container(path, KEY)
+def _from_arrays(container: Container, source: PositionSource, frames: StoredArray) -> StoredArray:
     if not source.columns:
         return _of_all_files(container, source.dataset, frames)
     if all(isinstance(column, str) for column in source.columns):  # an array for each
@@ -208,7 +208,9 @@ def _from_arrays(path: Path, source: PositionSource, frames: StoredArray) -> Sto
         ]
         if len(parts[0]) != len(parts[1]):
             raise InputError(f"its two arrays have {len(parts[0])} and {len(parts[1])} values.", KEY)
-        return LoadedArray(f"{' and '.join(map(str, source.columns))} in {path}", np.column_stack(parts))
+        return LoadedArray(
+            f"{' and '.join(map(str, source.columns))} in {container.path}", np.column_stack(parts)
+        )
     wide = _of_all_files(container, source.dataset, frames)
     if not all(
         isinstance(column, int) and wide.shape and column <= wide.shape[-1] for column in source.columns
@@ -217,13 +219,14 @@ def _from_arrays(path: Path, source: PositionSource, frames: StoredArray) -> Sto
     return LoadedArray(wide.label, read_whole(wide, KEY)[..., [int(column) - 1 for column in source.columns]])
 
 
-def read_recorded(data: Data, geometry: Geometry, stated: Stated, frames: StoredArray) -> Recorded:
+def read_recorded(data: Data, geometry: Geometry, file: ScanFile, frames: StoredArray) -> Recorded:
+    stated = file.stated
     stored = stated.positions
     if data.positions:
         path = Path(data.positions.file or data.file)
         if data.positions.file and path.is_file() and is_text(path, "data.positions"):
             return _from_text(path, data.positions, data, frames)
-        stored = _from_arrays(path, data.positions, frames)
+        stored = _from_arrays(file.or_other(data.positions.file, KEY), data.positions, frames)
     elif geometry.scan_step_m:
         shape = raster_shape(data, stated, frames)
         order = data.scan_order or "raster"

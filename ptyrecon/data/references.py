@@ -5,24 +5,25 @@ from pathlib import Path
 
 import numpy as np
 
+from ptyrecon.data.scan_file import ScanFile
 from ptyrecon.design.data_keys import ArrayReference, Data
-from ptyrecon.io.formats import StoredArray, find_array, find_frames, open_container, read_whole, reading
-from ptyrecon.io.formats.base import LoadedArray
+from ptyrecon.io.formats import find_array, find_frames, read_whole, reading
+from ptyrecon.io.formats.base import LoadedArray, StoredArray
 from ptyrecon.io.formats.series import Series, SeriesFrames
 from ptyrecon.io.layouts.series import unused_after_first
 
 
-def find_named(reference: ArrayReference, data: Data, key: str) -> StoredArray:
+def find_named(reference: ArrayReference, file: ScanFile, key: str) -> StoredArray:
     """In the scan's own series it is the first file's. A series of its own is one stack."""
-    container = open_container(Path(reference.file or data.file), key)
+    container = file.or_other(reference.file, key)
     if reference.file and isinstance(container, Series):
         return find_frames(container, reference.dataset, key)
     return find_array(container, reference.dataset, key)
 
 
-def _series_holding(reference: ArrayReference, data: Data, key: str) -> Series | None:
+def _series_holding(reference: ArrayReference, file: ScanFile, key: str) -> Series | None:
     """The scan's own files, if there are several and the array is in them."""
-    container = None if reference.file else open_container(Path(data.file), key)
+    container = None if reference.file else file.container
     return container if isinstance(container, Series) else None
 
 
@@ -34,11 +35,11 @@ def _first_differing(series: Series, name: str | None, key: str) -> Path | None:
     return None
 
 
-def find_mask(reference: ArrayReference, data: Data, frames: StoredArray) -> StoredArray:
+def find_mask(reference: ArrayReference, file: ScanFile, frames: StoredArray) -> StoredArray:
     """Each file of a series may have its own, for all its frames or for each."""
     key = "data.mask"
-    first = find_named(reference, data, key)
-    series = _series_holding(reference, data, key)
+    first = find_named(reference, file, key)
+    series = _series_holding(reference, file, key)
     if series is None or not isinstance(frames, SeriesFrames) or len(first.shape) < 2:
         return first
     is_for_all = first.num_frames == 1 and not _first_differing(series, reference.dataset, key)
@@ -46,21 +47,21 @@ def find_mask(reference: ArrayReference, data: Data, frames: StoredArray) -> Sto
         return first
     sizes = dict(zip(series.files, frames.sizes, strict=True))
 
-    def masks_in(file: Path) -> StoredArray:
-        stored = find_array(series.open_file(file), reference.dataset, key)
+    def masks_in(path: Path) -> StoredArray:
+        stored = find_array(series.open_file(path), reference.dataset, key)
         if stored.num_frames > 1:
             return stored
         mask = stored.read().reshape(stored.frame_shape)
-        return LoadedArray(stored.label, np.broadcast_to(mask, (sizes[file], *mask.shape)))
+        return LoadedArray(stored.label, np.broadcast_to(mask, (sizes[path], *mask.shape)))
 
     with reading(series.path, key):
         return SeriesFrames(series, masks_in)
 
 
-def unused_in_later_files(data: Data) -> Iterator[str]:
+def unused_in_later_files(data: Data, file: ScanFile) -> Iterator[str]:
     for key, reference in (("data.dark", data.dark), ("data.flat", data.flat)):
         if not isinstance(reference, ArrayReference):
             continue
-        series = _series_holding(reference, data, key)
-        if series and (file := _first_differing(series, reference.dataset, key)):
-            yield unused_after_first(key, file)
+        series = _series_holding(reference, file, key)
+        if series and (later := _first_differing(series, reference.dataset, key)):
+            yield unused_after_first(key, later)

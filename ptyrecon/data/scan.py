@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ptyrecon.data.counts import Resident, Streamed
-from ptyrecon.data.spared import SparedPixels
+from ptyrecon.data.held_out import HeldOutPixels
+from ptyrecon.data.screening.choice import Choice
 from ptyrecon.messages import RunWarning
 
 BLOCK_PIXELS = 2**20
@@ -27,6 +28,7 @@ class Scan:
     totals: np.ndarray  # (all frames,) counts in the good pixels
     left_out: np.ndarray  # the frames that are empty or hold a burst
     checksum: int  # of all frames
+    choice: Choice  # as screening made it, before any outliers were listed
     numbers: dict[str, int]  # of the pixels and frames that were left out, by their keys in the summary
     lost_px: np.ndarray  # (all frames,) how many of the good pixels each frame lacks
     is_marked: np.ndarray  # by row: whether it holds `lost_value`, which then stands for no count
@@ -35,7 +37,7 @@ class Scan:
     # (all frames, 2) shifts of the beam that the model is to start from: its steady drift, and the rest.
     descan_px: np.ndarray | None = None
     wander_px: np.ndarray | None = None
-    spared: SparedPixels | None = None  # only in trials
+    held_out_pixels: HeldOutPixels | None = None  # only in trials
 
     @cached_property
     def variance_over_mean(self) -> float:
@@ -85,13 +87,13 @@ class Scan:
     def select(self, rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
         """The (frames, y, x) counts of some rows; and unless all are to be fitted, `Batch.is_recorded`."""
         counts, is_recorded = self.recorded(rows, dtype)
-        if self.spared is None:
+        if self.held_out_pixels is None:
             return counts, is_recorded
-        is_fitted = self.spared.is_fitted(rows).to(dtype)
+        is_fitted = self.held_out_pixels.is_fitted(rows).to(dtype)
         return counts, is_fitted if is_recorded is None else is_fitted.mul_(is_recorded)
 
     def recorded(self, rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-        """Like `select`, but with the spared pixels."""
+        """Like `select`, but with the held-out pixels."""
         counts = self.counts.select(rows)
         # Asking a GPU for its rows would make the host wait.
         if not self._has_marks or (rows.is_cpu and not self.is_marked[rows.numpy()].any()):

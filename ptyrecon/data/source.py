@@ -5,15 +5,15 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from ptyrecon.data.canvas import Canvas
 from ptyrecon.data.cleaning import Cleaning
-from ptyrecon.data.geometry import Optics
 from ptyrecon.data.positions import Recorded
-from ptyrecon.data.truth import Truth
 from ptyrecon.design.schema import Geometry
-from ptyrecon.io.formats import StoredArray
+from ptyrecon.io.formats.base import StoredArray
 from ptyrecon.io.formats.views import FrameMasks, Selected
+from ptyrecon.io.truth import Truth
 from ptyrecon.messages import RunWarning
+from ptyrecon.physics.canvas import Canvas
+from ptyrecon.physics.optics import Optics
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,6 @@ class FrameSource:
     finds_bad_pixels: bool = False
     frame_masks: FrameMasks | None = None  # of the input frames, which hold markers where these are bad
     full_count: float | None = None  # where its counters stop, if the file states their depth
-    # A run that began under the first release's rules of cleaning must keep its pixels and frames.
-    by_first_rules: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,18 +19,24 @@ from ptyrecon.messages import suggest
 
 MAX_STAGES = 100
 FULL_STEP_TENTHS = 7  # of a stage's epochs, for `decay_epochs: auto`
-REFINABLE = [
-    "object",
-    "probe",
+# Each is a file in model/corrections. `ml` lays out its checkpoints in this order, so new ones go last.
+CORRECTIONS = [
+    "background",
     "positions",
     "flux",
-    "background",
     "beam_shift",
     "tilt",
     "thickness",
+    "pixel_size",  # after the two that it rescales
     "blur",
-    "pixel_size",
+    "point_spread",
+    "object_modes",
+    "probe_weights",
+    "probe_basis",
 ]
+# Keys under `model` call for these, so `refine` does not list them.
+IMPLIED = ("point_spread", "object_modes", "probe_weights", "probe_basis")
+REFINABLE = ["object", "probe", *(name for name in CORRECTIONS if name not in IMPLIED)]
 
 NoiseName = Literal["amplitude", "poisson", "gaussian"]
 

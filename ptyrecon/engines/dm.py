@@ -15,9 +15,9 @@ from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Engine, Epoch
 from ptyrecon.engines.grouping import steps_per_update
 from ptyrecon.engines.object_sums import ObjectSums, shapes_to_reduce
+from ptyrecon.engines.priors.regularizers import penalty_of
 from ptyrecon.model.light import floored, mean_illumination, mean_window
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.regularizers import penalty_of
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.comparisons import Figures, FitWaves, ReflectWaves
 from ptyrecon.physics.optics import power

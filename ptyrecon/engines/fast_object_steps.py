@@ -4,7 +4,6 @@ from functools import cached_property
 
 from torch import Tensor
 
-from ptyrecon.data.territories import BLOCK_PX
 from ptyrecon.engines.object_step import WARM_UP_SINK, ObjectStep
 from ptyrecon.engines.preconditioners.slice_steps import SliceSteps, slice_steps
 from ptyrecon.kernels.cpu import update
@@ -12,6 +11,7 @@ from ptyrecon.kernels.cpu.library import why_not_compiled
 from ptyrecon.kernels.cuda.program import THREADS, WARP, blocks_for
 from ptyrecon.kernels.cuda.signatures import Arguments
 from ptyrecon.model.problem import Problem
+from ptyrecon.partition.territories import BLOCK_PX
 
 
 class CompiledObjectStep(ObjectStep):

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.data.beam import bright_level
 from ptyrecon.design.stages import Stage
-from ptyrecon.engines import long_range
 from ptyrecon.engines.base import Epoch
-from ptyrecon.engines.depth_smoothing import smooth_in_depth_
 from ptyrecon.engines.fast_object_steps import best_object_step
 from ptyrecon.engines.grouping import Grouping, steps_per_update
 from ptyrecon.engines.momentum import MOMENTUM
@@ -19,10 +18,13 @@ from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.depth_gain import depth_gain
 from ptyrecon.engines.preconditioners.large_batch import boldness_of
 from ptyrecon.engines.preconditioners.step_sizes import decay
+from ptyrecon.engines.priors.depth_smoothing import smooth_in_depth_
+from ptyrecon.engines.priors.gauges import hold_brightness_
+from ptyrecon.engines.priors.padding import restrain_unseen_detail_
 from ptyrecon.engines.replay import Replay, recorder_for
+from ptyrecon.engines.slow_modes.smooth_phase import step_smooth_phase_
 from ptyrecon.engines.stochastic import StochasticEngine
-from ptyrecon.model.gauges import hold_brightness_
-from ptyrecon.model.padding import restrain_unseen_detail_
+from ptyrecon.model.light import probe_radius_px
 from ptyrecon.model.problem import Problem
 from ptyrecon.physics.comparisons import FitCounts
 from ptyrecon.physics.noise import NOISE_MODELS
@@ -38,6 +40,11 @@ FIRST_ROUGH_STEPS = 2
 ROUGH_SHARE = 0.8
 LEAST_ROUGH_GAIN = 1.2
 LEAST_ROUGH_COUNTS = 20  # in a bright pixel; with fewer, the amplitude loss is biased
+
+
+# The slowest variations of the phase on a scan of so many RMS radii of the probe need a step of their own.
+WIDE_SCAN_RADII = 20
+LONG_RANGE_AT = (0.3, 0.5, 0.7, 0.8, 0.9)  # shares of the stage, since each costs a pass over the frames
 
 
 class GradientEngine(StochasticEngine):
@@ -168,8 +175,9 @@ class GradientEngine(StochasticEngine):
                 smooth_in_depth_(self.problem.model, pace)
             if self._has_loose_brightness:
                 hold_brightness_(self.problem.model)
-            if self._has_free_long_range and long_range.is_due(self.stage, epoch.in_stage + 1):
-                long_range.step_long_range_(self.problem, epoch.step_scale)
+            is_due = any(epoch.in_stage + 1 == round(share * self.stage.epochs) for share in LONG_RANGE_AT)
+            if is_due and self._has_free_long_range:
+                step_smooth_phase_(self.problem, epoch.step_scale)
         self.move_jointly(epoch)
         return tally
 
@@ -181,11 +189,13 @@ class GradientEngine(StochasticEngine):
 
     @property
     def _has_free_long_range(self) -> bool:
-        """Whether the frames alone set it, and no bound, penalty or refined shift of the beam."""
+        """Whether the scan is wide, and no bound, penalty or refined shift of the beam holds its phase."""
         experiment = self.problem.experiment
+        scan_px = max(np.subtract(experiment.canvas.shape, experiment.canvas.window))
+        is_wide = scan_px > WIDE_SCAN_RADII * probe_radius_px(self.problem.model)
         is_held = self.problem.model.object.is_unwrapped or self.penalty or "beam_shift" in self.stage.refine
         is_unseen = experiment.is_near or self.problem.model.probe_is_hidden
-        return not (is_held or is_unseen)
+        return is_wide and not (is_held or is_unseen)
 
     def drop_momentum(self) -> None:
         super().drop_momentum()

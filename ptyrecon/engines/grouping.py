@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptyrecon.data.canvas import Canvas
-from ptyrecon.data.lanes import Partition
+from ptyrecon.partition.lanes import Partition
+from ptyrecon.physics.canvas import Canvas
 
 # An update of so few pixels costs no more than a step does anyway.
 CHEAP_UPDATE_PX = 2**18

@@ -16,10 +16,11 @@ from ptyrecon.engines.base import TALLY, Engine, Epoch
 from ptyrecon.engines.correction_steps import CorrectionSteps
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.slice_steps import slice_steps
+from ptyrecon.engines.priors.regularizers import penalty_of
+from ptyrecon.engines.slow_modes.step import step_slow_modes_
 from ptyrecon.messages import RunWarning
 from ptyrecon.model.light import floored, mean_illumination, transmitted_share
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.regularizers import penalty_of
 from ptyrecon.model.unknown import RealSplitUnknown, Scope, dot
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.comparisons import Figures
@@ -32,6 +33,8 @@ FIRST_LENGTH = 0.5
 MAX_QUIET_CUT = 20
 # The detector sees about half of a change of object or probe, so their steps are half Newton steps too.
 CORRECTION_SHARE = 0.5
+# How far the object gets towards its balance in one iteration, where an epoch of small batches is 1.
+RELAXATION = 0.3
 # A direction must descend by this share of what the steepest one does.
 MIN_DESCENT = 0.01
 # A promised gain below this many roundings of the objective cannot be told from none.
@@ -54,11 +57,11 @@ class MaximumLikelihood(Engine):
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         super().__init__(stage, problem)
-        self._corrections = CorrectionSteps(problem, stage.refine)
+        self.corrections = CorrectionSteps(problem, stage.refine)
         self._unknowns = {
             name: unknown
             for name, unknown in problem.model.unknowns(stage.refine).items()
-            if unknown.has_gradient
+            if name in ("object", "probe", *self.corrections.steppers)
         }
         self._shapes = {name: tuple(unknown.value.shape) for name, unknown in self._unknowns.items()}
         self._rounds = problem.partition.epoch_rounds(1)
@@ -83,7 +86,7 @@ class MaximumLikelihood(Engine):
 
     def begin_epoch(self, epoch: Epoch) -> None:
         self.coarse_phase.measure(self._penalty, epoch.in_stage)
-        self._corrections.measure_curvature()
+        self.corrections.measure_curvature()
         if epoch.in_stage == 0:
             light = len(self._frames) * mean_illumination(self.problem.model)
             self.penalty_light.copy_(floored(light, self._territory))
@@ -98,7 +101,7 @@ class MaximumLikelihood(Engine):
             self.settings.fill_(self.stage.objective_fingerprint)
         start = {name: unknown.value.clone() for name, unknown in self._unknowns.items()}
         try:
-            self._descend(start, epoch.step_scale)
+            has_moved = self._descend(start, epoch.step_scale)
         except Stopped:
             self._place(start, self._vector(), 0)
             raise
@@ -107,16 +110,19 @@ class MaximumLikelihood(Engine):
         if epoch.in_stage == 0 and is_bold and share < 1 / MAX_QUIET_CUT:
             message = f"Epoch {epoch.in_run + 1} needed {share:.2g} of the step that lr asks for."
             self.problem.warnings.append(RunWarning("step_shortened", message))
-        self._corrections.set_shares(
-            {each.name: each.lone_step_share for each in self._corrections.per_frame}
-        )
-        self._corrections.fit_held_out(self._noise)
-        self._move_jointly(epoch)
+        self.corrections.set_shares({each.name: CORRECTION_SHARE for each in self.corrections.per_frame})
+        self.corrections.fit_held_out(self._noise)
+        self._move_jointly(epoch, has_moved)
         return self.tally
 
-    def _move_jointly(self, epoch: Epoch) -> None:
+    def _move_jointly(self, epoch: Epoch, has_moved: bool) -> None:
+        pulls = None
+        if self.corrections.moves_scan and has_moved:  # so the last gradients are those of the present model
+            pulls = self.problem.experiment.zeros(self.problem.experiment.num_frames, 2)
+            pulls[self.problem.experiment.own_frames] = RELAXATION * self.corrections.by_row["positions"]
+            self.problem.ranks.sum_(pulls)
         before = {name: unknown.value.clone() for name, unknown in self._unknowns.items()}
-        self._corrections.move_jointly(self.stage, epoch)
+        step_slow_modes_(self.problem, self.corrections, self.stage, epoch, pulls)
         is_same = all(torch.equal(unknown.value, before[name]) for name, unknown in self._unknowns.items())
         if self._territory.anywhere(not is_same):
             self.settings.fill_(-1)  # so the next epoch measures anew
@@ -124,7 +130,8 @@ class MaximumLikelihood(Engine):
     def step_report(self) -> dict[str, float]:
         return {"line_search": float(self.last_length)}
 
-    def _descend(self, start: dict[str, Tensor], step_scale: float) -> None:
+    def _descend(self, start: dict[str, Tensor], step_scale: float) -> bool:
+        """Returns whether it found a step."""
         direction, square = self._direction()
         objective = float(self.tally[LOSS])
         slope = self._dot(direction.flat, self.gradient)
@@ -149,12 +156,13 @@ class MaximumLikelihood(Engine):
             self._place(start, self._vector(), 0)
             self.last_length.fill_(line_search.MIN_SHRINKAGE * guess)
             self.last_square.zero_()
-            return
+            return False
         self.last_gradient.copy_(self.gradient)
         self.direction.copy_(direction.flat)
         self.last_length.fill_(length)
         self.last_square.fill_(square)
         self._accept(*visited)
+        return True
 
     def _accept(self, gradient: Tensor, tally: Tensor) -> None:
         self.gradient.copy_(gradient)
@@ -194,8 +202,8 @@ class MaximumLikelihood(Engine):
                 specimen.value, self.penalty_light, gradient["object"], self._territory
             )
             total = self._territory.total(own)
-        for correction in self._corrections.shared:
-            total = total + correction.add_penalty_(gradient[correction.name], len(self._frames))
+        for stepper in self.corrections.shared:
+            total = total + stepper.add_penalty_(gradient[stepper.name], len(self._frames))
         return total
 
     def _objective(self) -> float:
@@ -214,11 +222,13 @@ class MaximumLikelihood(Engine):
             if unknown.scope is not Scope.FRAME
         }
         by_row = {
-            each.name: self._corrections.by_row[each.name].zero_() for each in self._corrections.per_frame
+            name: rows.zero_()
+            for name, rows in self.corrections.by_row.items()
+            if name in problem.model.corrections or name == "positions"
         }
         own = problem.fit_counts(problem.batches(self._rounds), self._noise, Gradients(summed, by_row))
-        for name, rows in by_row.items():
-            gradient[name][problem.experiment.own_frames] = rows
+        for stepper in self.corrections.per_frame:
+            gradient[stepper.name][problem.experiment.own_frames] = by_row[stepper.name]
         unsummed = gradient.flat[self._rest] if self._territory.is_split else gradient.flat
         unsummed.copy_(self._summed(unsummed))
         figures = Figures(*self._summed(own))
@@ -284,7 +294,7 @@ class MaximumLikelihood(Engine):
             vector["probe"].mul_(
                 (not model.probe_is_hidden) * self.stage.lr.probe / (2 * frames * transmitted)
             )
-        for correction in self._corrections.refined:
-            part = vector[correction.name]
-            per_frame = part / frames if correction.scope is Scope.SHARED else part
-            part.copy_(CORRECTION_SHARE * correction.precondition(per_frame))
+        for name, stepper in self.corrections.steppers.items():
+            part = vector[name]
+            per_frame = part / frames if stepper.correction.scope is Scope.SHARED else part
+            part.copy_(CORRECTION_SHARE * stepper.precondition(per_frame))

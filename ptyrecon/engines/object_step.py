@@ -9,9 +9,9 @@ from ptyrecon.engines.object_sums import ObjectSums
 from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
 from ptyrecon.engines.preconditioners.slice_steps import slice_steps
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes
+from ptyrecon.engines.priors.regularizers import Penalty
 from ptyrecon.model.light import ILLUMINATION_FLOOR
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.regularizers import Penalty
 from ptyrecon.physics.patches import patches_for
 
 # While a potential warms up, each slice's phase sinks by this share of its RMS step. The frames do not see

@@ -10,12 +10,13 @@ from ptyrecon.engines.base import TALLY, Engine, Epoch
 from ptyrecon.engines.correction_steps import CorrectionSteps
 from ptyrecon.engines.preconditioners.large_batch import decay_power_per_epoch
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes, decay
+from ptyrecon.engines.priors.compact_probe import shrink_probe_noise_
+from ptyrecon.engines.priors.gauges import hold_phase_ramp_
+from ptyrecon.engines.priors.regularizers import penalty_of
 from ptyrecon.engines.probe_step import best_probe_step
-from ptyrecon.engines.weak_modes import WeakModes
-from ptyrecon.model.compact_probe import shrink_probe_noise_
-from ptyrecon.model.gauges import hold_phase_ramp_
+from ptyrecon.engines.slow_modes.step import step_slow_modes_
+from ptyrecon.engines.slow_modes.weak_modes import WeakModes
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.regularizers import penalty_of
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import Batch, Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
@@ -50,14 +51,9 @@ class StochasticEngine(Engine):
         self._probe_step = best_probe_step(problem)(
             problem, self.step_sizes, self.probe_velocity, merged, boldness
         )
-        self._notes_pulls = any(each.moves_scan for each in self.corrections.changing)
         self.register_buffer(
-            "pulls", problem.experiment.zeros(problem.experiment.num_frames * self._notes_pulls, 2)
+            "pulls", problem.experiment.zeros(problem.experiment.num_frames * self.corrections.moves_scan, 2)
         )
-        if self._notes_pulls:
-            self.corrections.by_row.setdefault(
-                "positions", problem.experiment.zeros(len(problem.scan.frames), 2)
-            )
         shapes = (
             {"probe": probe.value.shape, "tally": (len(TALLY),)} | self.corrections.shared_shapes | shapes
         )
@@ -82,9 +78,7 @@ class StochasticEngine(Engine):
     def finish_epoch(self, epoch: Epoch) -> Tensor:
         self.set_shares(epoch)
         self.corrections.fit_held_out(NOISE_MODELS[self.noise_name()])
-        for correction in self.corrections.moving_with_object(epoch):
-            correction.recenter_(self.problem)
-            correction.project_()
+        self.corrections.recenter_(epoch)
         if self._has_loose_frames:
             hold_phase_ramp_(self.problem.model)
             if epoch.in_stage + 1 < self.stage.full_step_epochs:
@@ -111,14 +105,14 @@ class StochasticEngine(Engine):
 
     def move_jointly(self, epoch: Epoch) -> None:
         pulls = None
-        if self._notes_pulls:
+        if self.corrections.moves_scan:
             self.problem.share_rows_(self.pulls)
             # What the object has had no time to take up would be followed again in every epoch.
             pulls = self.pulls * self.step_sizes.relaxation(self.stage, epoch)
-        self.corrections.move_jointly(self.stage, epoch, pulls)
+        step_slow_modes_(self.problem, self.corrections, self.stage, epoch, pulls)
 
     def before_saving(self) -> None:
-        if self._notes_pulls:
+        if self.corrections.moves_scan:
             self.problem.share_rows_(self.pulls)
 
     def drop_momentum(self) -> None:
@@ -138,16 +132,16 @@ class StochasticEngine(Engine):
         pace = decay(self.stage, epoch.in_stage + 0.5)
         paces = {Scope.SHARED: pace, Scope.FRAME: pace**FRAME_DECAY_POWER}
         shares = {
-            each.name: each.step_share * epoch.step_scale * paces[each.scope]
-            for each in self.corrections.refined
-            if not self.corrections.is_waiting(each, epoch)
+            name: stepper.share * epoch.step_scale * paces[stepper.correction.scope]
+            for name, stepper in self.corrections.steppers.items()
+            if name in self.corrections.awake(epoch)
         }
         self.corrections.set_shares(shares)
 
     def note_batch(self, batch: Batch, figures: Tensor) -> None:
         """Tally a kernel's run. The frames' own values need no other rank, so they step now."""
         self.sums["tally"].copy_(figures[: len(TALLY)])
-        if self._notes_pulls:
+        if self.corrections.moves_scan:
             frames = self.problem.experiment.own_frames[batch.rows]
             self.pulls[frames] = self.corrections.by_row["positions"][batch.rows]
         self.corrections.step_frames(batch.rows)

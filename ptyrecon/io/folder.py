@@ -16,7 +16,7 @@ BOARD_NAME = "tb"
 CHECKPOINT_NAME = "checkpoint/state.npz"
 FRAME_STATE_PREFIX = "frames-"
 EXPORT_NAME = "export"
-EXPORT_KINDS = ("tiff", "hspy", "mrc", "nxtomo", "cxi", "ptychodus")
+EXPORT_KINDS = ("tiff", "hspy", "mrc", "nxtomo", "cxi", "ptychodus", "figure")
 # Of a series alone.
 SCANS_NAME = "scans"
 STACK_NAME = "stack.h5"

@@ -3,7 +3,6 @@
 import re
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PIL import Image
 
@@ -19,15 +18,7 @@ from ptyrecon.io.folder import (
 )
 from ptyrecon.io.formats.hdf5 import open_hdf5
 
-if TYPE_CHECKING:
-    from tifffile import TiffFile
-
 SIGNATURE = "ptyrecon"
-# The first release did not sign its pictures. They are told by their width and height, or only their width.
-UNSIGNED_FIGURE_PX = (1300,)
-UNSIGNED_OVERVIEW_PX = (1200, 540)
-# Nor its TIFF files, of which it always wrote at least these.
-UNSIGNED_TIFFS = ("phase.tif", "amplitude.tif", "probe_amplitude.tif", "probe_phase.tif")
 # These lists cannot be signed, and go with the MRC files beside them.
 VALUE_LISTS = {"angle": "phase.tlt", "energy": "phase.energies.txt"}
 SEARCHED_BYTES = 2**20
@@ -42,21 +33,12 @@ def _has(path: Path, *patterns: bytes) -> bool:
     return all(re.search(pattern, start) for pattern in patterns)
 
 
-def is_own_picture(path: Path, unsigned_px: tuple[int, ...] | None) -> bool:
+def is_own_picture(path: Path) -> bool:
     try:
         with Image.open(path) as image:
-            software = image.info.get("Software", "")
-            has_that_size = unsigned_px is not None and image.size[: len(unsigned_px)] == unsigned_px
-            return software == SIGNATURE or (software.startswith("Matplotlib") and has_that_size)
+            return image.info.get("Software", "").startswith(SIGNATURE)
     except (OSError, Image.DecompressionBombError):
         return False
-
-
-def _is_unsigned_export(image: "TiffFile", folder: Path) -> bool:
-    page = image.pages.first
-    unit = (image.imagej_metadata or {}).get("unit")
-    is_alike = page.software == "tifffile.py" and page.dtype == "float32" and unit in ("micron", "nm")
-    return is_alike and all((folder / name).is_file() for name in UNSIGNED_TIFFS)
 
 
 def is_own_export(path: Path) -> bool:
@@ -65,7 +47,11 @@ def is_own_export(path: Path) -> bool:
     try:
         if path.suffix == ".tif":
             with tifffile.TiffFile(path) as image:
-                return image.pages.first.software == SIGNATURE or _is_unsigned_export(image, path.parent)
+                return image.pages.first.software == SIGNATURE
+        if path.suffix == ".png":
+            return is_own_picture(path)
+        if path.suffix in (".svg", ".pdf"):
+            return _has(path, rb"(<dc:title>|/Creator \()" + SIGNATURE.encode())
         if path.name in VALUE_LISTS.values():
             return is_own_export(path.with_name("phase.mrc"))
         if path.suffix == ".mrc":
@@ -112,14 +98,14 @@ def _is_own(path: Path, name: str, has_summary: bool) -> bool:
     if name == RESULT_NAME:
         return _is_result(path, has_summary)
     if name == FIGURE_NAME:
-        return is_own_picture(path, UNSIGNED_FIGURE_PX if has_summary else None)
+        return has_summary or is_own_picture(path)
     if name == REPORT_NAME:
         return _has(path, rb": ptyrecon</title>")
     if name == CHECKPOINT_NAME:
         return has_summary or _is_checkpoint(path)
     if name == DESIGN_NAME:
         return has_summary or _has(path, rb"^batch_size: \d+\n", rb"\nconst_local_batch: false\n")
-    return has_summary or _has(path, rb",\d{3} INFO Run .* on \d+ x ")
+    return has_summary or _has(path, rb",\d{3} (DEBUG Made by ptyrecon |INFO Run .* on \d+ x )")
 
 
 def _has_summary(run: Path) -> bool:
@@ -133,14 +119,7 @@ def state_folders(run: Path) -> list[Path]:
 
 
 def board_files(run: Path) -> list[Path]:
-    events = sorted((run / BOARD_NAME).glob(f"{_EVENTS}*"))
-    has_summary = _has_summary(run)
-
-    def is_own(path: Path) -> bool:
-        # The first release did not sign these either, so they are told by the name of a curve.
-        return path.suffix == f".{SIGNATURE}" or (has_summary and _has(path, rb"\n\x06misfit"))
-
-    return list(filter(is_own, events))
+    return sorted((run / BOARD_NAME).glob(f"{_EVENTS}*.{SIGNATURE}"))
 
 
 def is_run_s_name(name: str) -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 
 from ptyrecon.design.model_keys import MAX_MODES
 from ptyrecon.design.units import LENGTH
-from ptyrecon.io.formats import Container, find_array, open_container, read_whole, reading
+from ptyrecon.io.formats import find_array, open_container, read_whole, reading
+from ptyrecon.io.formats.base import Container
 from ptyrecon.io.formats.matlab import MatlabFile
 from ptyrecon.messages import InputError, suggest
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from ptyrecon.io.files import DeferringFile, replacing
 from ptyrecon.io.folder import RESULT_NAME
-from ptyrecon.io.formats import Container, find_array, open_container, read_whole, reading
+from ptyrecon.io.formats import find_array, open_container, read_whole, reading
+from ptyrecon.io.formats.base import Container
 from ptyrecon.io.formats.hdf5 import open_hdf5
 from ptyrecon.io.large_images import bands, is_wide
 from ptyrecon.io.projection import REFERENCE_TEXTS, Projection

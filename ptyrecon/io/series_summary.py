@@ -48,6 +48,7 @@ class SeriesSummary:
     world_size: int
     verdict: Grade | None = None
     error: str | None = None
+    provenance: dict[str, str] = field(default_factory=dict)
     settled_on: str | None = None  # the scan that gave geometry, model and probe
     calibration: dict[str, Any] = field(default_factory=dict)
     searched: dict[str, Any] = field(default_factory=dict)

@@ -36,6 +36,7 @@ class Summary:
     error: str | None = None
     verdict: Grade | None = None
     cause: str | None = None  # the likeliest, of a verdict other than sound
+    provenance: dict[str, str] = field(default_factory=dict)
     final: dict[str, Any] = field(default_factory=dict)
     reference: dict[str, Any] = field(default_factory=dict)  # of the projected phase and amplitude
     timing: dict[str, float] = field(default_factory=dict)

@@ -9,12 +9,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from ptyrecon.data.geometry import Optics
 from ptyrecon.design.stages import Stage
 from ptyrecon.physics import windows
 from ptyrecon.physics.batch import Batch, Gradients, SharedValues
 from ptyrecon.physics.comparisons import Comparison
 from ptyrecon.physics.forward_model import ForwardModel
+from ptyrecon.physics.optics import Optics
 
 
 def is_plain_asked_for() -> bool:

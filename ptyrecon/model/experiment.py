@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from ptyrecon.data.beam import bright_level
-from ptyrecon.data.canvas import Canvas
-from ptyrecon.data.lanes import Partition
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.partition.lanes import Partition
+from ptyrecon.physics.canvas import Canvas
 from ptyrecon.physics.operator import Setup
 from ptyrecon.physics.windows import Windows
 

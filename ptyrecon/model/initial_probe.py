@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ptyrecon.data.beam import bright_level, with_gaps_filled
-from ptyrecon.data.geometry import Optics
 from ptyrecon.design.model_keys import ProbeModel
 from ptyrecon.messages import InputError
 from ptyrecon.physics.aberrations import pupil_factor
-from ptyrecon.physics.optics import frequencies_per_m, power
+from ptyrecon.physics.optics import Optics, frequencies_per_m, power
 from ptyrecon.physics.sampling import to_window
 
 PUPIL_THRESHOLD = 0.1

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from ptyrecon.cluster.boxes import Box
-from ptyrecon.data.territories import box_under
 from ptyrecon.model.correction import Correction
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.objects import Object
@@ -15,6 +14,7 @@ from ptyrecon.model.probe import Probe
 from ptyrecon.model.unknown import Unknown
 from ptyrecon.model.view import View
 from ptyrecon.model.warping import sampled
+from ptyrecon.partition.territories import box_under
 from ptyrecon.physics.forward_model import ForwardModel
 from ptyrecon.physics.operator import Setup
 from ptyrecon.physics.optics import SLOPE_REACH_PX

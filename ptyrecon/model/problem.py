@@ -9,14 +9,11 @@ from torch import Tensor
 
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.design.stages import Stage
-from ptyrecon.kernels.base import Demands, Kernel
+from ptyrecon.kernels.base import Kernel
 from ptyrecon.kernels.cuda.kernel import CudaKernel
 from ptyrecon.kernels.cuda.program import Program
-from ptyrecon.kernels.reference import ReferenceKernel
-from ptyrecon.kernels.selector import select_kernel
-from ptyrecon.messages import RunWarning, gpu_fallback
+from ptyrecon.messages import RunWarning
 from ptyrecon.model.false_ring import without_false_ring
-from ptyrecon.model.kernel_check import why_unsound
 from ptyrecon.model.model import Model
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import Batch, Gradients
@@ -51,35 +48,13 @@ class Problem:
         # A pass in which nothing is updated takes so many at once.
         self.rounds_per_batch = self.rounds_per_poll * (1 if self.device.type == "cpu" else GPU_POLL_FACTOR)
 
-    def begin_stage(self, stage: Stage) -> None:
-        """On all ranks together: take the kernel that suits this stage."""
+    def begin_stage(self, stage: Stage, kind: type[Kernel]) -> None:
         self.stage = stage
-        experiment = self.experiment
-        demands = Demands.of(
-            stage,
-            optics=experiment.source.optics,
-            precision=experiment.design.precision,
-            corrections=self.model.corrections,
-            device_type=self.device.type,
-        )
-        kind = select_kernel(demands).kernel
-        if self.device.type == "cuda":
-            kind = self._agreed(kind)
         self.kernel = self.fitting_kernel = kind(self.model.forward_model)
         if setup := without_false_ring(self.model):
             self.fitting_kernel = kind(self.model.forward_model_in(setup))
         self.program = self.kernel.program if isinstance(self.kernel, CudaKernel) else None
         self.model.locate = self.kernel.locate
-
-    def _agreed(self, kind: type[Kernel]) -> type[Kernel]:
-        """CUDA's only if it is sound on all ranks. With unlike kernels their models would round apart."""
-        if self.ranks.those_where(kind is not CudaKernel):
-            return ReferenceKernel
-        failure = self.ranks.first_text(why_unsound(kind, self.model.canvas.window, self.device))
-        if failure is None:
-            return kind
-        self.warnings.append(gpu_fallback(f"The {kind.name} kernel", failure))
-        return ReferenceKernel
 
     def batch(self, rows: Tensor) -> Batch:
         corners, own_values = self.model.own_values(self.experiment.own_frames[rows])

@@ -24,7 +24,6 @@ class Stateful(nn.Module):
 class Unknown(Stateful):
     name: ClassVar[str]  # as `train_conf.refine` has it
     scope: ClassVar[Scope]
-    has_gradient: ClassVar[bool] = True  # if not, it changes only by steps of its own making
     refined_with: ClassVar[str | None] = None  # another's name, if `refine` does not list its own
 
     value: Tensor

@@ -3,7 +3,6 @@
 import io
 import os
 import socket
-import struct
 import time
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -18,12 +17,13 @@ from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import BOARD_NAME
 from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.report.object_view import spanning
 
-MAX_SIDE_PX = 512
+MAX_SIDE_PX = 256
 
 
 def _grey(image: np.ndarray, region: np.ndarray | slice = slice(None)) -> np.ndarray:
-    low, high = np.percentile(image[region], [0.2, 99.8])
+    low, high = spanning(image[region])
     return (255 * ((image - low) / (high - low + 1e-30)).clip(0, 1)).astype(np.uint8)
 
 
@@ -38,16 +38,8 @@ def _picture(grey: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _checked(data: bytes) -> bytes:
-    """With the checksum of a TFRecord. TensorBoard's own is in Python, and slow."""
-    import google_crc32c
-
-    crc = google_crc32c.value(data)
-    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
-
-
 class Board:
-    """It appends its events itself, since SummaryWriter's thread cannot report a full disk."""
+    """It appends records one at a time, since SummaryWriter's thread cannot report a full disk."""
 
     def __init__(self, folder: Path, epochs_done: int, failed: FailedWrites) -> None:
         from tensorboard.compat.proto.event_pb2 import SessionLog
@@ -66,6 +58,7 @@ class Board:
 
     def _append(self, **fields: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
         event = Event(wall_time=time.time(), **fields).SerializeToString()
         with self._failed.noting(self._path):
@@ -74,7 +67,7 @@ class Board:
             whole_bytes = self._path.stat().st_size
             try:
                 with self._path.open("ab") as file:
-                    file.write(_checked(struct.pack("<Q", len(event))) + _checked(event))
+                    RecordWriter(file).write(event)
             except OSError:
                 os.truncate(self._path, whole_bytes)
                 raise

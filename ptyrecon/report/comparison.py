@@ -3,7 +3,9 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +20,11 @@ from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, SCANS_NAME, S
 from ptyrecon.io.series_summary import is_series
 from ptyrecon.io.summary import read_summary
 from ptyrecon.messages import InputError
-from ptyrecon.report.text import printable
+from ptyrecon.report.wording import printable
 
 MAX_DEPTH = 3
+MAX_SETTINGS_SHOWN = 8
+UNREAD = ("damaged", "not begun")  # the statuses of runs that have no summary to read
 FIGURES = ("val_loss", "misfit", "nrmse", "resolution_m")
 Row = dict[str, Any]
 
@@ -54,6 +58,8 @@ def row_of(run: Path) -> Row:
         **dict.fromkeys((*FIGURES, "train_s", "world_size", "epochs_done")),
     }
     row |= {"warnings": [], "verdict": None, "data_id": None, "error": None, "settings": {}}
+    if (run / LOG_NAME).is_file() and not any((run / name).exists() for name in (SUMMARY_NAME, RESULT_NAME)):
+        return row | {"status": "not begun", "error": "it has not come to its first epoch. Its log says why."}
     try:
         summary = read_summary(run)
         # A run that has not ended has only its last epoch to show.
@@ -78,7 +84,7 @@ def compare(runs: Sequence[Path]) -> list[Row]:
     rows = [row_of(run) for run in runs]
     rows.sort(
         key=lambda row: (
-            row["status"] == "damaged",
+            row["status"] in UNREAD,
             *(math.inf if row[key] is None else row[key] for key in FIGURES[:2]),
         )
     )
@@ -89,7 +95,7 @@ def compare(runs: Sequence[Path]) -> list[Row]:
     differing = [key for key in keys if len({str(each.get(key)) for each in settings}) > 1]
     for row in rows:
         row["settings"] = {key: row["settings"].get(key) for key in differing}
-        row["comparable"] = row["data_id"] == rows[0]["data_id"] and row["status"] != "damaged"
+        row["comparable"] = row["data_id"] == rows[0]["data_id"] and row["status"] not in UNREAD
     return rows
 
 
@@ -122,7 +128,7 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def _notes(rows: Sequence[Row]) -> Iterator[str]:
-    whole = [row for row in rows if row["status"] != "damaged"]
+    whole = [row for row in rows if row["status"] not in UNREAD]
     if not all(row["comparable"] for row in whole):
         yield (
             "* Not comparable with the first: it has other frames, another mask or crop, "
@@ -136,26 +142,42 @@ def _notes(rows: Sequence[Row]) -> Iterator[str]:
     yield from (f"{row['run']}: {row['error']}" for row in rows if row["error"])
 
 
+def _setting(key: str, value: Any) -> str:
+    """A resolved design states lengths in metres, with all their digits."""
+    for prefix in ("train_conf.stages.0.", "train_conf.", "model.", "geometry."):
+        key = key.removeprefix(prefix)
+    if length := re.fullmatch(r"(-?[\d.]+(e[-+]?\d{1,2})?) m", str(value)):
+        with suppress(ValueError):
+            value = format_length(float(length[1]))
+    return f"{printable(key)}: {printable(value)}"
+
+
+def _details(row: Row) -> str:
+    """What sets a run apart, for the lines below its figures."""
+    settings = [_setting(key, value) for key, value in row["settings"].items() if value is not None]
+    more = [f"and {len(settings) - MAX_SETTINGS_SHOWN} more"] if len(settings) > MAX_SETTINGS_SHOWN else []
+    warnings = [f"warnings: {printable(', '.join(row['warnings']))}"] if row["warnings"] else []
+    return "; ".join([*settings[:MAX_SETTINGS_SHOWN], *more, *warnings])
+
+
 def as_table(rows: Sequence[Row]) -> Group:
+    """It fits any terminal, since the last column wraps."""
     columns: dict[str, list[Any]] = {
-        "run": [row["run"] + " *" * (not row["comparable"] and row["status"] != "damaged") for row in rows]
+        "verdict": [row["verdict"] or row["status"] for row in rows],
+        "held-out\nloss": [row["val_loss"] for row in rows],
+        "misfit": [row["misfit"] for row in rows],
+        "error": [row["nrmse"] for row in rows],
+        "resolution": [row["resolution_m"] and format_length(row["resolution_m"], 3) for row in rows],
+        "time": [row["train_s"] and f"{row['train_s']:.0f} s" for row in rows],
     }
-    for key in rows[0]["settings"]:
-        columns[key.removeprefix("train_conf.").removeprefix("model.")] = [
-            row["settings"][key] for row in rows
-        ]
-    columns |= {key: [row[key] for row in rows] for key in FIGURES[:3]}
-    columns["resolution"] = [row["resolution_m"] and format_length(row["resolution_m"], 3) for row in rows]
-    columns |= {
-        name: [row[key] for row in rows]
-        for name, key in (("time (s)", "train_s"), ("ranks", "world_size"), ("status", "status"))
-    }
-    columns["verdict"] = [row["verdict"] for row in rows]
-    columns["warnings"] = [" ".join(row["warnings"]) or None for row in rows]
     columns = {name: values for name, values in columns.items() if any(value is not None for value in values)}
     table = Table(box=None, pad_edge=False)
     for name in columns:
-        table.add_column(Text(printable(name)), overflow="fold")
-    for values in zip(*columns.values(), strict=True):
-        table.add_row(*(Text("" if value is None else printable(value, 5)) for value in values))
+        table.add_column(name, no_wrap=True)
+    table.add_column("run, and what differs", overflow="fold")
+    for row, values in zip(rows, zip(*columns.values(), strict=True), strict=True):
+        is_apart = not row["comparable"] and row["status"] not in UNREAD
+        run = Text(printable(row["run"]) + " *" * is_apart, "bold")
+        run = Text.assemble(run, "\n", details) if (details := _details(row)) else run
+        table.add_row(*(Text("" if value is None else printable(value)) for value in values), run)
     return Group(table, *(Text("\n" + printable(note), "yellow") for note in _notes(rows)))

@@ -4,20 +4,18 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from PIL import Image
 
-from ptyrecon.design.units import LENGTH, format_length
+from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.report import panels
-from ptyrecon.report.axis import Axis
-from ptyrecon.report.colours import Scale
-from ptyrecon.report.plot import Plot
-from ptyrecon.report.tiles import image_tile, plot_tile
+from ptyrecon.report.object_view import ObjectView
+from ptyrecon.report.tiles import address_of, coloured, framed, image_tile, legend, scale_bar, tile
 
 # Of all slices together. Beyond that they are thinned, so that the page stays small.
-MAX_PIXELS = 2**22
+MAX_PIXELS = 2**21
 
 
-def _slices_rad(result: Reconstruction, view: panels.ObjectView) -> np.ndarray:
+def _slices_rad(result: Reconstruction, view: ObjectView) -> np.ndarray:
     """(slices, y, x). A complex slice's offset is arbitrary, so any wrap is put far from its bulk."""
     slices_rad = view.cut(result.phase_rad)
     if result.is_unwrapped:
@@ -26,7 +24,7 @@ def _slices_rad(result: Reconstruction, view: panels.ObjectView) -> np.ndarray:
     return np.angle(waves * waves[:, view.scanned].mean(1).conj()[:, None, None])
 
 
-def slice_tiles(result: Reconstruction, view: panels.ObjectView) -> Iterator[str]:
+def slice_tiles(result: Reconstruction, view: ObjectView) -> Iterator[str]:
     if len(result.phase_rad) == 1:
         return
     slices_rad = _slices_rad(result, view)
@@ -39,32 +37,38 @@ def slice_tiles(result: Reconstruction, view: panels.ObjectView) -> Iterator[str
         yield image_tile(view.framed(layer)[::stride, ::stride], title, limits, pixel_m)
 
 
-def _telling_row(phase_rad: np.ndarray) -> int:
-    """The one with most contrast in the middle half. In a crystal it runs through atoms."""
-    start = len(phase_rad) // 4
-    return start + int(phase_rad[start : len(phase_rad) - start].std(1).argmax())
-
-
-def _in_own_unit(length_m: float) -> tuple[float, str]:
-    unit = format_length(length_m).split()[1]
-    return length_m / LENGTH.sizes[LENGTH.unit(unit)], unit
-
-
-def section_tiles(result: Reconstruction, view: panels.ObjectView) -> Iterator[str]:
-    """Depth has its own scale, as a slice is far thicker than a pixel is wide."""
-    if len(result.phase_rad) == 1 or not result.slice_m:
-        return
+def _section(result: Reconstruction, view: ObjectView, axis: int) -> str:
+    """A slider moves the line along this axis. All sections are one picture, of which one part shows."""
+    assert result.slice_m
     slices_rad = _slices_rad(result, view)
-    scale = Scale(view.limits(slices_rad))
-    depth, depth_unit = _in_own_unit(len(slices_rad) * result.slice_m)
-    views = (
-        ("x", "y", view.framed(slices_rad), view.phase_rad, view.pixel_m),
-        ("y", "x", view.framed(slices_rad).swapaxes(1, 2), view.phase_rad.T, view.pixel_m[::-1]),
+    limits = view.limits(slices_rad)
+    stride = math.ceil(slices_rad.size / MAX_PIXELS)
+    # (lines, slices, pixels)
+    sections_rad = np.moveaxis(view.framed(slices_rad), 1 + axis, 0)[stride // 2 :: stride]
+    lines = len(sections_rad)
+    # It starts where the slices differ most, as at a buried feature, and away from the scan's noisy rim.
+    rim = lines // 8
+    differences = np.nan_to_num(np.ptp(sections_rad, axis=1))
+    first = rim + int(differences[rim : lines - rim].max(1).argmax())
+
+    title = f"{'xy'[axis]}-z section along the line: phase (rad)"
+    marker = f'<i class="line {("level", "upright")[axis]}"></i>'
+    summed = coloured(view.framed(view.phase_rad), view.limits(view.phase_rad))
+    picture = Image.fromarray(coloured(sections_rad.reshape(-1, sections_rad.shape[2]), limits))
+    width_m = sections_rad.shape[2] * view.pixel_m[1 - axis]
+    thickness = format_length(len(slices_rad) * result.slice_m, 3)
+    parts = (
+        f'<div style="--at:{first};--lines:{lines}">',
+        framed(summed, title, view.pixel_m, marker),
+        f'<input type="range" aria-label="The line of the section" max="{lines - 1}" value="{first}" ',
+        'autocomplete="off" oninput="this.parentNode.style.setProperty(\'--at\',this.value)">',
+        f'<div class="frame section" style="background-image:url({address_of(picture)})">',
+        f"{scale_bar(width_m)}</div>{legend(limits)}",
+        f"<small>Depth runs from 0 at the top to {thickness}, on a scale of its own.</small></div>",
     )
-    for along, across, volume_rad, summed_rad, (row_m, column_m) in views:
-        row = _telling_row(summed_rad)
-        width, width_unit = _in_own_unit(summed_rad.shape[1] * column_m)
-        plot = Plot(Axis(f"{along} ({width_unit})", (0, width)), Axis(f"depth z ({depth_unit})", (depth, 0)))
-        plot.fill(scale.picture(volume_rad[:, row]))
-        plot.add_colour_bar(scale)
-        yield plot_tile(plot, f"{along}-z section at {across} = {format_length(row * row_m, 3)}: phase (rad)")
+    return tile(title, "".join(parts))
+
+
+def section_tiles(result: Reconstruction, view: ObjectView) -> Iterator[str]:
+    if len(result.phase_rad) > 1 and result.slice_m:
+        yield from (_section(result, view, axis) for axis in (0, 1))

@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, Ti
 
 from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.progress import watcher
-from ptyrecon.report.text import printable
+from ptyrecon.report.wording import printable
 
 _CONSOLE_LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG, logging.NOTSET)
 # A read gets a bar once it has taken so long. Without a terminal it gets a line now and then.

@@ -1,73 +1,69 @@
 """`recon.png`: the result at a glance."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from PIL import Image, PngImagePlugin
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from ptyrecon.analysis.score import Comparison
 from ptyrecon.io.files import replacing
 from ptyrecon.io.folder import FIGURE_NAME
-from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
-from ptyrecon.report.lettering import TITLE_PX, write, write_centred
-from ptyrecon.report.plot import Plot
-from ptyrecon.report.text import printable
+from ptyrecon.report.plots import figure_of, save_png, show_image, wave_colours
+from ptyrecon.report.wording import printable, sentence
 
-MAX_MODES_SHOWN = 6
+MAX_MODES_SHOWN = 4
 SCORES = ("misfit", "val_loss", "nrmse", "resolution_m")
-WIDTH_PX = 1300
-HEADLINE_PX = 30
-# The heights of the rows.
-OBJECT_PX = 615
-COMPARISON_PX = 410
-DETAILS_PX = 295
-
-
-def _row(plots: list[Plot], widths: list[float], height_px: int) -> Image.Image:
-    """`widths` are relative."""
-    row = Image.new("RGB", (WIDTH_PX, height_px), "white")
-    left_px = 0
-    for plot, width in zip(plots, widths, strict=True):
-        width_px = int(WIDTH_PX * width / sum(widths))
-        row.paste(plot.picture((width_px, height_px)), (left_px, 0))
-        left_px += width_px
-    return row
-
-
-def _details(result: Reconstruction, summary: Summary) -> Image.Image:
-    modes = panels.mode_plots(result, MAX_MODES_SHOWN)
-    moves = [] if result.recorded_positions_m is None else [panels.moves_plot(result)]
-    plots = [*modes, *moves, panels.history_plot(summary, "Convergence")]
-    row = _row(plots, [1] * len(modes) + [1.8] * len(moves) + [2], DETAILS_PX)
-    write(row, (12, DETAILS_PX - 6), "The probe: hue is phase, brightness is amplitude", "ld")
-    return row
+SIZE_PX = (1300, 940)
 
 
 def _headline(summary: Summary, status: str) -> str:
-    scores = ", ".join(
-        f"{key} {printable(value, 3)}" for key, value in summary.final.items() if key in SCORES
-    )
-    judged = f"{summary.verdict}; " if summary.verdict else ""
+    scores = sentence({key: value for key, value in summary.final.items() if key in SCORES})
+    judged = f", {summary.verdict}" if summary.verdict else ""
     name = printable(summary.exp_name).replace("\n", " ")
-    return f"{name:.60}: {status} after {summary.epochs_done} epochs; {judged}{scores}"
+    return f"{name:.40}: {status} after {summary.epochs_done} epochs{judged}; {scores}"
+
+
+def _lower_row(figure: Figure, modes: int, with_bars: int) -> Iterator[Axes]:
+    """Axes for the modes, plots with a colour bar, and the history. Any layout engine is slow."""
+    widths = [1.0] * modes + [1.45] * with_bars + [1.7]
+    used = [0.95] * modes + [0.66] * with_bars + [0.8]
+    left = 0.015
+    for index, (width, share) in enumerate(zip(np.divide(widths, sum(widths) / 0.97), used, strict=True)):
+        margin = width * (1 - share) if index == len(widths) - 1 else 0  # for the history's ticks
+        yield figure.add_axes((left + margin, 0.055, width * share, 0.24))
+        left += width
 
 
 def write_figure(
     result: Reconstruction, comparison: Comparison | None, summary: Summary, status: str, folder: Path
 ) -> None:
-    rows = [_row(panels.object_plots(result), [1, 1], OBJECT_PX)]
-    if comparison is not None:
-        rows.append(_row(panels.comparison_plots(comparison, result), [1, 1, 1], COMPARISON_PX))
-    rows.append(_details(result, summary))
-    figure = Image.new("RGB", (WIDTH_PX, HEADLINE_PX + sum(row.height for row in rows)), "white")
-    write_centred(figure, (WIDTH_PX / 2, 4), _headline(summary, status), TITLE_PX)
-    top_px = HEADLINE_PX
-    for row in rows:
-        figure.paste(row, (0, top_px))
-        top_px += row.height
-    signed = PngImagePlugin.PngInfo()
-    signed.add_text("Software", SIGNATURE)
-    with replacing(folder / FIGURE_NAME) as partial:
-        figure.save(partial, "png", pnginfo=signed, compress_level=1)
+    with figure_of(*SIZE_PX) as figure:
+        figure.suptitle(_headline(summary, status), y=0.99)
+        for_phase, for_amplitude = (figure.add_axes((left, 0.37, 0.42, 0.555)) for left in (0.015, 0.51))
+        panels.draw_object(for_phase, for_amplitude, result)
+
+        has_moves = result.recorded_positions_m is not None and comparison is None
+        with_bars = has_moves + 2 * (comparison is not None)
+        shares = panels.mode_shares(result)[: MAX_MODES_SHOWN - with_bars // 2]
+        row = _lower_row(figure, len(shares), with_bars)
+        for number, (mode, share) in enumerate(zip(result.probe, shares, strict=False), 1):
+            axes = next(row)
+            show_image(axes, wave_colours(mode), result.pixel_m, f"Probe {number}: {share:.1%}")
+            axes.set_xlabel("hue is phase" if number == 1 else "")
+        if comparison is not None:
+            panels.draw_comparison([next(row), next(row)], comparison, result.pixel_m)
+        if has_moves:
+            axes = next(row)
+            axes.set_title("Position corrections", y=1)
+            panels.draw_moves(axes, result)
+        axes = next(row)
+        axes.set_title("Convergence", y=1)
+        panels.draw_history(axes, summary)
+
+        with replacing(folder / FIGURE_NAME) as partial:
+            save_png(figure, partial)

@@ -1,34 +1,31 @@
 """`report.html`: the verdict on a run and its evidence, in one file that works offline."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from matplotlib.axes import Axes
 from scipy import fft, ndimage
 
-from ptyrecon.analysis.judge import Gain
-from ptyrecon.analysis.residuals import Residuals
+from ptyrecon.analysis.diagnostics.residuals import Residuals
 from ptyrecon.design.changes import advice_for
 from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Summary
 from ptyrecon.report import panels
-from ptyrecon.report.axis import Axis
-from ptyrecon.report.colours import Scale
 from ptyrecon.report.depth import section_tiles, slice_tiles
-from ptyrecon.report.html import as_text, banner, section, table, write_page
+from ptyrecon.report.html import as_text, banner, design_details, section, table, write_page
 from ptyrecon.report.instrument import basis_tiles, instrument_tiles
-from ptyrecon.report.plot import Plot
-from ptyrecon.report.text import verdict_text
-from ptyrecon.report.tiles import colour_tile, image_tile, plot_tile
+from ptyrecon.report.object_view import ObjectView
+from ptyrecon.report.tiles import coloured, framed, image_tile, plot_tile, tile, wave_tile
+from ptyrecon.report.wording import aberrations_in_words, in_words, outcome_of, timing_in_words, verdict_text
 
 MAX_MODES = 12
 EMPTY_COLOUR = (0, 115, 255)
 _UNJUDGED = {
     "running": "Still running, and not judged yet. This page reloads itself.",
+    "trying": "Trying cures for this fit, which is the best so far. This page reloads itself.",
     "interrupted": "Stopped before its end. Go on with --resume; nothing has been judged yet.",
     "diverged": "Diverged: do not trust this image. It is the last good state. Check lr and the geometry.",
 }
@@ -55,22 +52,22 @@ def _verdict(contents: Contents) -> str:
     if "resolution_m" in final:
         limit = ", limited by the pixel size" if final.get("resolution_limit") == "pixel" else ""
         facts.append(f"The resolution is {format_length(final['resolution_m'], 3)} (half period){limit}.")
-    facts.append(f"Phase and amplitude are {panels.ObjectView.of(contents.result).reference_text}.")
+    facts.append(f"Phase and amplitude are {ObjectView.of(contents.result).reference_text}.")
     warnings = [(each.code, each.message) for each in summary.warnings]
     return banner(summary.verdict or contents.status, headline, facts, warnings)
 
 
-def _object(view: panels.ObjectView) -> Iterator[str]:
+def _object(view: ObjectView) -> Iterator[str]:
     for image, title in ((view.phase_rad, "Phase (rad)"), (view.amplitude, "Amplitude")):
         yield image_tile(view.framed(image), title, view.limits(image), view.pixel_m)
 
 
-def _reference(view: panels.ObjectView) -> Iterator[str]:
+def _reference(view: ObjectView) -> Iterator[str]:
     if view.empty.any():
-        colours = Scale(view.limits(view.phase_rad)).colours(view.framed(view.phase_rad))
+        colours = coloured(view.framed(view.phase_rad), view.limits(view.phase_rad))
         colours[view.empty] = colours[view.empty] // 2 + np.array(EMPTY_COLOUR, np.uint8) // 2
         title = "The empty space that is the reference, in blue"
-        yield colour_tile(Image.fromarray(colours), title, view.pixel_m)
+        yield tile(title, framed(colours, title, view.pixel_m))
         empty_rad = np.where(view.empty, view.phase_rad, np.nan)
         reach_rad = float(np.nanpercentile(abs(empty_rad), 99.8))
         limits = (-reach_rad, reach_rad)
@@ -78,12 +75,12 @@ def _reference(view: panels.ObjectView) -> Iterator[str]:
 
 
 def _modes(result: Reconstruction) -> Iterator[str]:
-    for index, (picture, share) in enumerate(panels.coloured_modes(result, MAX_MODES), 1):
-        yield colour_tile(picture, f"Mode {index}: {share:.1%} of the power", result.pixel_m)
+    for index, share in enumerate(panels.mode_shares(result)[:MAX_MODES]):
+        yield wave_tile(result.probe[index], f"Mode {index + 1}: {share:.1%} of the power", result.pixel_m)
     yield from basis_tiles(result)
 
 
-def _spectrum(view: panels.ObjectView) -> str:
+def _spectrum(view: ObjectView) -> str:
     window = ndimage.gaussian_filter(view.scanned.astype(np.float32), 3) ** 2
     detail = (view.phase_rad - np.average(view.phase_rad, weights=window + 1e-30)) * window
     power = fft.fftshift(abs(fft.fft2(detail, (max(detail.shape),) * 2)) ** 2) + 1e-30
@@ -92,17 +89,23 @@ def _spectrum(view: panels.ObjectView) -> str:
     return image_tile(power, title, (float(np.percentile(power, 5)), 1), palette="magma", is_log=True)
 
 
-def _convergence(contents: Contents, view: panels.ObjectView) -> Iterator[str]:
-    yield plot_tile(panels.history_plot(contents.summary), "Convergence")
+def _draw_ring_correlation(axes: Axes, contents: Contents) -> None:
+    curve = contents.summary.frc
+    pixel_m = max(contents.result.pixel_m)
+    share = 2 * pixel_m * np.array(curve["frequency_per_m"])
+    axes.plot(share, curve["correlation"], label="two halves")
+    axes.plot(share, curve["threshold"], label="half bit", linewidth=1)
+    if resolution_m := contents.summary.final.get("resolution_m"):
+        axes.axvline(pixel_m / resolution_m, color="grey", linewidth=1)
+    axes.set(xlabel="frequency over that of the pixels", xlim=(0, 1.02), ylim=(-0.1, 1.05))
+    axes.legend()
+
+
+def _convergence(contents: Contents, view: ObjectView) -> Iterator[str]:
+    yield plot_tile("Convergence", panels.draw_history, contents.summary)
     yield _spectrum(view)
-    if curve := contents.summary.frc:
-        plot = Plot(Axis("frequency over that of the pixels", (0, 1.02)), Axis(limits=(-0.1, 1.05)))
-        share = 2 * max(contents.result.pixel_m) * np.array(curve["frequency_per_m"])
-        plot.add_curve(share, curve["correlation"], "two halves")
-        plot.add_curve(share, curve["threshold"], "half bit", line_px=1)
-        if resolution_m := contents.summary.final.get("resolution_m"):
-            plot.add_upright(max(contents.result.pixel_m) / resolution_m)
-        yield plot_tile(plot, "Fourier ring correlation")
+    if contents.summary.frc:
+        yield plot_tile("Fourier ring correlation", _draw_ring_correlation, contents)
 
 
 def _fit(residuals: Residuals | None) -> Iterator[str]:
@@ -122,44 +125,46 @@ def _fit(residuals: Residuals | None) -> Iterator[str]:
         )
 
 
-def _dots(result: Reconstruction, by_input_frame: np.ndarray, title: str) -> str:
-    values = by_input_frame[result.used]
-    largest = np.argsort(np.nan_to_num(values))[-panels.MAX_DOTS // 10 :]
-    shown = np.concatenate([np.arange(0, len(values), 1 + len(values) // panels.MAX_DOTS), largest])
-    y, x = result.positions_px[shown].T
-    plot = Plot(Axis("x (pixels)"), Axis("y (pixels)", is_reversed=True), is_to_scale=True)
-    plot.add_dots(x, y, values[shown], size_px=min(20, 300 / math.sqrt(len(shown))))
-    return plot_tile(plot, title)
-
-
 def _scan(result: Reconstruction, residuals: Residuals | None) -> Iterator[str]:
     if residuals:
-        yield _dots(result, residuals.by_frame, "Residuals over the scan (1 is shot noise)")
+        yield plot_tile(
+            "Residuals over the scan (1 is shot noise)", panels.draw_dots, result, residuals.by_frame
+        )
     if result.recorded_positions_m is not None:
-        yield plot_tile(panels.moves_plot(result), "Position corrections")
+        yield plot_tile("Position corrections", panels.draw_moves, result)
     for name, values in result.corrections.items():
+        title = f"Each frame's {name.removesuffix('_px').replace('_', ' ')}"
         if name in ("tilt_rad", "probe_weights"):  # which have pictures of their own
             continue
         if values.shape == result.positions_m.shape[:1]:
-            yield _dots(result, values, f"Each frame's {name}")
+            yield plot_tile(title, panels.draw_dots, result, values)
         elif values.shape == result.positions_m.shape:
-            yield plot_tile(panels.arrow_plot(result, values, name), f"Each frame's {name}")
+            yield plot_tile(title, panels.draw_arrows, result, values)
 
 
-def _aberration(name: str, value: float) -> str:
-    return format_length(value, 3) if name.startswith("C") else f"{math.degrees(value):.0f}°"
-
-
-def _numbers(summary: Summary) -> Iterator[str]:
-    keys = ("design", "facility", "device", "world_size", "global_batch_size", "launcher")
-    yield table("Run", {key: getattr(summary, key) for key in keys})
-    for key in ("final", "reference", "timing", "calibration", "refinement", "cleaning"):
-        values = dict(getattr(summary, key))
-        aberrations = values.pop("aberrations", {})
-        yield table(key.capitalize(), values)
-        yield table(
-            "Aberrations of the probe", {name: _aberration(name, size) for name, size in aberrations.items()}
-        )
+def _numbers(contents: Contents) -> Iterator[str]:
+    summary = contents.summary
+    result = contents.result
+    scan = {
+        "frames": summary.num_frames,
+        "pixel_m": list(dict.fromkeys(result.pixel_m)),
+        "wavelength_m": result.wavelength_m,
+        "slices": len(result.phase_rad),
+        "probe_modes": len(result.probe),
+    }
+    machine = {
+        "design": summary.design,
+        "machine": f"{summary.world_size} × {summary.device}, at {summary.facility}",
+        "frames a step": summary.global_batch_size,
+    }
+    yield table("The fit", in_words(summary.final))
+    yield table("Scan and model", in_words(scan))
+    yield table("Found before the fit", in_words(summary.calibration))
+    yield table("Refined", in_words(summary.refinement))
+    yield table("Aberrations of the probe", aberrations_in_words(summary.refinement.get("aberrations", {})))
+    yield table("Reference", in_words(summary.reference))
+    yield table("Cleaning", in_words(summary.cleaning))
+    yield table("The run", machine | timing_in_words(summary.timing, summary.world_size))
 
 
 def _search(summary: Summary) -> str:
@@ -167,19 +172,18 @@ def _search(summary: Summary) -> str:
         return ""
     rows = "".join(
         f"<tr><td>{entry['after_epoch']}</td><td>{as_text(advice_for(entry['change']) or 'train on')}</td>"
-        f"<td>{Gain(entry['gain'], entry['gain_error']) if entry['gain'] else ''}</td>"
-        f"<td>{'Kept. ' * entry['kept']}{as_text(entry['reason'])}</td></tr>"
+        f"<td>{as_text(outcome_of(entry))}</td></tr>"
         for entry in summary.search
     )
-    heads = "<tr><th>After epoch</th><th>Tried</th><th>Gain</th><th></th></tr>"
-    return f"<h2>Search</h2><table>{heads}{rows}</table>"
+    heads = "<tr><th>After epoch</th><th>Tried</th><th>Outcome</th></tr>"
+    return f"<h2>Cures</h2><table>{heads}{rows}</table>"
 
 
 def write_report(contents: Contents, folder: Path) -> None:
     """A run that is still going gets only the pictures that are quick to draw."""
     result = contents.result
-    view = panels.ObjectView.of(result)
-    is_running = contents.status == "running"
+    view = ObjectView.of(result)
+    is_running = contents.status in ("running", "trying")
     parts = [
         _verdict(contents),
         section("Object", 26, _object(view)),
@@ -196,8 +200,8 @@ def write_report(contents: Contents, folder: Path) -> None:
             section("Specimen and instrument", 20, instrument_tiles(result, view)),
         ]
     parts += [
-        section("Numbers", 20, _numbers(contents.summary)),
         _search(contents.summary),
-        f"<h2>Resolved design</h2><pre>{as_text(contents.design_text)}</pre>",
+        section("Numbers", 20, filter(None, _numbers(contents))),
+        design_details(contents.design_text),
     ]
-    write_page(folder, contents.summary.exp_name, parts, reloads=is_running)
+    write_page(folder, contents.summary.exp_name, contents.summary.provenance, parts, reloads=is_running)

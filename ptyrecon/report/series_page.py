@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from urllib.parse import quote
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from ptyrecon.design.changes import advice_for
 from ptyrecon.io.folder import REPORT_NAME, RESULT_NAME, SCANS_NAME
@@ -13,14 +14,11 @@ from ptyrecon.io.series_folder import SeriesFolder
 from ptyrecon.io.series_summary import ScanEntry, SeriesSummary
 from ptyrecon.io.stack import Stack, open_stack
 from ptyrecon.messages import InputError
-from ptyrecon.report.axis import Axis
-from ptyrecon.report.colours import Scale
-from ptyrecon.report.html import as_text, banner, section, table, write_page
-from ptyrecon.report.panels import ObjectView
-from ptyrecon.report.plot import Plot
+from ptyrecon.report.html import as_text, banner, design_details, section, table, write_page
+from ptyrecon.report.object_view import ObjectView, spanning
 from ptyrecon.report.series_text import columns_of, remark_on
-from ptyrecon.report.text import printable, verdict_text
 from ptyrecon.report.tiles import image_tile, plot_tile
+from ptyrecon.report.wording import in_words, printable, verdict_text
 
 MAX_THUMBNAILS = 36
 THUMBNAIL_PX = 200
@@ -59,11 +57,16 @@ def _curves(
     if not points:
         return ""
     places, is_marked, *columns = np.array(sorted(points), float).T
-    plot = Plot(Axis(axis_name), Axis())
-    for label, column in zip(curves, columns, strict=True):
-        plot.add_curve(places, column, label, line_px=1, dot_px=6)
-        plot.add_rings(places[is_marked > 0], column[is_marked > 0])
-    return plot_tile(plot, title)
+
+    def draw(axes: Axes) -> None:
+        for label, column in zip(curves, columns, strict=True):
+            axes.plot(places, column, ".-", label=label, linewidth=1)
+            axes.plot(places[is_marked > 0], column[is_marked > 0], "o", mec="red", mfc="none", markersize=13)
+        axes.set_xlabel(axis_name)
+        if len(curves) > 1:
+            axes.legend()
+
+    return plot_tile(title, draw)
 
 
 def _shift_along(axis: int) -> Callable[[ScanEntry], float | None]:
@@ -81,9 +84,11 @@ def _figures(summary: SeriesSummary) -> Iterator[str]:
         yield _curves(summary, title, {"": lambda entry: entry.total_phase})
 
 
-def _spanning(image: np.ndarray) -> tuple[float, float]:
-    low, high = np.nanpercentile(image, [0.2, 99.8]).tolist()
-    return low, high
+def _draw_by_angle(axes: Axes, image: np.ndarray, across: str, angles_deg: np.ndarray) -> None:
+    axes.imshow(image, "gray", aspect="auto")
+    ticks = np.unique(np.linspace(0, len(angles_deg) - 1, 5).round().astype(int))
+    axes.set_yticks(ticks, [f"{angle:.4g}" for angle in angles_deg[ticks]])
+    axes.set(xlabel=across, ylabel="angle (deg)")
 
 
 def _tomogram(stack: Stack) -> Iterator[str]:
@@ -99,14 +104,7 @@ def _tomogram(stack: Stack) -> Iterator[str]:
         ),
         (profiles_rad, "Phase summed along each row (rad); it should not change with the angle", "row"),
     ):
-        ticks = np.unique(np.linspace(0, len(order) - 1, 5).round().astype(int))
-        angles = {float(tick): f"{stack.angles_deg[order][tick]:.4g}" for tick in ticks}
-        plot = Plot(
-            Axis(across, (-0.5, image.shape[1] - 0.5), is_whole=True),
-            Axis("angle (deg)", (len(order) - 0.5, -0.5), named_ticks=angles),
-        )
-        plot.fill(Scale.spanning(image, "gray").picture(image))
-        yield plot_tile(plot, title)
+        yield plot_tile(title, _draw_by_angle, image, across, stack.angles_deg[order])
 
 
 def _outcome(summary: SeriesSummary, folder: SeriesFolder) -> Iterator[str]:
@@ -128,7 +126,7 @@ def _outcome(summary: SeriesSummary, folder: SeriesFolder) -> Iterator[str]:
         index = int(np.nan_to_num(stack.spectrum).argmax()) if stack.spectrum is not None else 0
         density = np.where(stack.images["scanned"][index], stack.images["optical_density"][index], np.nan)
         title = f"Optical density of {printable(stack.names[index])}, where it is highest"
-        yield image_tile(density, title, _spanning(density), stack.grid.pixel_m)
+        yield image_tile(density, title, spanning(density), stack.grid.pixel_m)
 
 
 def _thumbnails(summary: SeriesSummary, folder: SeriesFolder) -> Iterator[str]:
@@ -162,10 +160,10 @@ def _scans(summary: SeriesSummary, folder: SeriesFolder) -> str:
 
 
 def write_series_report(summary: SeriesSummary, folder: SeriesFolder, design_text: str) -> None:
-    settled = {"scan": summary.settled_on, **summary.calibration, "search": advice_for(summary.searched)}
+    settled = {"scan": summary.settled_on, **summary.calibration, "cures": advice_for(summary.searched)}
     tables = [
-        table("Settled once", {key: value for key, value in settled.items() if value}),
-        table("Alignment", summary.alignment),
+        table("Settled once", in_words(settled)),
+        table("Alignment", in_words(summary.alignment)),
     ]
     parts = [
         _verdict(summary),
@@ -174,6 +172,6 @@ def write_series_report(summary: SeriesSummary, folder: SeriesFolder, design_tex
         section("Phase of each scan (rad), before it is aligned", 9, _thumbnails(summary, folder)),
         _scans(summary, folder),
         section("Numbers", 20, filter(None, tables)),
-        f"<h2>Resolved design</h2><pre>{as_text(design_text)}</pre>",
+        design_details(design_text),
     ]
-    write_page(folder.path, summary.exp_name, parts, reloads=summary.status == "running")
+    write_page(folder.path, summary.exp_name, summary.provenance, parts, reloads=summary.status == "running")

@@ -8,8 +8,19 @@ from rich.table import Table
 from rich.text import Text
 
 from ptyrecon.design.changes import advice_for
+from ptyrecon.io.provenance import provenance_text
 from ptyrecon.io.series_summary import ScanEntry, SeriesSummary
-from ptyrecon.report.text import labelled, pairs, printable, warning_rows
+from ptyrecon.report.text import labelled, warning_rows
+from ptyrecon.report.wording import printable, sentence
+
+HEADINGS = {
+    "angle_deg": "angle (°)",
+    "energy_ev": "energy (eV)",
+    "chi2": "χ²",
+    "counts_per_frame": "counts",
+    "shift_px": "shift (px)",
+    "optical_density": "optical density",
+}
 
 
 def rows_of(summary: SeriesSummary) -> list[dict[str, Any]]:
@@ -31,7 +42,9 @@ def columns_of(summary: SeriesSummary) -> dict[str, list[str]]:
     columns = {key: [getattr(entry, key) for entry in summary.scans] for key in keys}
     columns["remark"] = [remark_on(entry) or None for entry in summary.scans]
     return {
-        key: ["" if value is None else printable(value, 7 if key == "energy_ev" else 4) for value in values]
+        HEADINGS.get(key, key): [
+            "" if value is None else printable(value, 7 if key == "energy_ev" else 4) for value in values
+        ]
         for key, values in columns.items()
         if any(value is not None for value in values)
     }
@@ -40,14 +53,15 @@ def columns_of(summary: SeriesSummary) -> dict[str, list[str]]:
 def describe_series(summary: SeriesSummary) -> Group:
     facts = labelled(
         {
+            "verdict": summary.verdict or "none yet",
             "series": f"{summary.exp_name}, for {summary.purpose}",
             "status": f"{summary.status}; {summary.tally}",
             "error": summary.error,
-            "verdict": summary.verdict,
             "settled on": summary.settled_on,
-            "calibration": pairs(summary.calibration),
-            "search": advice_for(summary.searched),
-            "alignment": pairs(summary.alignment),
+            "found": sentence(summary.calibration),
+            "cures": advice_for(summary.searched),
+            "alignment": sentence(summary.alignment),
+            "origin": provenance_text(summary.provenance),
         }
     )
     warning_rows(facts, [warning.as_written() for warning in summary.warnings])

@@ -1,50 +1,61 @@
 """A summary for the terminal."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rich.console import Group
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
 from ptyrecon.design.changes import advice_for
+from ptyrecon.io.provenance import provenance_text
+from ptyrecon.report.wording import LABELS, outcome_of, printable, sentence, timing_in_words, verdict_text
 
 MAX_EPOCHS_SHOWN = 12
-
-
-def printable(value: object, digits: int = 4) -> str:
-    """Text that cannot steer a terminal."""
-    if isinstance(value, list):
-        return f"[{', '.join(map(printable, value))}]"
-    if isinstance(value, Mapping):
-        return f"{{{pairs(value)}}}"
-    text = f"{value:.{digits}g}" if isinstance(value, float) else str(value)
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+PIPE_COLUMNS = 100
 
 
 def pairs(values: Mapping[str, Any]) -> str:
+    """By their keys in the summary, for lines that repeat."""
     return "  ".join(f"{key} {printable(value)}" for key, value in values.items())
 
 
+def terminal() -> Console:
+    """A pipe gets lines of a usual width, unless COLUMNS says otherwise."""
+    console = Console()
+    if not (console.is_terminal or "COLUMNS" in os.environ):
+        console.width = PIPE_COLUMNS
+    return console
+
+
 def _history_table(history: list[dict[str, Any]]) -> Table:
-    keys = list(dict.fromkeys(key for entry in history for key in entry))
+    keys = [
+        key
+        for key in ("epoch", "engine", "misfit", "loss", "val_loss", "nrmse")
+        if any(key in each for each in history)
+    ]
     table = Table(box=None, pad_edge=False)
     for key in keys:
-        table.add_column(Text(printable(key)), justify="right", overflow="fold")
+        table.add_column(LABELS.get(key, key), justify="right", overflow="fold")
     stride = -(-len(history) // MAX_EPOCHS_SHOWN)
     for entry in [*history[:-1:stride], history[-1]]:
         table.add_row(*(Text(printable(entry.get(key, ""))) for key in keys))
     return table
 
 
-def labelled(rows: Mapping[str, Any]) -> Table:
+def add_rows(table: Table, rows: Mapping[str, Any]) -> None:
     """Without those that are empty."""
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold")
-    table.add_column(overflow="fold")
     for label, text in rows.items():
         if text:
             table.add_row(label, Text(printable(text)))
+
+
+def labelled(rows: Mapping[str, Any]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    add_rows(table, rows)
     return table
 
 
@@ -53,36 +64,35 @@ def warning_rows(table: Table, warnings: Iterable[Mapping[str, Any]]) -> None:
         table.add_row("warning", Text(printable(f"{warning['message']} [{warning['code']}]"), "yellow"))
 
 
+def _joined(words: Mapping[str, str]) -> str:
+    return "; ".join(f"{label} {text}" for label, text in words.items())
+
+
 def describe_run(summary: Mapping[str, Any]) -> Group:
-    rows = {
-        "run": summary["exp_name"],
-        "status": f"{summary['status']}, {summary['epochs_done']} of {summary['epochs_planned']} epochs",
-        "error": summary.get("error"),
-        "verdict": ": ".join(summary[key] for key in ("verdict", "cause") if key in summary),
-        "search": "; ".join(
-            advice_for(entry["change"])
-            for entry in summary.get("search", ())
-            if entry["kept"] and entry["change"]
-        ),
-        "design": f"{summary['design']} at {summary['facility']}",
-        "ranks": f"{summary['world_size']} on {summary['device']} "
-        f"(launcher {summary['launcher']}, backend {summary['backend']})",
-        "frames": f"{summary['num_frames']}, in batches of {summary['global_batch_size']} "
-        f"({summary['local_batch_size']} a rank)",
-        **{
-            key: pairs(summary.get(key, {}))
-            for key in ("final", "reference", "timing", "calibration", "cleaning", "refinement")
-        },
-    }
-    table = labelled(rows)
+    """The verdict comes first, and then what casts doubt on it."""
+    grade = summary.get("verdict")
+    status = f"{summary['status']}, {summary['epochs_done']} of {summary['epochs_planned']} epochs"
+    verdict = verdict_text(grade, summary.get("cause")).removeprefix("Verdict: ") if grade else "none yet"
+    table = labelled(
+        {"verdict": verdict, "run": summary["exp_name"], "status": status, "error": summary.get("error")}
+    )
     warning_rows(table, summary["warnings"])
-    return Group(table, "", _history_table(summary["history"])) if summary["history"] else Group(table)
-
-
-def verdict_text(grade: str, cause: str | None) -> str:
-    meanings = {
-        "sound": "no check found a fault",
-        "doubtful": "the image may be partly wrong",
-        "wrong": "do not use this image",
+    for entry in summary.get("search") or ():
+        table.add_row(
+            "tried", Text(printable(f"{advice_for(entry['change']) or 'train on'}. {outcome_of(entry)}"))
+        )
+    rows = {
+        "fit": sentence(summary.get("final", {})),
+        "found": sentence(summary.get("calibration", {})),
+        "refined": sentence(summary.get("refinement", {})),
+        "reference": sentence(
+            {key: value for key, value in summary.get("reference", {}).items() if key != "note"}
+        ),
+        "frames": f"{summary['num_frames']}, in batches of {summary['global_batch_size']}",
+        "cleaning": sentence(summary.get("cleaning", {})),
+        "machine": f"{summary['world_size']} x {summary['device']} at {summary['facility']}",
+        "time": _joined(timing_in_words(summary.get("timing", {}), summary["world_size"])),
+        "origin": provenance_text(summary.get("provenance")),
     }
-    return f"Verdict: {grade}; {meanings[grade]}." + (f" Likeliest cause: {cause}." if cause else "")
+    add_rows(table, rows)
+    return Group(table, "", _history_table(summary["history"])) if summary["history"] else Group(table)

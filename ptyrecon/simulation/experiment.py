@@ -7,23 +7,23 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from ptyrecon.data.canvas import Canvas, canvas_for
+from ptyrecon.crystals.slab import Slab
 from ptyrecon.data.cleaning import Cleaning
-from ptyrecon.data.crystal_slab import Slab
-from ptyrecon.data.geometry import Optics, derive_optics
+from ptyrecon.data.geometry import derive_optics
 from ptyrecon.data.given_probe import given_probe
 from ptyrecon.data.given_spread import given_spread
 from ptyrecon.data.opening import check_frames, open_truth
 from ptyrecon.data.positions import raster, rotated
-from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.data.source import ScanSource
-from ptyrecon.data.truth import Truth
 from ptyrecon.design.model_keys import MAX_SLICES, DetectorModel
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.simulate_keys import MAX_COUNTS_PER_FRAME, Simulate
+from ptyrecon.io.truth import Truth
 from ptyrecon.messages import InputError
 from ptyrecon.physics.aberrations import pupil_factor
-from ptyrecon.physics.optics import frequencies_per_m
+from ptyrecon.physics.canvas import Canvas, canvas_for
+from ptyrecon.physics.optics import Optics, frequencies_per_m
+from ptyrecon.physics.randomness import Stream, generator
 from ptyrecon.simulation.faults import Exposures, exposures_for, pupil_shapes
 from ptyrecon.simulation.frames import Multislice, SimulatedFrames, behind_beamstop
 from ptyrecon.simulation.specimens import grains, star
@@ -230,6 +230,6 @@ def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
         canvas,
         good=~behind_beamstop(detector, settings.frame_shape) if detector.beamstop_px else None,
         probe=given_probe(design, cleaning, stated),
-        point_spread=given_spread(design, 1),
+        point_spread=given_spread(design, None, 1),
         truth=open_truth(design, optics, canvas, positions_m) or truth,
     )

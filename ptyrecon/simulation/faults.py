@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.design.simulate_keys import Simulate
+from ptyrecon.physics.randomness import Stream, generator
 
 # Defocus, astigmatism, and coma along x and along y.
 PUPIL_SHAPES = 4

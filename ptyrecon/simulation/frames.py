@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from ptyrecon.data.canvas import Canvas
-from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.design.simulate_keys import SimulatedDetector
 from ptyrecon.io.formats.base import Block, StoredArray
+from ptyrecon.physics.canvas import Canvas
+from ptyrecon.physics.randomness import Stream, generator
 from ptyrecon.simulation.faults import Exposures
 
 # The point spread also brings in light from beyond the detector's edge, up to so many sigmas away.

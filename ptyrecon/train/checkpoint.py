@@ -21,6 +21,7 @@ import torch
 from pydantic import TypeAdapter
 
 from ptyrecon.cluster.ranks import Ranks
+from ptyrecon.data.screening.choice import Choice
 from ptyrecon.io.files import FailedWrites, naming, replacing
 from ptyrecon.io.folder import CHECKPOINT_NAME, FRAME_STATE_PREFIX
 from ptyrecon.io.own_files import state_folders
@@ -31,7 +32,7 @@ from ptyrecon.train.progress import Progress
 from ptyrecon.train.state import StageState
 from ptyrecon.train.state_file import Streamed, check_arrays, map_arrays, write_arrays
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,9 @@ class Manifest:
     room_px: int = 0  # around the canvas, for positions to move in
     corrections: tuple[str, ...] = ()  # that the model has
     calibration: dict[str, Any] = field(default_factory=dict)  # what was found for `auto`
-    cleaning_rules: int = 1  # the first release's, or 2
     searched: dict[str, Any] = field(default_factory=dict)  # what a search tried and chose
+    choice: Choice = field(default_factory=Choice)
+    unsure: tuple[str, ...] = ()  # names in the identity that its release worked out in another way
 
 
 @contextmanager
@@ -179,7 +181,7 @@ class Checkpointer:
             corrections=tuple(problem.model.corrections),
             calibration=self.calibration,
             searched=self.searched,
-            cleaning_rules=1 if problem.experiment.source.by_first_rules else 2,
+            choice=problem.scan.choice,
         )
         text = np.frombuffer(json.dumps(asdict(manifest)).encode(), np.uint8)
         with replacing(self.folder / CHECKPOINT_NAME) as partial, partial.open("wb") as file:

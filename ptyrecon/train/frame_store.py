@@ -13,7 +13,7 @@ import torch
 from numpy.lib import format as npy
 from torch import Tensor
 
-from ptyrecon.data.lanes import Partition
+from ptyrecon.partition.lanes import Partition
 
 CHUNK_BYTES = 2**25
 

@@ -11,18 +11,18 @@ from ptyrecon.analysis.region import scanned_region
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.territory import Territory
-from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.data.scan import Scan
 from ptyrecon.io.large_images import bands, thinning
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.correction import Correction
-from ptyrecon.model.corrections import CORRECTIONS
+from ptyrecon.model.corrections import KINDS
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.initial_probe import initial_probe, is_hidden
 from ptyrecon.model.model import Model
 from ptyrecon.model.objects import OBJECT_KINDS, resliced
 from ptyrecon.model.probe import Probe
 from ptyrecon.physics.optics import power
+from ptyrecon.physics.randomness import Stream, generator
 from ptyrecon.train.spec import FitSpec
 
 # An earlier probe keeps its own scale unless this scan's dose differs by more than this factor.
@@ -89,11 +89,11 @@ def initial_model(spec: FitSpec, scan: Scan, ranks: Ranks, beam_from: Model | No
         start=spec.start,
         device=ranks.device,
     )
-    kinds = [
-        kind for name, kind in CORRECTIONS.items() if name in spec.corrections or kind.is_needed_by(scan)
-    ]
+    names = set(spec.corrections)
+    if scan.descan_px is not None or scan.wander_px is not None:
+        names.add("beam_shift")
     with ranks.refusing_together():
-        corrections = [kind(experiment) for kind in kinds]
+        corrections = [kind.build(experiment) for name, kind in KINDS.items() if name in names]
         spectrum, scale = _initial_spectrum(spec, scan, corrections)
     probe = Probe(experiment.on_device(spectrum))
     object_type = OBJECT_KINDS[spec.object_kind]

@@ -21,6 +21,13 @@ def migrate_manifest(tree: dict[str, Any]) -> dict[str, Any]:
         tree["corrections"] = tree.pop("extras", ())
         if "history" not in tree["identity"]:  # which is all that a half has
             tree["identity"]["data.descan"] = False
+    if tree["format_version"] < 5:
+        # These hold no mask, so today's screening finds one.
+        tree["identity"].pop("the mask", None)
+        tree["unsure"] = ["the mask"]
+        if tree.pop("cleaning_rules", 1) == 1:  # which fitted stray frames too, and read less from a file
+            tree["choice"] = {"strays": []}
+            tree["unsure"] += ["the frames' counts", "the given probe (model.probe or model.start_from)"]
     return tree
 
 
@@ -34,6 +41,16 @@ def migrate_tensors(
         saved = _from_version_2(saved, refines_object)
     if format_version < 4:
         saved = _from_version_3(saved)
+    if format_version < 5:
+        saved = _from_version_4(saved)
+    return saved
+
+
+def _from_version_4(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    # The model held the corrections' curvatures. The neural engine now has two sets.
+    for name in [name for name in saved if name.endswith((".compliance", ".turning"))]:
+        for holder in ("engine.corrections.", "engine.guide_maker.corrections."):
+            saved[name.replace("model.", holder, 1)] = saved[name]
     return saved
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ptyrecon.io.large_images import new_images
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.corrections import datasets_of
 from ptyrecon.model.model import Model
 from ptyrecon.physics.optics import orthogonal_modes
 
@@ -60,11 +61,11 @@ def outline_of(model: Model) -> Reconstruction:
     """All but the object, which is blank. An unknown that was given and never refined stays as it came."""
     experiment = model.experiment
     source = experiment.source
-    corrections = model.corrections.values()
+    datasets = datasets_of(model)
     scale = _probe_scale(model, _common_gain(model))
     blank = np.broadcast_to(np.nan, (model.slices, *model.canvas.shape))
     probe = model.probe.waves().cpu()
-    saved = {each.dataset: each.saved() for each in corrections if each.dataset}
+    saved = {dataset.name: dataset.saved() for dataset in datasets}
     if "probe_basis" in saved:  # which adds to the first mode, so that must not be mixed with the others
         saved["probe_basis"] *= scale
     elif experiment.design.refines("probe") or model.given_probe_scale is None:
@@ -96,6 +97,6 @@ def outline_of(model: Model) -> Reconstruction:
         mask=source.as_saved(experiment.scan.good.numpy()),
         lost_pixels=lost_px if lost_px.any() else None,
     )
-    for correction in corrections:
-        result = correction.amend(result)
+    for dataset in datasets:
+        result = dataset.amend(result)
     return result

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ptyrecon.data.lanes import Partition
 from ptyrecon.data.source import ScanSource
-from ptyrecon.data.territories import Split
 from ptyrecon.design.model_keys import ObjectKind
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.corrections import CORRECTIONS
+from ptyrecon.model.corrections import KINDS
+from ptyrecon.partition.lanes import Partition
+from ptyrecon.partition.territories import Split
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,12 +40,12 @@ class FitSpec:
 
 
 def corrections_for(design: DesignValues, start: Reconstruction | None) -> tuple[str, ...]:
-    """The names of those that the design states or refines, or that the earlier result holds."""
+    """The names of those that the design requires or refines, or that the earlier result holds."""
     stored = start.corrections if start else {}
     return tuple(
         name
-        for name, kind in CORRECTIONS.items()
+        for name, kind in KINDS.items()
         if design.refines(name)
-        or kind.is_stated_by(design)
-        or (kind.dataset in stored and kind.suits(design))
+        or kind.is_required(design)
+        or (kind.saved_as in stored and kind.has_place(design))
     )

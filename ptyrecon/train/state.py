@@ -9,11 +9,12 @@ from ptyrecon.engines import ENGINES
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Stateful
 from ptyrecon.train.guard import Guard
+from ptyrecon.train.kernel_check import kernel_for
 
 
 class StageState:
     def __init__(self, stage: Stage, problem: Problem) -> None:
-        problem.begin_stage(stage)
+        problem.begin_stage(stage, kernel_for(stage, problem))
         self.problem = problem
         self.engine = ENGINES[stage.engine](stage, problem)
         self._watched = problem.model.state_dict(prefix="model.") | self.engine.state_dict(prefix="engine.")

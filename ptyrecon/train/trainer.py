@@ -13,9 +13,9 @@ from torch import Tensor
 from ptyrecon.cluster.ranks import Vote
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.engines.base import Epoch
+from ptyrecon.engines.priors.hidden_beam import settle_unseen_constant_
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import GPU_FALLBACK, RunWarning, WriteError
-from ptyrecon.model.hidden_beam import settle_unseen_constant_
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.checkpoint import Checkpointer
 from ptyrecon.train.evaluation import validate

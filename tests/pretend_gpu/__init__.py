@@ -18,7 +18,7 @@ from pretend_gpu.tensors import GPU, Functions, Ledger, Misuse, Operations, is_o
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.engines.replay import GraphRecorder
 from ptyrecon.kernels.cuda import driver, nvrtc, program
-from ptyrecon.model import kernel_check
+from ptyrecon.train import kernel_check
 
 __all__ = ["GPU", "Misuse", "host", "pretend_gpu"]
 

@@ -16,7 +16,7 @@ EDGE_PX = 3
 # Few pixels can agree by chance, so an overlap of this side counts only half.
 CHANCE_SIDE_PX = 22
 MIN_OVERLAP_SHARE = 0.03
-RIVAL_SHARE = 0.9  # of the best score; a periodic specimen has many such peaks
+RUNNER_UP_SHARE = 0.9  # of the best score; a periodic specimen has many such peaks
 MIN_CORRELATION = 0.5
 REFINEMENTS = 4
 MAX_REFINED_PX = 2.0
@@ -59,7 +59,7 @@ def _coarse_match(fixed: Known, moving: Known, expected_px: np.ndarray) -> Match
     score = correlation * np.sqrt(overlap / (overlap + CHANCE_SIDE_PX**first.ndim))
     score[overlap < MIN_OVERLAP_SHARE * overlap.max()] = 0
     is_peak = score == ndimage.maximum_filter(score, 3, mode="wrap")
-    peaks = np.argwhere(is_peak & (score >= RIVAL_SHARE * score.max()))
+    peaks = np.argwhere(is_peak & (score >= RUNNER_UP_SHARE * score.max()))
     shifts_px = np.where(peaks < moving.where.shape, peaks, peaks - shape)
     nearest = np.linalg.norm(shifts_px - expected_px, axis=1).argmin()
     peak = tuple(peaks[nearest])

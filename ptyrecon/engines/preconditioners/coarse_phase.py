@@ -2,7 +2,7 @@
 
 A slow phase variation only tilts the beam a little, so its curvature falls with the spatial frequency. How
 fast it falls is measured on the model itself, and the step makes up for it. On a wide canvas that filter
-reaches about a window, so a rank needs only its neighbours' blocks. `long_range` sees to what is slower.
+reaches about a window, so a rank needs only its neighbours' blocks. `smooth_phase` sees to what is slower.
 """
 
 import math
@@ -12,14 +12,13 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from ptyrecon.data.canvas import Canvas
-from ptyrecon.data.territories import BLOCK_PX
 from ptyrecon.engines.preconditioners.slice_steps import SliceSteps, weigh_slices_
-from ptyrecon.model.model import Model
+from ptyrecon.engines.priors.regularizers import Penalty
+from ptyrecon.model.curvature import Sample
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.regularizers import Penalty
-from ptyrecon.model.sample import Sample
 from ptyrecon.model.unknown import Stateful
+from ptyrecon.partition.territories import BLOCK_PX
+from ptyrecon.physics.canvas import Canvas
 from ptyrecon.physics.filters import gains_of, tapered_taps
 from ptyrecon.physics.optics import power
 from ptyrecon.physics.patches import patches_for
@@ -40,9 +39,10 @@ MIN_REACH_PX = 128
 GRID_REACHES = 4  # the side of the grid on which a filter of limited reach is designed
 
 
-def _contrasts(model: Model, cycles_per_px: Tensor) -> Tensor:
+def _contrasts(problem: Problem, cycles_per_px: Tensor) -> Tensor:
     """For each frequency, the share of the light on which a phase grating shows at the detector."""
-    sample = Sample(model, SAMPLED_FRAMES)
+    model = problem.model
+    sample = Sample(problem, SAMPLED_FRAMES)
     projected = sample.shared["object"].prod(0)
     patches = patches_for(sample.batch.corners, model.canvas.window, projected).gather(projected)
     y, x = (torch.arange(size).to(cycles_per_px) for size in model.canvas.window)
@@ -112,7 +112,7 @@ class CoarsePhase(Stateful):
         if epoch_in_stage not in MEASURED_EPOCHS and not is_missing:
             return
         cycles_per_px = 0.5 / BLOCK_PX * 2.0 ** -torch.arange(OCTAVES).to(self.extra)
-        contrasts = _contrasts(self._problem.model, cycles_per_px).nan_to_num(1.0)
+        contrasts = _contrasts(self._problem, cycles_per_px).nan_to_num(1.0)
         contrasts += (penalty.smooth + penalty.tv / TYPICAL_SLOPE) * (2 * math.pi * cycles_per_px) ** 2
         # No octave gets more boost than a coarser one.
         contrasts = contrasts.flip(0).cummax(0).values.flip(0)

@@ -9,18 +9,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ptyrecon.data.randomness import Stream, generator
-from ptyrecon.model.auto_scaled import amplitudes
+from ptyrecon.model.curvature import NUDGE, Sample
 from ptyrecon.model.light import ILLUMINATION_FLOOR, brightest_beam, mean_illumination
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.sample import Sample
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.comparisons import FitCounts
 from ptyrecon.physics.noise import amplitude
 from ptyrecon.physics.patches import patches_for
+from ptyrecon.physics.randomness import Stream, generator
 
 MAX_FRAMES = 16
-NUDGE_RAD = 0.02  # summed over the slices
 # The best length of a step in a crystal of 10 nm, for which the step sizes were chosen.
 USUAL_LENGTH = 3.7
 # Steps that outgrow that length also shake the fit out of wrong columns.
@@ -31,7 +29,7 @@ MAX_GAIN = 6.0
 def depth_gain(problem: Problem) -> Tensor:
     """From the best step against a made-up error of the phase. On all ranks together."""
     model = problem.model
-    sample = Sample(model, min(MAX_FRAMES, problem.partition.global_batch_size))
+    sample = Sample(problem, min(MAX_FRAMES, problem.partition.global_batch_size))
     batch = sample.batch
     shared = sample.shared
     # The sample's windows may overlap on the canvas, so sums are taken over the pixels that they lie on.
@@ -41,11 +39,11 @@ def depth_gain(problem: Problem) -> Tensor:
         return strip.new_zeros(len(pixels)).index_add_(0, in_strip.flatten(), strip.flatten())
 
     def turned(phase_rad: Tensor) -> dict[str, Tensor]:
-        return shared | {"object": shared["object"] * torch.exp(1j * phase_rad[in_strip] / model.slices)}
+        return {"object": shared["object"] * torch.exp(1j * phase_rad[in_strip] / model.slices)}
 
     noise = generator(problem.partition.seed, Stream.DEPTH_GAIN).standard_normal(len(pixels))
-    made_up = amplitudes(problem, turned(NUDGE_RAD * problem.experiment.on_device(noise)), batch)
-    present = amplitudes(problem, shared, batch)
+    made_up = sample.amplitudes(turned(NUDGE * problem.experiment.on_device(noise)))
+    present = sample.amplitudes()
     expected = torch.cat([counts for _, counts in problem.kernel.expected_counts(shared, batch)])
     counts = (expected + (made_up**2 - present**2).view_as(expected)).clamp(min=0)
     by_object = torch.zeros_like(shared["object"])
@@ -61,7 +59,7 @@ def depth_gain(problem: Problem) -> Tensor:
     light = torch.maximum(by_pixel(light), by_pixel(sample.cut(usual)) / by_pixel(torch.ones_like(light)))
     brightest = torch.maximum(light.max(), model.territory.largest(usual.max()))
     step_rad = by_phase / (light + ILLUMINATION_FLOOR * brightest)
-    share = NUDGE_RAD / step_rad.abs().max()
-    jacobian = (amplitudes(problem, turned(share * step_rad), batch) - present) / share
+    share = NUDGE / step_rad.abs().max()
+    jacobian = (sample.amplitudes(turned(share * step_rad)) - present) / share
     length = (by_phase * step_rad).sum() / (2 * jacobian.square().sum())
     return (1 + EAGERNESS * (length / USUAL_LENGTH - 1)).nan_to_num(1.0).clamp(1, MAX_GAIN)

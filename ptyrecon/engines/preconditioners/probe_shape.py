@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ptyrecon.data.scan import Scan
-from ptyrecon.model.compact_probe import scattered_share
+from ptyrecon.engines.priors.compact_probe import scattered_share
 from ptyrecon.physics.optics import power
 
 # The gain times the frames' contrast. Steps begin to overshoot at about twice this.

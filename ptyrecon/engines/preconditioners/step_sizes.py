@@ -37,6 +37,8 @@ MAX_DECAY_POWER = 4
 HALF_STEP_SIGNAL_TO_NOISE = 1.5
 MIN_NOISE_DAMPING = 0.1
 RELAXING_STEPS = 15
+# Fine detail that a background outshines is barely fitted, so it would keep the noise of long steps.
+OUTSHONE_DAMPING = 3.0
 
 
 def decay(stage: Stage, epochs_done: float, power_per_epoch: float = 1.0) -> float:
@@ -107,8 +109,10 @@ class StepSizes(Stateful):
             scale *= NEAR_FIELD_STEP
 
         curvature = model.object.curvature_factor(transmitted) + self._stiffness / 2
-        for correction in model.corrections.values():
-            curvature = curvature * float(correction.object_damping())
+        if "background" in model.corrections:
+            background = model.corrections["background"].value
+            is_outshone = 2 * background > model.experiment.scan.mean_frame.to(background)
+            curvature = curvature * (1 + OUTSHONE_DAMPING * float(is_outshone.double().mean()))
         on_object = torch.as_tensor(OBJECT_STEP.at(overlap))
         if model.slices > 1:  # whose steps grow with the overlap only in a large batch
             on_object = SLICED_OBJECT_STEP + self._boldness * (on_object - SLICED_OBJECT_STEP).clamp(min=0)

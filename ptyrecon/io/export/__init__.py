@@ -1,15 +1,16 @@
 """A result or a series in the formats of other programs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ptyrecon.io.export.cxi import write_cxi
 from ptyrecon.io.export.image_files import write_hspy, write_mrc, write_tiff, write_values
 from ptyrecon.io.export.images import Image, fitted_of, potential_of, projections_of, stacks_of
 from ptyrecon.io.export.nxtomo import write_nxtomo
 from ptyrecon.io.files import naming, replacing_together, writing_into
-from ptyrecon.io.folder import EXPORT_KINDS
 from ptyrecon.io.own_files import VALUE_LISTS, is_own_export
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.stack import Stack
@@ -19,46 +20,44 @@ from ptyrecon.messages import InputError
 Writers = dict[str, Callable[[Path], None]]
 
 
-def _image_writers(kind: str, images: dict[str, Image]) -> Writers:
+def _image_writers(kind: str, images: dict[str, Image], **facts: Any) -> Writers:
+    images = {name: replace(image, **facts) for name, image in images.items()}
     if kind == "tiff":
         return {f"{name}.tif": partial(write_tiff, image) for name, image in images.items()}
     write = write_hspy if kind == "hspy" else write_mrc
     return {f"{name}.{kind}": partial(write, name, image) for name, image in images.items()}
 
 
-def _result_writers(result: Reconstruction, kind: str) -> Writers:
+def result_writers(result: Reconstruction, kind: str, about: str) -> Writers:
+    """The result must have its projection. `about` says which run made it."""
     if kind == "nxtomo":
         raise InputError("NXtomo holds a series of projections. Export a series whose purpose is tomography.")
     if kind == "cxi":
-        return {"recon.cxi": partial(write_cxi, result, "image_1", "image_2")}
+        return {"recon.cxi": partial(write_cxi, result, "image_1", "image_2", about)}
     if kind == "ptychodus":  # CXI does not say which image is which, and it takes the first for the probe
-        return {"product.cxi": partial(write_cxi, result, "image_2", "image_1")}
-    if kind == "tiff":
-        return _image_writers(kind, fitted_of(result) | projections_of(result))
-    return _image_writers(kind, projections_of(result) | potential_of(result))
+        return {"product.cxi": partial(write_cxi, result, "image_2", "image_1", about)}
+    projections = projections_of(result)
+    images = fitted_of(result) | projections if kind == "tiff" else projections | potential_of(result)
+    return _image_writers(
+        kind, images, about=about, radiation=result.radiation, wavelength_m=result.wavelength_m
+    )
 
 
-def _stack_writers(stack: Stack, kind: str) -> Writers:
-    if kind in ("cxi", "ptychodus"):
+def stack_writers(stack: Stack, kind: str, about: str) -> Writers:
+    if kind in ("cxi", "ptychodus", "figure"):
         raise InputError(f"{kind} holds one scan. Export one of the folders in the series' scans/.")
     if kind == "nxtomo":
         if stack.angles_deg is None:
             raise InputError(f"NXtomo needs angles, but this series is for {stack.purpose}. Choose hspy.")
-        return {"stack.nx": partial(write_nxtomo, stack)}
+        return {"stack.nx": partial(write_nxtomo, stack, about)}
     images = stacks_of(stack)
-    writers = _image_writers(kind, images)
+    writers = _image_writers(kind, images, about=about)
     if kind == "mrc" and (axis := images["phase"].series_axis):
         writers[VALUE_LISTS[axis.name]] = partial(write_values, axis)
     return writers
 
 
-def export(exported: Reconstruction | Stack, kind: str, folder: Path) -> list[Path]:
-    """A result must have its projection."""
-    if kind not in EXPORT_KINDS:
-        raise InputError(f"cannot export to '{kind}'. Choose from: {', '.join(EXPORT_KINDS)}.")
-    writers = (
-        _stack_writers(exported, kind) if isinstance(exported, Stack) else _result_writers(exported, kind)
-    )
+def write_exports(writers: Writers, folder: Path) -> list[Path]:
     paths = [folder / name for name in writers]
     for path in paths:
         if path.exists() and not is_own_export(path):

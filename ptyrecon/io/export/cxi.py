@@ -5,13 +5,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ptyrecon import __version__
 from ptyrecon.io.files import DeferringFile
 from ptyrecon.io.layouts.base import JOULES_PER_EV
 from ptyrecon.io.layouts.cxi import DEFAULT_BASIS, DETECTOR, SOURCE
 from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.physics.optics import PLANCK_TIMES_C_EV_M
+from ptyrecon.version import __version__
 
 # Where only angles are known, any distance serves, with the detector pixel that goes with it.
 NOMINAL_DISTANCE_M = 1.0
@@ -57,12 +57,13 @@ def _add_for_ptychodus(entry: h5py.Group, result: Reconstruction) -> None:
     )
 
 
-def write_cxi(result: Reconstruction, object_image: str, probe_image: str, path: Path) -> None:
+def write_cxi(result: Reconstruction, object_image: str, probe_image: str, about: str, path: Path) -> None:
     """Translations move the sample, under the default basis."""
     with DeferringFile(path) as raw, h5py.File(raw, "w") as file:
         file.update(cxi_version=160, number_of_entries=1)
         entry = file.create_group("entry_1")
         entry["program_name"] = f"{SIGNATURE} {__version__}"
+        entry["process_1/comments"] = about
         entry["data_1/data"] = h5py.SoftLink(f"/entry_1/{object_image}/data")
         entry["sample_1/geometry_1/translation"] = -result.positions_m @ DEFAULT_BASIS
         _add_instrument(file, result)

@@ -1,6 +1,7 @@
 """One calibrated image as a file for Fiji, for HyperSpy, or for the programs that read MRC."""
 
 import math
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,22 @@ import mrcfile
 import numpy as np
 import tifffile
 
-from ptyrecon import __version__
 from ptyrecon.design.units import LENGTH
 from ptyrecon.io.export.images import Image, SeriesAxis
 from ptyrecon.io.files import DeferringFile
 from ptyrecon.io.own_files import SIGNATURE
+from ptyrecon.physics.optics import PLANCK_TIMES_C_EV_M, electron_energy_ev
+from ptyrecon.version import __version__
 
 HSPY_VERSION = "3.3"
 MRC_FLOAT32 = 2
+MRC_LABELS = 10
+MRC_LABEL_CHARS = 80
 
 
 def write_tiff(image: Image, path: Path) -> None:
     unit, unit_m = image.length_unit
-    metadata: dict[str, Any] = {"unit": unit.replace("um", "micron"), "axes": "ZYX"}
+    metadata: dict[str, Any] = {"unit": unit.replace("um", "micron"), "axes": "ZYX", "Info": image.about}
     if image.slice_m:
         metadata["spacing"] = image.slice_m / unit_m
     if axis := image.series_axis:
@@ -65,8 +69,10 @@ def _hspy_axes(image: Image) -> Iterator[dict[str, Any]]:
     if image.series_axis:
         yield _hspy_series_axis(image.series_axis) | {"navigate": True}
     elif image.values.ndim == 3:
-        depth = ("z", unit, planes, image.slice_m / unit_m) if image.slice_m else ("plane", "", planes, 1.0)
-        yield _even_axis(*depth, offset=0.0) | {"navigate": True}
+        step = image.slice_m and image.slice_m / unit_m
+        # A slice lies in the middle of its part of the depth.
+        depth = ("z", unit, planes, step, step / 2) if step else ("plane", "", planes, 1.0, 0.0)
+        yield _even_axis(*depth) | {"navigate": True}
     for name, size, side_m, start_m in zip("yx", shape, image.pixel_m, image.origin_m, strict=True):
         yield _even_axis(name, unit, size, side_m / unit_m, start_m / unit_m) | {"navigate": False}
 
@@ -85,9 +91,16 @@ def write_hspy(title: str, image: Image, path: Path) -> None:
                 group["axis"] = axis.pop("axis")
             group.attrs.update(axis)
         quantity = title.replace("_", " ") + f" ({image.unit})" * bool(image.unit)
-        signal.create_group("metadata/General").attrs["title"] = title
+        signal.create_group("metadata/General").attrs.update(title=title, notes=image.about)
         signal.create_group("metadata/Signal").attrs.update(signal_type="", quantity=quantity)
+        if image.wavelength_m and image.radiation == "electron":
+            microscope = signal.create_group("metadata/Acquisition_instrument/TEM")
+            microscope.attrs["beam_energy"] = electron_energy_ev(image.wavelength_m) / 1e3  # in keV
         original = signal.create_group("original_metadata")
+        if image.wavelength_m:
+            original.attrs["wavelength_m"] = image.wavelength_m
+        if image.wavelength_m and image.radiation == "photon":
+            original.attrs["photon_energy_eV"] = PLANCK_TIMES_C_EV_M / image.wavelength_m
         if image.series_axis:
             original[f"{image.series_axis.name}_{image.series_axis.unit}"] = image.series_axis.values
 
@@ -116,6 +129,8 @@ def write_mrc(title: str, image: Image, path: Path) -> None:
         )
         file.header.origin = (left_m / angstrom_m, top_m / angstrom_m, 0)
         file.add_label(f"{SIGNATURE} {__version__}: {title} {image.unit.replace('Å', 'angstrom')}".strip())
+        for line in textwrap.wrap(ascii(image.about)[1:-1], MRC_LABEL_CHARS, max_lines=MRC_LABELS - 1):
+            file.add_label(line)
         _note_statistics(image, file.header)
         header_bytes = file.header.nbytes
     # Not through the memory map, where a full disk would kill the process.

@@ -30,6 +30,9 @@ class Image:
     # Planes are slices that lie so far apart, or the scans of a series, or else only counted.
     slice_m: float | None = None
     series_axis: SeriesAxis | None = None
+    about: str = ""  # which run made it
+    radiation: str | None = None
+    wavelength_m: float | None = None
 
     @property
     def length_unit(self) -> tuple[str, float]:

@@ -6,10 +6,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ptyrecon import __version__
 from ptyrecon.io.files import DeferringFile
 from ptyrecon.io.own_files import SIGNATURE
 from ptyrecon.io.stack import Stack
+from ptyrecon.version import __version__
 
 PROJECTION_KEY = 0  # as opposed to a flat or a dark field
 # The image in each entry, and its unit.
@@ -66,10 +66,10 @@ def _add_entry(entry: h5py.Group, stack: Stack, image: str, unit: str) -> None:
         plotted[name] = h5py.SoftLink(group[name].name)
 
 
-def write_nxtomo(stack: Stack, path: Path) -> None:
+def write_nxtomo(stack: Stack, about: str, path: Path) -> None:
     with DeferringFile(path) as raw, h5py.File(raw, "w") as file:
         file.attrs.update(
-            NX_class="NXroot", creator=f"{SIGNATURE} {__version__}", default=next(iter(ENTRIES))
+            NX_class="NXroot", creator=f"{SIGNATURE} {__version__}", notes=about, default=next(iter(ENTRIES))
         )
         for name, (image, unit) in ENTRIES.items():
             _add_entry(_group(file, name, "NXentry"), stack, image, unit)

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.design.data_keys import Data
-from ptyrecon.io.formats import Container, find_array, open_container, reading
-from ptyrecon.io.formats.base import OneArray
+from ptyrecon.io.formats import find_array, open_container, reading
+from ptyrecon.io.formats.base import Container, OneArray
 from ptyrecon.io.formats.hdf5 import Hdf5File, open_hdf5
 from ptyrecon.io.formats.matlab import MatlabFile, OldMatlabFile
 from ptyrecon.io.formats.series import Series

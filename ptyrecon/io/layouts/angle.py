@@ -6,7 +6,8 @@ import h5py
 import numpy as np
 
 from ptyrecon.design.units import ANGLE
-from ptyrecon.io.formats import Container, reading
+from ptyrecon.io.formats import reading
+from ptyrecon.io.formats.base import Container
 from ptyrecon.io.formats.hdf5 import Hdf5File, open_hdf5
 from ptyrecon.io.layouts.base import numbers, text_of
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from ptyrecon.design.data_keys import ChipGaps
 from ptyrecon.design.units import ENERGY, LENGTH
-from ptyrecon.io.formats import MAX_WHOLE_ARRAY_VALUES, StoredArray, read_whole
+from ptyrecon.io.formats import MAX_WHOLE_ARRAY_VALUES, read_whole
+from ptyrecon.io.formats.base import StoredArray
 from ptyrecon.io.formats.hdf5 import Hdf5File
 from ptyrecon.io.formats.views import FrameMasks
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ptyrecon.io.formats import Container, StoredArray, find_frames, reading
-from ptyrecon.io.formats.base import LoadedArray
+from ptyrecon.io.formats import find_frames, reading
+from ptyrecon.io.formats.base import Container, LoadedArray, StoredArray
 from ptyrecon.io.formats.hdf5 import Hdf5File
 from ptyrecon.io.formats.series import Series, SeriesFrames
 from ptyrecon.io.formats.views import FrameMasks, Masked

@@ -5,8 +5,8 @@ import ctypes
 import torch
 from torch import Tensor
 
-from ptyrecon.data.territories import BLOCK_PX
 from ptyrecon.kernels.cpu.library import address, library
+from ptyrecon.partition.territories import BLOCK_PX
 
 # Rows are worked on on the stack.
 MAX_WIDTH_PX = 20_000

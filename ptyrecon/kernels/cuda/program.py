@@ -6,9 +6,9 @@ from functools import cache
 
 import torch
 
-from ptyrecon.data.territories import BLOCK_PX
 from ptyrecon.kernels.cuda import driver, nvrtc
 from ptyrecon.kernels.cuda.signatures import MAIN_FILE, Arguments, source_files, struct_by_kernel
+from ptyrecon.partition.territories import BLOCK_PX
 from ptyrecon.physics import noise
 from ptyrecon.physics.comparisons import FIGURES
 

@@ -1,32 +1,15 @@
-"""The corrections that a design can name. Each file holds one: its unknown, and its operator."""
+"""The corrections that the schema lists. Each has a file of its name here, which defines its `KIND`."""
 
-from ptyrecon.design.stages import REFINABLE
-from ptyrecon.model.correction import Correction
-from ptyrecon.model.corrections.background import Background
-from ptyrecon.model.corrections.beam_shift import BeamShift
-from ptyrecon.model.corrections.blur import Blur, PointSpread
-from ptyrecon.model.corrections.flux import Flux
-from ptyrecon.model.corrections.object_modes import ObjectModes
-from ptyrecon.model.corrections.pixel_size import PixelSize
-from ptyrecon.model.corrections.positions import Positions
-from ptyrecon.model.corrections.thickness import Thickness
-from ptyrecon.model.corrections.tilt import Tilt
-from ptyrecon.model.corrections.varying_probe import ProbeBasis, ProbeWeights
+from importlib import import_module
 
-# `ml` lays out its checkpointed vectors in this order, so new ones go last.
-_KINDS: list[type[Correction]] = [
-    Background,
-    Positions,
-    Flux,
-    BeamShift,
-    Tilt,
-    Thickness,
-    PixelSize,  # after the two that it rescales
-    Blur,
-    PointSpread,
-    ObjectModes,
-    ProbeWeights,
-    ProbeBasis,
-]
-CORRECTIONS = {kind.name: kind for kind in _KINDS}
-assert set(REFINABLE) <= {"object", "probe", *CORRECTIONS}, "designs are checked without importing torch"
+from ptyrecon.design.stages import CORRECTIONS
+from ptyrecon.model.dataset import Dataset
+from ptyrecon.model.kind import Kind
+from ptyrecon.model.model import Model
+
+KINDS: dict[str, Kind] = {name: import_module(f"{__name__}.{name}").KIND for name in CORRECTIONS}
+
+
+def datasets_of(model: Model) -> list[Dataset]:
+    datasets = (KINDS[name].dataset_of(correction) for name, correction in model.corrections.items())
+    return [dataset for dataset in datasets if dataset]

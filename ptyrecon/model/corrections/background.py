@@ -10,7 +10,10 @@ from torch import Tensor
 from ptyrecon.data.beam import bright_level
 from ptyrecon.data.scan import Scan
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.correction import ALL_FRAMES, Correction
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.dataset import Dataset
+from ptyrecon.model.kind import Kind
+from ptyrecon.model.stepper import ALL_FRAMES, Stepper
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import curvature_of
 from ptyrecon.physics.noise import POISSON_FLOOR_COUNTS
@@ -27,8 +30,6 @@ HALF_STRENGTH_EXCESS = 0.07
 LEAST_COUNTS_SHARE = 1e-6
 MAX_GROWTH_SIGMAS = 5
 TINY_COUNTS = 1e-30
-# The object's curvature counts this much more where a background outshines all of the frame.
-HIDDEN_DAMPING = 3.0
 
 
 class AddBackground(Operator):
@@ -54,7 +55,7 @@ class AddBackground(Operator):
         return counts, pullback
 
 
-def steady_counts(scan: Scan) -> Tensor:
+def _steady_counts(scan: Scan) -> Tensor:
     """(y, x): the counts outside the beam that do not flicker as speckle would."""
     mean = scan.mean_frame
     speckle = (scan.variance - mean - FLICKER_VARIANCE * mean**2).clamp(min=0).sqrt()
@@ -82,24 +83,38 @@ class Background(Correction):
     name = "background"
     scope = Scope.SHARED
     operator = AddBackground
-    dataset = "background"
-    step_share = 0.05
-    has_curvature = True
 
     def shape(self) -> tuple[int, ...]:
         return self.experiment.setup.frame_shape
 
-    def _steady_counts(self) -> Tensor:
+    def steady_counts(self) -> Tensor:
         """In the near field the beam fills the detector, so nothing lies outside it."""
-        return steady_counts(self.experiment.scan) * (not self.experiment.is_near)
+        return _steady_counts(self.experiment.scan) * (not self.experiment.is_near)
 
     def first_guess(self) -> Tensor:
         """Left to the probe, stray counts would give it a false halo from which it does not recover."""
-        return super().first_guess() if self.experiment.start else self._steady_counts()
+        return super().first_guess() if self.experiment.start else self.steady_counts()
+
+    def project_(self) -> None:
+        self.value.clamp_(min=0)
+
+    def at_lower_bound(self) -> Tensor:
+        return self.value <= 0
+
+    @staticmethod
+    def beam_only(mean_frame: Tensor, value: Tensor) -> Tensor:
+        return (mean_frame - value).clamp(min=0)
+
+
+class BackgroundStepper(Stepper):
+    share = 0.05
+    has_curvature = True
+
+    correction: Background
 
     @cached_property
     def _anchor(self) -> Anchor:
-        return Anchor(self.experiment.scan, self._steady_counts(), self.value)
+        return Anchor(self.experiment.scan, self.correction.steady_counts(), self.correction.value)
 
     @cached_property
     def _most_counts(self) -> Tensor:
@@ -109,7 +124,7 @@ class Background(Correction):
         return self.experiment.on_device(scan.mean_frame + MAX_GROWTH_SIGMAS * spread + scan.count_size)
 
     def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor:
-        below = (self.value - self._anchor.level).clamp_(max=0)
+        below = (self.correction.value - self._anchor.level).clamp_(max=0)
         pull = num_frames * self._anchor.curvature * below
         gradient += pull
         return (pull * below).sum(dtype=torch.float64) / 2
@@ -123,21 +138,8 @@ class Background(Correction):
         counts = (mean_frame + LEAST_COUNTS_SHARE * mean_frame.mean()).to(gradient)
         return gradient * 2 * counts / (1 + self._anchor.strength)
 
-    def object_damping(self) -> Tensor:
-        """Fine detail that the background outshines is barely fitted, so it keeps the noise of long steps."""
-        is_outshone = 2 * self.value > self.experiment.scan.mean_frame.to(self.value)
-        return 1 + HIDDEN_DAMPING * is_outshone.to(self.value).mean()
 
-    def project_(self) -> None:
-        self.value.clamp_(min=0)
-
-    def at_lower_bound(self) -> Tensor:
-        return self.value <= 0
-
-    @staticmethod
-    def beam_only(mean_frame: Tensor, value: Tensor) -> Tensor:
-        return (mean_frame - value).clamp(min=0)
-
+class BackgroundDataset(Dataset):
     def saved(self) -> np.ndarray:
         return self.experiment.source.as_saved(super().saved())
 
@@ -146,6 +148,8 @@ class Background(Correction):
         centred = np.fft.fftshift(stored) if source.cleaning.is_wrapped else stored
         return torch.from_numpy(source.as_in_memory(centred)) * self.experiment.scan.good
 
-    @classmethod
-    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+    def describe(self, result: Reconstruction) -> dict[str, Any]:
         return {"background_counts": float(result.corrections["background"].sum())}
+
+
+KIND = Kind(Background, BackgroundStepper, "background", BackgroundDataset)

@@ -7,14 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ptyrecon.data.scan import Scan
-from ptyrecon.data.source import ScanSource
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.messages import InputError
-from ptyrecon.model.auto_scaled import AutoScaledCorrection
-from ptyrecon.model.correction import JointMove
-from ptyrecon.model.corrections.smooth_phase import trade_smooth_phase
-from ptyrecon.model.problem import Problem
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.dataset import Dataset
+from ptyrecon.model.kind import Kind
+from ptyrecon.model.stepper import MeasuredStepper
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback, Setup
 from ptyrecon.physics.ramps import PhaseRamps
@@ -48,46 +45,30 @@ class ShiftBeam(Operator):
         return signal * ramps, pullback
 
 
-class BeamShift(AutoScaledCorrection):
+class BeamShift(Correction):
     """The value is each frame's (y, x) shift in pixels of the cleaned frames."""
 
     name = "beam_shift"
     scope = Scope.FRAME
     operator = ShiftBeam
-    dataset = "beam_shift_px"
-    step_share = 0.7
-    max_step = 0.5
 
     def shape(self) -> tuple[int, ...]:
         return (2,)
 
-    @classmethod
-    def check(cls, source: ScanSource, key: str) -> None:
-        if source.optics.near_distance_m is not None:
-            raise InputError(
-                "a shift of the beam on the detector is modelled only in the far field. "
-                "Remove it, and refine positions instead.",
-                key,
-            )
-
-    @classmethod
-    def is_needed_by(cls, scan: Scan) -> bool:
-        return scan.descan_px is not None or scan.wander_px is not None
-
-    def _descan_px(self) -> Tensor:
+    def descan_px(self) -> Tensor:
         descan_px = self.experiment.scan.descan_px
         return super().first_guess() if descan_px is None else torch.from_numpy(descan_px)
 
     def first_guess(self) -> Tensor:
         wander_px = self.experiment.scan.wander_px
         if wander_px is None:
-            return self._descan_px()
+            return self.descan_px()
         shifts_px = torch.tensor(wander_px)
         self.fix_gauge_(shifts_px, torch.from_numpy(self.experiment.partition.training))
-        return self._descan_px() + shifts_px
+        return self.descan_px() + shifts_px
 
     @cached_property
-    def _hidden_shifts(self) -> Tensor:
+    def hidden_shifts(self) -> Tensor:
         """(fields, all frames, 2) float64: the shifts that equal a ramp or a bowl in the object's phase."""
         canvas = self.experiment.canvas
         padded_shape = self.experiment.source.optics.padded_shape
@@ -107,22 +88,35 @@ class BeamShift(AutoScaledCorrection):
 
     def fix_gauge_(self, change: Tensor, fitted_frames: Tensor) -> None:
         """A steady drift that circles the scan's centre is no slope of any phase, so that part is left."""
-        hidden = self._hidden_shifts.to(change.device)
+        hidden = self.hidden_shifts.to(change.device)
         basis = hidden[:, fitted_frames].flatten(1)
         inverse = torch.linalg.pinv(basis @ basis.T, rtol=LEAST_EIGENVALUE, hermitian=True)
         amounts = inverse @ basis @ change[fitted_frames].flatten().double()
         change -= torch.tensordot(amounts, hidden, 1)
 
-    def move_with_object_(self, problem: Problem, move: JointMove) -> None:
-        wander_px = self.value - self.experiment.on_device(self._descan_px())
-        gauge = self._hidden_shifts.to(problem.device)
-        trade_smooth_phase(problem, self.name, wander_px, gauge, move.step_scale)
+
+class BeamShiftStepper(MeasuredStepper):
+    share = 0.7
+    max_step = 0.5
+
+
+class BeamShiftDataset(Dataset):
+    correction: BeamShift
 
     def loaded(self, stored: np.ndarray) -> Tensor:
         """The scan's descan is then only what the earlier result has left unexplained."""
-        return super().loaded(stored) + self._descan_px()
+        return super().loaded(stored) + self.correction.descan_px()
 
-    @classmethod
-    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+    def describe(self, result: Reconstruction) -> dict[str, Any]:
         shifts_px = result.corrections["beam_shift_px"][result.used]
         return {"beam_shift_rms_px": float(np.sqrt(np.square(shifts_px).sum(1).mean()))}
+
+
+KIND = Kind(
+    BeamShift,
+    BeamShiftStepper,
+    "beam_shift_px",
+    BeamShiftDataset,
+    not_in_near_field="a shift of the beam on the detector is modelled only in the far field. "
+    "Remove it, and refine positions instead.",
+)

@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.correction import ALL_FRAMES, Correction
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.dataset import Dataset
+from ptyrecon.model.kind import Kind
+from ptyrecon.model.stepper import ALL_FRAMES, Stepper
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import curvature_of
 from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback
@@ -46,19 +49,9 @@ class Flux(Correction):
     name = "flux"
     scope = Scope.FRAME
     operator = ScaleByFlux
-    dataset = "flux"
-    step_share = 0.7
-    max_step = 0.5
-    has_curvature = True
 
     def shape(self) -> tuple[int, ...]:
         return ()
-
-    def precondition(
-        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
-    ) -> Tensor:
-        counts = self.experiment.scan.counts_per_frame
-        return gradient / (counts / 2 if curvature is None else curvature + LEAST_CURVATURE * counts)
 
     def common_gain(self) -> float:
         """The frames fix only the product of flux, probe and object, so the mean flux is saved as 1."""
@@ -67,14 +60,30 @@ class Flux(Correction):
             return 1.0
         return float(self.value[self.experiment.training_frames].exp().mean())
 
+
+class FluxStepper(Stepper):
+    share = 0.7
+    max_step = 0.5
+    has_curvature = True
+
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        counts = self.experiment.scan.counts_per_frame
+        return gradient / (counts / 2 if curvature is None else curvature + LEAST_CURVATURE * counts)
+
+
+class FluxDataset(Dataset):
     def saved(self) -> np.ndarray:
         flux = np.exp(super().saved())
-        flux[self.experiment.source.input_indices(np.arange(len(self.value)))] /= self.common_gain()
+        flux[self._input_frames()] /= self.correction.common_gain()
         return flux
 
     def loaded(self, stored: np.ndarray) -> Tensor:
         return torch.log(super().loaded(stored))
 
-    @classmethod
-    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+    def describe(self, result: Reconstruction) -> dict[str, Any]:
         return {"flux_rms": float(result.corrections["flux"][result.used].std())}
+
+
+KIND = Kind(Flux, FluxStepper, "flux", FluxDataset)

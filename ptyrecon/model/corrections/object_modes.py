@@ -8,15 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ptyrecon.data.randomness import Stream, generator
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.correction import ALL_FRAMES, Correction
-from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.dataset import Dataset
+from ptyrecon.model.kind import Kind
 from ptyrecon.model.light import floored, mean_illumination, transmitted_share
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.stepper import ALL_FRAMES, Stepper
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback
+from ptyrecon.physics.randomness import Stream, generator
 
 # Equal modes would stay equal, so they start this far apart, summed over the slices.
 FIRST_SPREAD_RAD = 0.01
@@ -47,26 +49,10 @@ class ObjectModes(Correction):
     scope = Scope.SHARED
     refined_with = "object"
     operator = SplitAmongModes
-    dataset = "object_modes"
-    step_share = 0.5
-    max_step = 0.1
-    wait_epochs = 2
-
-    compliance: Tensor  # (y, x, 1)
-
-    def __init__(self, experiment: Experiment) -> None:
-        super().__init__(experiment)
-        self.register_buffer("compliance", experiment.zeros(*experiment.canvas.shape, 1))
 
     def shape(self) -> tuple[int, ...]:
         specimen = self.experiment.design.model.object
         return (specimen.modes, specimen.slices, *self.experiment.canvas.shape, 2)
-
-    @classmethod
-    def is_stated_by(cls, design: DesignValues) -> bool:
-        return design.model.object.modes > 1
-
-    suits = is_stated_by
 
     def first_guess(self) -> Tensor:
         departures = super().first_guess()
@@ -74,54 +60,75 @@ class ObjectModes(Correction):
         departures[..., 1] = torch.from_numpy(noise - noise.mean(0))
         return departures * FIRST_SPREAD_RAD / math.sqrt(self.experiment.setup.slices)
 
-    def measure_curvature(self, problem: Problem) -> None:
-        model = problem.model
+    def project_(self) -> None:
+        self.value -= self.value.mean(0)
+
+
+class ObjectModesStepper(Stepper):
+    max_step = 0.1
+
+    compliance: Tensor  # (y, x, 1)
+
+    def __init__(self, correction: Correction, problem: Problem) -> None:
+        super().__init__(correction, problem)
+        self.register_buffer("compliance", self.experiment.zeros(*self.experiment.canvas.shape, 1))
+
+    def measure_curvature(self) -> None:
+        model = self.problem.model
         light = mean_illumination(model)
+        passed = floored(light, model.territory) * transmitted_share(model, light)
         # Each mode has a share of the light, and all slices answer to the same residual.
-        curvature = (
-            2
-            * floored(light, model.territory)
-            * transmitted_share(model, light)
-            * model.slices
-            / len(self.value)
-        )
+        curvature = 2 * passed * model.slices / len(self.correction.value)
         self.compliance.copy_(curvature.reciprocal()[..., None])
 
     def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor:
-        pull = num_frames * self.value * self._ridge
+        pull = num_frames * self.correction.value * self._ridge
         gradient += pull
-        return (pull * self.value).sum(dtype=torch.float64) / 2
+        return (pull * self.correction.value).sum(dtype=torch.float64) / 2
 
     @cached_property
     def _ridge(self) -> float:
         """Of the curvature that a frame gives to a pixel, were its light spread evenly over the scan."""
         experiment = self.experiment
         area_px = experiment.canvas.scanned_area_px(experiment.source.positions_m)
-        return RIDGE * experiment.scan.counts_per_frame / area_px / len(self.value)
+        return RIDGE * experiment.scan.counts_per_frame / area_px / len(self.correction.value)
 
     def precondition(
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
     ) -> Tensor:
         return (gradient - gradient.mean(0)) * self.compliance
 
-    def project_(self) -> None:
-        self.value -= self.value.mean(0)
-
-    def recenter_(self, problem: Problem) -> None:
+    def recenter_(self) -> None:
         """`project_` has done it."""
 
-    def fitted_to_model(self, stored: np.ndarray) -> np.ndarray | None:
+
+class ObjectModesDataset(Dataset):
+    def stored_in(self, start: Reconstruction) -> np.ndarray | None:
         """Its canvas may have been widened or cut since."""
-        start = self.experiment.start
-        assert start is not None
-        if stored.shape != (*self.shape()[:2], *start.transmission.shape[1:], 2):
+        stored = super().stored_in(start)
+        modes, slices, height, *_ = self.correction.shape()
+        if stored is None or stored.shape != (modes, slices, *start.transmission.shape[1:], 2):
             return None
-        room_px = (self.shape()[2] - stored.shape[2]) // 2
+        room_px = (height - stored.shape[2]) // 2
         return np.pad(stored, [(0, 0), (0, 0), (room_px, room_px), (room_px, room_px), (0, 0)])
 
-    @classmethod
-    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+    def describe(self, result: Reconstruction) -> dict[str, Any]:
         top, left = np.floor(result.positions_px.min(0)).astype(int)
         bottom, right = np.ceil(result.positions_px.max(0)).astype(int) + 1
         scanned = result.corrections["object_modes"][:, :, top:bottom, left:right].sum(1)
         return {"object_modes_spread": float(np.sqrt(np.square(scanned).sum(-1).mean()))}
+
+
+def _has_modes(design: DesignValues) -> bool:
+    return design.model.object.modes > 1
+
+
+KIND = Kind(
+    ObjectModes,
+    ObjectModesStepper,
+    "object_modes",
+    ObjectModesDataset,
+    wait_epochs=2,
+    has_place=_has_modes,
+    is_required=_has_modes,
+)

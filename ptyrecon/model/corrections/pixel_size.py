@@ -12,12 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ptyrecon.data.source import ScanSource
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.messages import InputError
-from ptyrecon.model.correction import Correction, JointMove
-from ptyrecon.model.corrections.scan_warp import refine_scan
-from ptyrecon.model.problem import Problem
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.dataset import Dataset
+from ptyrecon.model.kind import Kind
 from ptyrecon.model.unknown import Scope
 
 
@@ -26,21 +24,12 @@ class PixelSize(Correction):
 
     name = "pixel_size"
     scope = Scope.SHARED
-    dataset = "pixel_scale"
-    has_gradient = False
-    moves_scan = True
-    wait_epochs = 1
 
     def shape(self) -> tuple[int, ...]:
         return (1,)
 
-    @classmethod
-    def check(cls, source: ScanSource, key: str) -> None:
-        if source.optics.near_distance_m is not None:
-            raise InputError("the pixel's size is refined only in the far field. Remove pixel_size.", key)
-
     @cached_property
-    def _centre_m(self) -> np.ndarray:
+    def centre_m(self) -> np.ndarray:
         """(2,): the point of the scan that stays on its pixel."""
         return self.experiment.source.positions_m.mean(0)
 
@@ -49,7 +38,7 @@ class PixelSize(Correction):
         """(all frames, 2): the recorded positions from there."""
         experiment = self.experiment
         return experiment.on_device(
-            (experiment.source.positions_m - self._centre_m) / experiment.canvas.pixel_m
+            (experiment.source.positions_m - self.centre_m) / experiment.canvas.pixel_m
         )
 
     def offer_(self, values: dict[str, Tensor], frames: Tensor | None = None) -> None:
@@ -64,9 +53,9 @@ class PixelSize(Correction):
     def moves_px(self, frames: Tensor) -> Tensor:
         return self._offsets_px[frames] * (-self.value).expm1()
 
-    def move_with_object_(self, problem: Problem, move: JointMove) -> None:
-        if "positions" not in problem.stage.refine:  # whose own map includes the scale
-            refine_scan(problem, move)
+
+class PixelSizeDataset(Dataset):
+    correction: PixelSize
 
     def saved(self) -> np.ndarray:
         """True over stated. The canvas of a run that starts from an earlier one already has that one's."""
@@ -78,10 +67,11 @@ class PixelSize(Correction):
         return torch.zeros(1, dtype=torch.float64)
 
     def amend(self, result: Reconstruction) -> Reconstruction:
-        scale = math.exp(self.value)
+        scale = math.exp(self.correction.value)
+        centre_m = self.correction.centre_m
         recorded_m = self.experiment.source.input_positions_m
         height_m, width_m = result.pixel_m
-        top_m, left_m = (self._centre_m + scale * (result.origin_m - self._centre_m)).tolist()
+        top_m, left_m = (centre_m + scale * (result.origin_m - centre_m)).tolist()
         return replace(
             result,
             pixel_m=(scale * height_m, scale * width_m),
@@ -89,6 +79,14 @@ class PixelSize(Correction):
             positions_m=recorded_m + scale * (result.positions_m - recorded_m),
         )
 
-    @classmethod
-    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+    def describe(self, result: Reconstruction) -> dict[str, Any]:
         return {"pixel_scale": float(result.corrections["pixel_scale"][0])}
+
+
+KIND = Kind(
+    PixelSize,
+    saved_as="pixel_scale",
+    dataset=PixelSizeDataset,
+    wait_epochs=1,
+    not_in_near_field="the pixel's size is refined only in the far field. Remove pixel_size.",
+)

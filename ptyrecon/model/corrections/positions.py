@@ -8,14 +8,12 @@ from torch import Tensor
 
 from ptyrecon.kernels.cuda.program import blocks_for
 from ptyrecon.kernels.cuda.signatures import Arguments
-from ptyrecon.model.auto_scaled import SAMPLED_FRAMES, amplitudes
-from ptyrecon.model.correction import ALL_FRAMES, Correction, JointMove
-from ptyrecon.model.corrections.position_search import search_lost_frames_
-from ptyrecon.model.corrections.scan_warp import refine_scan
-from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.curvature import NUDGE, Sample
+from ptyrecon.model.kind import Kind
 from ptyrecon.model.light import seen_by_probe
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.sample import Sample
+from ptyrecon.model.stepper import ALL_FRAMES, Stepper
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.optics import SLOPE_REACH_PX, image_slopes
 
@@ -24,7 +22,6 @@ OWN_DAMPING = 0.05
 MEAN_DAMPING = 0.05
 # Of a frame's counts. An empty object has no curvature, and gives no reason to move.
 LEAST_DAMPING = 1e-5
-NUDGE_PX = 0.05
 MARGIN = 1.3  # on the measured curvature, as other frames may show more
 LEAST_SEEN_SHARE = 0.35
 
@@ -37,17 +34,6 @@ class Positions(Correction):
 
     name = "positions"
     scope = Scope.FRAME
-    step_share = 1.0
-    lone_step_share = 0.5
-    max_step = 1.0
-    moves_scan = True
-    wait_epochs = 2  # until there is something to find them by
-
-    compliance: Tensor  # (all frames, 2, 2): the inverse of the loss's curvature
-
-    def __init__(self, experiment: Experiment) -> None:
-        super().__init__(experiment)
-        self.register_buffer("compliance", experiment.zeros(experiment.num_frames, 2, 2))
 
     def shape(self) -> tuple[int, ...]:
         return (2,)
@@ -57,63 +43,6 @@ class Positions(Correction):
 
     def moves_px(self, frames: Tensor) -> Tensor:
         return self.value[frames]
-
-    def measure_curvature(self, problem: Problem) -> None:
-        """Moving a frame changes its wave by probe · ∇object, and the detector sees about half of that."""
-        model = problem.model
-        slopes = model.territory.filtered(image_slopes, model.object.transmission().prod(0), SLOPE_REACH_PX)
-        along_y, along_x = torch.view_as_real(slopes)
-        products = torch.stack([along_y * along_y, along_y * along_x, along_x * along_x])
-        # The rest is a few numbers for each frame. On a GPU it would be some twenty tiny launches.
-        yy, yx, xx = seen_by_probe(model, torch.add(*products.unbind(-1))).cpu().unbind(1)
-        trace = (yy + xx).clamp(min=0)
-        mean_trace = trace[problem.partition.training].mean()
-        damping = (
-            OWN_DAMPING * trace + MEAN_DAMPING * mean_trace + LEAST_DAMPING * problem.scan.counts_per_frame
-        )
-        # In units of the damping, so that the determinant stays within float32.
-        yy = yy / damping + 1
-        yx = yx / damping
-        xx = xx / damping + 1
-        inverse = torch.stack([xx, -yx, -yx, yy], 1) / ((yy * xx - yx**2) * damping)[:, None]
-        inverse /= self._seen_share(problem, trace + 2 * damping)
-        self.compliance.copy_(inverse.view(-1, 2, 2))
-
-    def _seen_share(self, problem: Problem, traces: Tensor) -> Tensor:
-        """The measured curvature of a few frames over its estimate. A weak or smooth object shows less."""
-        sample = Sample(problem.model, SAMPLED_FRAMES)
-        nudges_px = self.value.new_tensor([[0, 0], [NUDGE_PX, 0], [0, NUDGE_PX]])
-        batch = sample.batch.repeated(len(nudges_px))
-        batch.own_values["positions"].view(len(nudges_px), -1, 2).add_(nudges_px[:, None])
-        by_nudge = amplitudes(problem, sample.shared, batch).view(len(nudges_px), -1)
-        measured = 2 * (by_nudge[1:] - by_nudge[0]).square().sum().cpu() / NUDGE_PX**2
-        estimated = traces[sample.frames.cpu()].sum()
-        return (MARGIN * measured / estimated).nan_to_num(1.0).clamp(LEAST_SEEN_SHARE, 1)
-
-    def precondition(
-        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
-    ) -> Tensor:
-        return (self.compliance[frames] * gradient[:, None]).sum(2)
-
-    def step_frames_(
-        self, problem: Problem, rows: Tensor, by_row: Mapping[str, Tensor], share: Tensor
-    ) -> None:
-        if problem.program is None:
-            super().step_frames_(problem, rows, by_row, share)
-            return
-        job = Arguments(
-            "PositionStep",
-            problem.device,
-            count=len(rows),
-            max_step_px=self.max_step,
-            share=share,
-            rows=rows,
-            own_frames=self.experiment.own_frames,
-            gradient=by_row[self.name],
-            compliance=self.compliance,
-            moves_px=self.value,
-        )
-        problem.program.launch("step_positions", blocks_for(2 * len(rows)), job)
 
     def project_(self) -> None:
         """Every window stays on the canvas."""
@@ -129,6 +58,74 @@ class Positions(Correction):
         """Moving all frames equals moving the object."""
         change -= change[fitted_frames].mean(0)
 
-    def move_with_object_(self, problem: Problem, move: JointMove) -> None:
-        refine_scan(problem, move)
-        search_lost_frames_(problem, self.value, move.epoch)
+
+class PositionStepper(Stepper):
+    share = 1.0
+    max_step = 1.0
+
+    compliance: Tensor  # (all frames, 2, 2): the inverse of the loss's curvature
+
+    def __init__(self, correction: Correction, problem: Problem) -> None:
+        super().__init__(correction, problem)
+        self.register_buffer("compliance", self.experiment.zeros(self.experiment.num_frames, 2, 2))
+
+    def measure_curvature(self) -> None:
+        """Moving a frame changes its wave by probe · ∇object, and the detector sees about half of that."""
+        model = self.problem.model
+        slopes = model.territory.filtered(image_slopes, model.object.transmission().prod(0), SLOPE_REACH_PX)
+        along_y, along_x = torch.view_as_real(slopes)
+        products = torch.stack([along_y * along_y, along_y * along_x, along_x * along_x])
+        # The rest is a few numbers for each frame. On a GPU it would be some twenty tiny launches.
+        yy, yx, xx = seen_by_probe(model, torch.add(*products.unbind(-1))).cpu().unbind(1)
+        trace = (yy + xx).clamp(min=0)
+        mean_trace = trace[self.problem.partition.training].mean()
+        damping = (
+            OWN_DAMPING * trace
+            + MEAN_DAMPING * mean_trace
+            + LEAST_DAMPING * self.problem.scan.counts_per_frame
+        )
+        # In units of the damping, so that the determinant stays within float32.
+        yy = yy / damping + 1
+        yx = yx / damping
+        xx = xx / damping + 1
+        inverse = torch.stack([xx, -yx, -yx, yy], 1) / ((yy * xx - yx**2) * damping)[:, None]
+        inverse /= self._seen_share(trace + 2 * damping)
+        self.compliance.copy_(inverse.view(-1, 2, 2))
+
+    def _seen_share(self, traces: Tensor) -> Tensor:
+        """The measured curvature of a few frames over its estimate. A weak or smooth object shows less."""
+        sample = Sample(self.problem)
+        nudges_px = self.compliance.new_tensor([[0, 0], [NUDGE, 0], [0, NUDGE]])
+        batch = sample.batch.repeated(len(nudges_px))
+        batch.own_values["positions"].view(len(nudges_px), -1, 2).add_(nudges_px[:, None])
+        by_nudge = sample.amplitudes(batch=batch).view(len(nudges_px), -1)
+        measured = sample.curvature(by_nudge[1:] - by_nudge[0], NUDGE).cpu().trace()
+        estimated = traces[sample.frames.cpu()].mean()
+        return (MARGIN * measured / estimated).nan_to_num(1.0).clamp(LEAST_SEEN_SHARE, 1)
+
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        return (self.compliance[frames] * gradient[:, None]).sum(2)
+
+    def step_frames_(self, rows: Tensor, by_row: Mapping[str, Tensor], share: Tensor) -> None:
+        if self.problem.program is None:
+            super().step_frames_(rows, by_row, share)
+            return
+        job = Arguments(
+            "PositionStep",
+            self.problem.device,
+            count=len(rows),
+            max_step_px=self.max_step,
+            share=share,
+            rows=rows,
+            own_frames=self.experiment.own_frames,
+            gradient=by_row[self.name],
+            compliance=self.compliance,
+            moves_px=self.correction.value,
+        )
+        self.problem.program.launch("step_positions", blocks_for(2 * len(rows)), job)
+
+
+# They wait until there is something to find them by.
+KIND = Kind(Positions, PositionStepper, wait_epochs=2)

@@ -8,38 +8,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.model.auto_scaled import AutoScaledCorrection
+from ptyrecon.model.correction import Correction
+from ptyrecon.model.dataset import Dataset
+from ptyrecon.model.kind import Kind, always
+from ptyrecon.model.stepper import MeasuredStepper
 from ptyrecon.model.unknown import Scope
 
 MAX_FACTOR = 3.0
 
 
-class Thickness(AutoScaledCorrection):
+class Thickness(Correction):
     """The value is the (1,) logarithm of a factor on the stated thickness. `FreeSpace` reads it."""
 
     name = "thickness"
     scope = Scope.SHARED
-    dataset = "thickness_m"
-    step_share = 0.5
-    max_step = 0.02
-    wait_epochs = 2
 
     def shape(self) -> tuple[int, ...]:
         return (1,)
 
-    @classmethod
-    def suits(cls, design: DesignValues) -> bool:
-        return design.model.object.slices > 1
-
-    @classmethod
-    def is_overruled_by(cls, design: DesignValues) -> bool:
-        return cls.is_held_by(design)
-
     def project_(self) -> None:
         self.value.clamp_(-math.log(MAX_FACTOR), math.log(MAX_FACTOR))
 
+
+class ThicknessStepper(MeasuredStepper):
+    max_step = 0.02
+
+
+class ThicknessDataset(Dataset):
     @property
     def _stated_m(self) -> float:
         return self.experiment.design.model.object.thickness_m or 0.0
@@ -53,6 +49,16 @@ class Thickness(AutoScaledCorrection):
     def loaded(self, stored: np.ndarray) -> Tensor:
         return torch.log(super().loaded(stored) / self._stated_m)
 
-    @classmethod
-    def describe(cls, result: Reconstruction) -> dict[str, Any]:
+    def describe(self, result: Reconstruction) -> dict[str, Any]:
         return {"thickness_m": float(result.corrections["thickness_m"][0])}
+
+
+KIND = Kind(
+    Thickness,
+    ThicknessStepper,
+    "thickness_m",
+    ThicknessDataset,
+    wait_epochs=2,
+    has_place=lambda design: design.model.object.slices > 1,
+    is_stated=always,
+)

@@ -1,0 +1,1 @@
+"""What a finished fit says is wrong."""

@@ -1,0 +1,1 @@
+"""Crystal files and their potentials, for simulations and truths."""

@@ -1,0 +1,1 @@
+"""What a sample of the frames shows of the detector."""

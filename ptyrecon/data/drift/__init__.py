@@ -1,0 +1,1 @@
+"""How the beam moves over the detector."""

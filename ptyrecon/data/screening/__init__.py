@@ -1,0 +1,1 @@
+"""Which pixels and frames to believe."""

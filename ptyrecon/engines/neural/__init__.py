@@ -1,0 +1,1 @@
+"""The engine in which a network generates the object."""

@@ -1,0 +1,1 @@
+"""What is assumed where the frames cannot tell."""

@@ -1,0 +1,1 @@
+"""Steps between epochs, on what ordinary steps would move too slowly."""

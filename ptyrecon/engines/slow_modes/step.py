@@ -1,0 +1,40 @@
+"""After an epoch, moves the object together with the corrections that it can stand in for.
+
+Along such a joint move the loss is nearly flat, so separate steps on the two would crawl.
+"""
+
+from torch import Tensor
+
+from ptyrecon.design.stages import Stage
+from ptyrecon.engines.base import Epoch
+from ptyrecon.engines.correction_steps import CorrectionSteps
+from ptyrecon.engines.slow_modes.lost_frames import search_lost_frames_
+from ptyrecon.engines.slow_modes.scan_warp import warp_scan_
+from ptyrecon.engines.slow_modes.slice_lean import straighten_slices_
+from ptyrecon.engines.slow_modes.smooth_phase import step_smooth_phase_
+from ptyrecon.model.problem import Problem
+
+
+def step_slow_modes_(
+    problem: Problem, corrections: CorrectionSteps, stage: Stage, epoch: Epoch, pulls: Tensor | None
+) -> None:
+    """On all ranks together. `pulls` is (all frames, 2): the gradient by each position, if the scan can move.
+
+    A joint move may interpolate the object, which blurs a little, so the last epochs take none.
+    """
+    epochs_left = stage.full_step_epochs - epoch.in_stage
+    if epochs_left <= 0 or "object" not in stage.refine:
+        return
+    awake = corrections.awake(epoch)
+    moves_scan = ("positions" if "positions" in stage.refine else "pixel_size") in awake
+    if moves_scan and pulls is not None:
+        share_left = epochs_left / stage.full_step_epochs
+        positions = corrections.steppers.get("positions")
+        warp_scan_(problem, pulls, positions, epoch.step_scale, share_left, is_last=epochs_left == 1)
+    if "positions" in awake:
+        search_lost_frames_(problem, epoch.in_run + 1)
+    if "beam_shift" in awake:
+        step_smooth_phase_(problem, epoch.step_scale)
+    if "tilt" in awake:
+        straighten_slices_(problem, epoch.step_scale)
+    problem.model.project_()

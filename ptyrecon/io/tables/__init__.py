@@ -1,0 +1,1 @@
+"""Tables in text files: positions, angles and energies."""

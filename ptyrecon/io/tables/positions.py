@@ -1,0 +1,145 @@
+"""Which columns of a table are the positions, along which axes, and in which unit."""
+
+import re
+from array import array
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from pathlib import Path
+
+import numpy as np
+
+from ptyrecon.io.tables.headers import (
+    MAX_NAME_WORDS,
+    axes_of,
+    lists_x_then_y,
+    unit_named,
+    unit_of,
+    unknown_unit,
+    words,
+)
+from ptyrecon.io.tables.parser import Subject, Table
+from ptyrecon.io.tables.text import NUMBER
+from ptyrecon.messages import InputError, suggest
+
+KEY = "data.positions"
+MAX_BYTES = 2**30
+SHORT_NAME_CHARS = 3
+# A column that varies less than this share of the other is not scanned.
+MIN_EXTENT_SHARE = 0.01
+_COUNTER = re.compile(r"index|idx|frame|point|number|no\.?|id|time", re.IGNORECASE)
+_POSITIONS = Subject(KEY, "two numbers", 2, lambda names: {"x", "y"} <= set(axes_of(names)), unit_named)
+
+
+@dataclass(frozen=True)
+class PositionTable:
+    values: np.ndarray  # (rows, 2), the chosen columns
+    axes: tuple[str, str] | None  # what the header calls them
+    unit: str | None  # as the header states it
+
+
+def _names_columns(table: Table, names: list[str]) -> bool:
+    """Whether the header is one, and not a title or a remark that happens to have as many words."""
+    if table.header is None or any(map(NUMBER.fullmatch, table.names)):
+        return False
+    is_sentence = any(len(words(name)) > MAX_NAME_WORDS for name in table.names)
+    if any(axes_of(table.names)) or not (table.separator == " " or table.header.is_comment or is_sentence):
+        return True
+    first, second = names
+    is_short = max(len(first), len(second)) <= SHORT_NAME_CHARS
+    return is_short or SequenceMatcher(None, first, second).ratio() > 0.6
+
+
+def _column_called(table: Table, name: str | int) -> int:
+    if isinstance(name, int):
+        if name > table.width:
+            table.refuse(table.line, f"there is no column {name}, only {table.width}.")
+        return name - 1
+    wanted = words(name)
+    found = [index for index, cell in enumerate(table.names) if words(cell) == wanted]
+    found = found or [
+        index for index, cell in enumerate(table.names) if unit_of(cell) and words(cell)[:-1] == wanted
+    ]
+    if len(found) != 1:
+        table.refuse(table.line, f"no single column is named '{name}'. {suggest(name, table.names)}")
+    return found[0]
+
+
+def _obvious_columns(table: Table) -> list[int]:
+    axes = axes_of(table.names)
+    if axes.count("x") == axes.count("y") == 1:
+        return sorted([axes.index("x"), axes.index("y")])
+    if len(table.value_columns) != 2:
+        names = (
+            f"Its names are: {', '.join(table.names)}." if table.names else "With no header, count from 1."
+        )
+        table.refuse(
+            table.line,
+            f"it is unclear which two of {table.width} columns are the positions. "
+            f"Write {KEY}: {{file: ..., columns: [first, second]}}. {names}",
+        )
+    for name in filter(_COUNTER.fullmatch, map(table.name_of, table.value_columns)):
+        table.refuse(table.line, f"the column '{name}' is no position, which leaves only one. Add the other.")
+    return table.value_columns
+
+
+def _refuse_remarks_on_axes(table: Table) -> None:
+    for row in table.remarks:
+        if lists_x_then_y(" ".join(row.cells)):
+            table.refuse(
+                row.line,
+                "this line mentions x before y, but is no header. State data.position_axes, such as [x, y].",
+            )
+
+
+def _refuse_unscanned(table: Table, values: np.ndarray, names: list[str]) -> None:
+    """Some beamlines call the beam's direction y, and scan x and z."""
+    extents = np.ptp(values, axis=0)
+    has_z = any(re.search("z", name, re.IGNORECASE) for name in set(table.names) - set(names))
+    if has_z and extents.min() < MIN_EXTENT_SHARE * extents.max():
+        table.refuse(
+            table.line,
+            f"'{names[extents.argmin()]}' hardly changes. "
+            f"Choose the scanned columns with {KEY}: {{file: ..., columns: [first, second]}}.",
+        )
+
+
+def read_position_table(
+    path: Path,
+    wanted: tuple[str | int, str | int] | None = None,
+    has_axes: bool = False,
+    has_unit: bool = False,
+) -> PositionTable:
+    """`has_axes` and `has_unit` say whether the design settles what the header leaves unclear."""
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(
+            f"{path} is above the limit of {MAX_BYTES // 2**30} GiB for a table. Save it as .npy.", KEY
+        )
+    table = Table(path, _POSITIONS)
+    line = table.line
+    columns = [_column_called(table, name) for name in wanted] if wanted else _obvious_columns(table)
+    names = list(map(table.name_of, columns))
+    titles = list(map(table.title_of, columns))
+    if any("\ufffd" in title for title in titles):
+        table.refuse(line, "the header is not UTF-8 text, so its units cannot be read. Save it as that.")
+    units = set(map(unit_of, titles)) - {None}
+    if len(units) > 1 or columns[0] == columns[1]:
+        table.refuse(line, "the positions need two different columns in one unit.")
+    first, second = axes_of(names)
+    axes = (first, second) if first and second and first != second else None
+    if _names_columns(table, names):
+        # Columns that the design lists are y and x, unless a name says otherwise.
+        if not (axes or has_axes or (wanted and first != "x" and second != "y")):
+            table.refuse(
+                line,
+                f"it is unclear which of '{names[0]}' and '{names[1]}' is x and which y. "
+                "Say so in data.position_axes, such as [x, y], or set that to auto.",
+            )
+        if not has_unit and (unit := next(filter(None, map(unknown_unit, titles)), None)):
+            table.refuse(line, f"'{unit}' is no unit of length that is known. State data.position_unit.")
+    if not (axes or has_axes or wanted):
+        _refuse_remarks_on_axes(table)
+    numbers = array("d", (number for _, number, _ in table.values(columns, None)))
+    values = np.frombuffer(numbers).reshape(-1, 2)
+    if axes and not wanted:
+        _refuse_unscanned(table, values, names)
+    return PositionTable(values, axes, units.pop() if units else None)

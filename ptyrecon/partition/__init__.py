@@ -1,0 +1,1 @@
+"""Which rank has which frames, and which pixels of the object."""

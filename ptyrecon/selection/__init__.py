@@ -1,0 +1,1 @@
+"""Choosing the model: calibration, trials, cures and the verdict."""

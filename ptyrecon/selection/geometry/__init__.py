@@ -1,0 +1,1 @@
+"""Finding the scan's axes, its rotation and the defocus."""
