@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+COMMAND = ("-m", "ptyrecon")
 METER = Path(__file__).with_name("meter.py")
 
 
@@ -53,9 +54,11 @@ class Bench:
     def run_folder(self) -> Path:
         return self.folder / "run"
 
-    def train(self, design: Path, *flags: str, ranks: int = 1, threads: int = 1) -> Run:
+    def train(
+        self, design: Path, *flags: str, ranks: int = 1, threads: int = 1, program: tuple[str, ...] = COMMAND
+    ) -> Run:
         launcher = ("-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--nproc-per-node={ranks}")
-        command = ("-m", "ptyrecon", "train", f"--design={design}", f"--base-path={self.run_folder}")
+        command = (*program, "train", f"--design={design}", f"--base-path={self.run_folder}")
         options = ("--overwrite", "--verbosity=0", f"--device={self.device}", *flags)
         process = python(*(launcher if ranks > 1 else ()), *command, *options, threads=threads)
         summary = yaml.safe_load((self.run_folder / "sum_train.yaml").read_bytes())

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import torch
-from commands import Bench, median_ratio
+from commands import COMMAND, Bench, median_ratio
 from scans import wide
 
 FRAMES_PER_RANK = 50
@@ -12,6 +12,13 @@ STEP_FRAMES = 32
 NARROW = (32, 12)
 WIDE = (160, 12)
 WIDEST = (336, 12)
+BY_SOCKETS = """
+from ptyrecon.cli import main
+from ptyrecon.cluster.ranks import Ranks
+
+Ranks.share_memory = lambda *_, **__: None
+main()
+"""
 
 
 def _two_ranks(bench: Bench, design: Path, *flags: str) -> str:
@@ -25,6 +32,18 @@ def _two_ranks(bench: Bench, design: Path, *flags: str) -> str:
     )
 
 
+def _gain_of_shared_memory(bench: Bench, design: Path) -> float:
+    """In frames a second, for 2 ranks that share the automatic batch."""
+    script = bench.folder / "by_sockets.py"
+    script.write_text(BY_SOCKETS)
+    programs = ((str(script),), COMMAND)
+    rounds = [
+        [bench.train(design, "--epochs=6", ranks=2, program=each) for each in programs]
+        for _ in range(bench.repeats)
+    ]
+    return median_ratio([(sockets.epoch_s, shared.epoch_s) for sockets, shared in rounds])
+
+
 def measure(bench: Bench, design: Path) -> None:
     if bench.device == "cuda" and torch.cuda.device_count() < 2:
         print("  skipped: two ranks need two GPUs")
@@ -36,6 +55,7 @@ def measure(bench: Bench, design: Path) -> None:
     print(f"  2 ranks that share the automatic batch: {_two_ranks(bench, design, '--epochs=10')}")
     print(f"  the same on a 2,000² scan: {_two_ranks(bench, wide(bench.folder, *WIDE), '--epochs=3')}")
     if bench.device == "cpu":
+        print(f"  shared memory against sockets: {_gain_of_shared_memory(bench, design):.2f} x")
         rounds = [
             [bench.train(design, "--epochs=10", threads=n) for n in (1, 2)] for _ in range(bench.repeats)
         ]

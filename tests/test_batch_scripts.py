@@ -58,6 +58,7 @@ def final_states(slurm, job):
     return [word for word in words if word.startswith(("JobState=", "Restarts=", "ExitCode="))]
 
 
+@pytest.mark.slow
 @on_slurm
 @pytest.mark.fine_nudge
 def test_a_job_on_two_nodes_equals_one_rank(slurm):

@@ -66,6 +66,7 @@ def error_of(run):
     return run.summary["final"]["nrmse"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("counts", "offset_px", "scale"), [(1e6, 0, 1), (1e4, 0.4, 2)])
 def test_the_drift_of_electrons_is_corrected(counts, offset_px, scale):
     drifting_scan(0, offset_px, counts=counts)

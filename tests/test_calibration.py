@@ -35,6 +35,7 @@ def scan_stored_as(kind):
     scan.write()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", STORED)
 def test_the_detector_s_values_become_counts(kind):
     scan_stored_as("counts")

@@ -172,6 +172,7 @@ def test_a_hexagonal_cell_equals_its_atoms_summed_in_real_space():
     np.testing.assert_allclose(potential[1], expected, atol=2e-3 * expected.max())
 
 
+@pytest.mark.slow
 def test_a_simulated_crystal_gives_back_its_potential_and_defocus():
     assert invoke("simulate", "--design=pto3", "--out=made", *SMALL).exit_code == 0
     by_file = train(design="made", folder="file", draw=True)

@@ -80,6 +80,7 @@ def test_too_few_epochs():
     assert_cured("not_converged", found(epochs=2), found())
 
 
+@pytest.mark.slow
 def test_fitting_the_noise():
     make_scan((32, 32), (16, 16), counts=600).write()
     held_out = "--set=data.validation_fraction=0.2"
@@ -192,6 +193,7 @@ def test_a_misplaced_null_at_a_high_dose_is_no_outlier(seed):
     assert run.summary["warnings"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [1e4, pytest.param(1e9, marks=pytest.mark.slow)])
 def test_a_flickering_pixel_and_a_foreign_frame_are_both_left_out_at_any_dose(counts):
     scan = make_scan(scan_shape=(10, 10), counts=counts)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from pretend_gpu import pretend_gpu
-from running import all_output, by_hand, free_port, invoke, refusal, slow, start, statuses
+from running import all_output, by_hand, free_port, invoke, refusal, start, statuses
 
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.doctor import kernels, together
@@ -39,6 +39,7 @@ def test_as_users_run_it():
     assert failed() == set()
 
 
+@pytest.mark.slow
 def test_all_holds_on_a_gpu_and_nothing_is_left(quick, gpu):
     result = invoke("doctor", "--device=cuda", "--base-path=not/yet/there")
     assert result.exit_code == 0, result.output
@@ -53,13 +54,14 @@ def test_all_holds_on_a_gpu_and_nothing_is_left(quick, gpu):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "subject"),
     [
         (("fft.cuh", "0.707106781f", "0.717106781f"), "CUDA kernel"),
-        slow(("object_step.cuh", "+ boost * turning", ""), "object step"),
-        slow(("probe_step.cuh", "job.momentum * velocity;", "velocity;"), "probe step"),
-        slow(("windows.cuh", "*job.share * newton_px", "newton_px / 2"), "positions step"),
+        (("object_step.cuh", "+ boost * turning", ""), "object step"),
+        (("probe_step.cuh", "job.momentum * velocity;", "velocity;"), "probe step"),
+        (("windows.cuh", "*job.share * newton_px", "newton_px / 2"), "positions step"),
     ],
 )
 def test_a_wrong_cuda_kernel_is_named(edit, subject, quick):
@@ -99,6 +101,7 @@ test_doctor.Ranks.swap = lambda *given: {peer: message + 1 for peer, message in 
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_garbled", [False, True])
 def test_on_two_ranks(is_garbled):
     port = free_port()

@@ -146,6 +146,7 @@ def test_momentum_speeds_gradient_up(monkeypatch):
     assert with_momentum < 0.9 * loss_after_a_while()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "epochs"), [("gradient", 150), ("ml", 60)])
 def test_it_ends_at_the_minimum_of_the_regularised_objective(engine, epochs):
     bench = Bench(engine, "batch_size=20", "train_conf.refine=[object]", REGULARIZED)
@@ -212,6 +213,7 @@ def test_the_difference_map_adds_the_projected_reflection_to_its_waves():
         assert tally["exit_error"] == pytest.approx(float(change.norm() ** 2), rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("part", "refined"), [(0, "object"), (1, "probe")])
 def test_the_difference_map_fits_the_model_to_its_waves(part, refined):
     bench = Bench("dm", f"train_conf.refine=[{refined}]")

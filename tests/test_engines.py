@@ -79,6 +79,7 @@ def test_ml_fits_slices_and_modes_from_nothing(noise):
     )
 
 
+@pytest.mark.slow
 def test_three_ranks_equal_one(askew_scan):
     with ranks(3, *EVERYTHING) as processes:
         assert statuses(processes) == [0] * 3, all_output()
@@ -173,8 +174,9 @@ def test_dm_refuses_slices_and_waves_that_do_not_fit():
     assert "exit waves take 2.36 MB" in message and "more ranks" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("engine", "name"), [("gradient", "tv"), slow("gradient", "smooth"), slow("ml", "tv"), ("ml", "smooth")]
+    ("engine", "name"), [("gradient", "tv"), ("gradient", "smooth"), ("ml", "tv"), ("ml", "smooth")]
 )
 def test_true_helps_at_a_low_dose(engine, name):
     make_scan(scan_shape=(10, 10), counts=700).write()

@@ -37,8 +37,9 @@ def write(name):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_every_format_gives_the_same_scan_and_image(name):
-    scan, file = raster_scan(), write(name)
+def test_every_format_gives_the_same_scan(name):
+    scan = raster_scan()
+    write(name)
     source, wanted = open_measured(load_design("my", Overrides()).design), np.array([0, 1, 7, 14, 15, 26, 29])
     np.testing.assert_array_equal(source.frames.read_frames(wanted), scan.frames[wanted])
     np.testing.assert_allclose(
@@ -46,6 +47,12 @@ def test_every_format_gives_the_same_scan_and_image(name):
     )
     assert source.optics.pixel_m == pytest.approx((PIXEL_M,) * 2, rel=1e-9, abs=0)
     assert source.optics.known_wavelength_m == pytest.approx(WAVELENGTH_M, rel=1e-9, abs=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_image(name):
+    file = write(name)
     assert train(design="my").summary["final"]["misfit"] == pytest.approx(plain_misfit(), rel=0.02)
     if name != "raw":
         assert "30 of 128 x 128" in invoke("inspect", file).output

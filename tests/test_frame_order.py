@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from running import cleaned, codes, invoke, plan_of, refusal, slow, train
+from running import cleaned, codes, invoke, plan_of, refusal, train
 from scans import PIXEL_M, make_scan
 from test_rounds import SCORED, kept, write
 from writers import OPTICS
@@ -73,12 +73,13 @@ def test_counts_that_differ_are_refused_with_both_and_the_key_that_gets_past(cou
     assert codes(train("--set=data.unpaired=drop").summary)[0] == "unpaired_frames"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cure", "change"),
     [
-        slow("early", "frame_order", {"data.extra_frames": [0]}),
+        ("early", "frame_order", {"data.extra_frames": [0]}),
         ("lost", "frame_order", {"data.lost_frames": [70]}),
-        slow("zigzag", "scan_order", {"data.scan_order": "zigzag"}),
+        ("zigzag", "scan_order", {"data.scan_order": "zigzag"}),
     ],
 )
 def test_the_frames_prove_their_own_order(fault, cure, change):

@@ -55,10 +55,10 @@ def train_on_gpu(*flags, **options):
     "flags",
     [
         (refining("positions", "flux", "background"),),
-        (SLICED, refining("thickness", "beam_shift"), "--set=train_conf.regularize={tv: true}"),
+        slow((SLICED, refining("thickness", "beam_shift"), "--set=train_conf.regularize={tv: true}")),
         ("--set=train_conf.engine=ml", refining("positions", "flux")),
-        ("--set=train_conf.engine=dm",),
-        ("--set=train_conf.engine=neural",),
+        slow(("--set=train_conf.engine=dm",)),
+        slow(("--set=train_conf.engine=neural",)),
         slow((SLICED, refining("tilt", "pixel_size"))),
         slow(("--set=model.probe.varying=2",)),
         slow((refining("blur"), "--set=model.detector.blur=0.5", "--set=data.saturation=9000")),
@@ -208,6 +208,7 @@ Trainer.train = train_and_save
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -218,7 +219,7 @@ Trainer.train = train_and_save
             (SLICED, refining("tilt", "thickness"), "--set=model.probe.varying=2", "--set=object_split=false")
         ),
         slow(("--set=train_conf.engine=ml", refining("positions"), "--set=object_split=false")),
-        slow(("--set=train_conf.engine=dm", "--set=object_split=true")),
+        ("--set=train_conf.engine=dm", "--set=object_split=true"),
         slow(("--set=train_conf.engine=neural",)),
     ],
 )
@@ -263,6 +264,7 @@ SMALL = MadeUpScan(window_px=64, scanned_px=60, frames_a_side=7, batch_size=1, m
 WITH_POSITIONS = replace(SMALL, refine=("object", "probe", "positions"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scan", "most"), [(SMALL, 25), (WITH_POSITIONS, 30)])
 def test_a_step_is_a_few_launches_even_while_it_warms_up_and_never_waits(scan, most):
     with pretend_gpu() as card:
@@ -275,6 +277,7 @@ def test_a_step_is_a_few_launches_even_while_it_warms_up_and_never_waits(scan, m
     assert card.ledger.waits == 0
 
 
+@pytest.mark.slow
 def test_there_are_few_launches_between_two_epochs(monkeypatch):
     monkeypatch.setattr(lost_frames, "MIN_SPREAD_PX", np.inf)  # that search is passes over the frames
     scan = replace(WITH_POSITIONS, frames_a_side=3, batch_size=4, validation_fraction=0.1, epochs=5)

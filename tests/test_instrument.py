@@ -56,16 +56,17 @@ def without_and_with(*cure, before=()):
     return train(*sets(*before), folder="without").summary, train(*sets(*cure)).summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cure", "found"),
     [
         ("simulate.detector.blur=0.7", refining("blur"), {"blur_px": (0.7, 0.03)}),
-        slow("simulate.detector.blur=0.7", "model.detector.blur=0.7", {}),
+        ("simulate.detector.blur=0.7", "model.detector.blur=0.7", {}),
         ("simulate.probe.variation=0.3 rad", "model.probe.varying=5", {}),
         ("simulate.pixel_scale=1.04", refining("pixel_size"), {"pixel_scale": (1.04, 0.006)}),
         ("simulate.position_errors={drift: 15 nm}", refining("positions"), {}),
-        slow("simulate.position_errors={lines: 20 nm}", refining("positions"), {}),
-        slow("simulate.position_errors={random: 20 nm}", refining("positions"), {}),
+        ("simulate.position_errors={lines: 20 nm}", refining("positions"), {}),
+        ("simulate.position_errors={random: 20 nm}", refining("positions"), {}),
     ],
 )
 def test_a_fault_that_is_modelled_leaves_only_shot_noise(fault, cure, found):
@@ -88,6 +89,7 @@ def test_saturation_is_found_and_modelled():
     }
 
 
+@pytest.mark.slow
 def test_a_probe_wider_than_its_window_is_oversampled():
     simulate(
         "simulate.detector.oversample=2",

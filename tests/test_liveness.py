@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from running import all_output, ranks, slow, statuses, summary_of, wait_until
+from running import all_output, ranks, statuses, summary_of, wait_until
 from scans import make_scan
 
 from ptyrecon.cluster import host_memory
@@ -59,7 +59,8 @@ def lengthened(phases, seconds, pause_s=0.05):
     return {0: LENGTHENED.format(names=names, seconds=seconds, pause_s=pause_s)}
 
 
-@pytest.mark.parametrize("phases", [("calibration", "checkpoint"), slow(tuple(PHASES))])
+@pytest.mark.slow
+@pytest.mark.parametrize("phases", [("calibration", "checkpoint"), tuple(PHASES)])
 def test_rank_0_may_work_alone_for_far_longer_than_the_timeout(phases):
     with ranks(3, *FLAGS, preludes=lengthened(phases, 2.5 * TIMEOUT_S)) as processes:
         assert statuses(processes) == [0] * 3, all_output()
@@ -67,7 +68,6 @@ def test_rank_0_may_work_alone_for_far_longer_than_the_timeout(phases):
     assert summary_of("run")["status"] == "completed"
 
 
-QUICK_BLOWS = [("trials", 0, signal.SIGSTOP), ("calibration", 1, signal.SIGKILL)]
 BLOWS = [
     (phase, victim, blow)
     for phase in PHASES
@@ -76,9 +76,8 @@ BLOWS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("phase", "victim", "blow"), [case if case in QUICK_BLOWS else slow(*case) for case in BLOWS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("phase", "victim", "blow"), BLOWS)
 def test_a_rank_that_is_lost_meanwhile_ends_the_job_and_is_named(phase, victim, blow):
     with ranks(3, *FLAGS, preludes=lengthened([phase], 999)) as processes:
         wait_until(Path(PHASES[phase]).exists)
@@ -88,7 +87,8 @@ def test_a_rank_that_is_lost_meanwhile_ends_the_job_and_is_named(phase, victim, 
     assert error.startswith(f"Error: rank {victim} (on ")
 
 
-@pytest.mark.parametrize("size", [1, slow(3)])
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1, 3])
 def test_a_stop_during_the_trials_is_a_stop_and_not_an_unchecked_result(size):
     make_scan(flux=np.random.default_rng(5).uniform(0.7, 1.3, 64)).write()
     trial = LENGTHENED.format(names=[TRIAL], seconds=1, pause_s=0.05)
@@ -102,6 +102,7 @@ def test_a_stop_during_the_trials_is_a_stop_and_not_an_unchecked_result(size):
     assert all_output().count("To go on, add: --resume") == 1
 
 
+@pytest.mark.slow
 def test_rank_0_is_named_if_its_work_hangs():
     with ranks(3, *FLAGS, preludes=lengthened(["trials"], 999, pause_s=999)) as processes:
         assert statuses(processes) == [1] * 3
@@ -144,6 +145,7 @@ for name in ("all_reduce", "broadcast", "batch_isend_irecv"):
 """
 
 
+@pytest.mark.slow
 def test_a_split_run_never_has_two_groups_in_flight():
     make_scan(scan_shape=(12, 12)).write()
     stages = "[{engine: dm, epochs: 1}, {epochs: 2}, {engine: ml, epochs: 1}]"

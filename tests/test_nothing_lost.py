@@ -216,6 +216,7 @@ def test_ranks_go_on_when_one_cannot_write_its_part_of_a_checkpoint():
     assert not list(Path("run").glob("checkpoint/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "size_bytes", [0, 300, 20_000, 150_000, *map(slow, (60, 900, 1500, 4000, 60_000, 250_000))]
 )
@@ -236,6 +237,7 @@ def test_a_full_disk_costs_no_earlier_result(size_bytes, flag):
         assert train(DM, "--epochs=3", "--resume").summary["status"] == "completed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size_bytes", [0, 2000, 8000])
 @pytest.mark.parametrize(
     "command",

@@ -163,6 +163,7 @@ def test_a_wildcard_that_the_shell_expanded(scan):
     assert "not all those of one numbered series" in refusal("inspect", *files[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
 def test_amplitudes_are_squared_or_warned_of(dtype):
     scan = make_scan((48, 48), counts=5e3)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from running import slow
 
 from ptyrecon.kernels.cuda import nvrtc
 from ptyrecon.kernels.cuda.program import Build
@@ -28,16 +27,17 @@ def compiler(monkeypatch):
         pytest.skip("there is no NVRTC; pip install nvidia-cuda-nvrtc")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("side", "card", "is_on_chip"),
     [
         (128, H100, True),
         (128, A100, True),
         (256, H100, False),
-        slow(256, A100, False),
-        slow(64, H100, True),
-        slow(64, A100, True),
-        slow(128, RTX_4090, False),
+        (256, A100, False),
+        (64, H100, True),
+        (64, A100, True),
+        (128, RTX_4090, False),
     ],
 )
 def test_the_source_compiles_and_fits_the_card(side, card, is_on_chip):

@@ -53,9 +53,8 @@ def test_the_scale_bar_is_as_long_as_it_says_and_shows_on_black():
     assert height_px == pytest.approx(width_px, abs=1)
     rows_px = np.bincount(places_of((0, 0, 0), showing((255, 0, 0)))[:, 0])
     assert np.sum(abs(rows_px - width_px / 5) <= 3) >= 3  # 200 nm of 1 µm
-    assert (
-        len(places_of((0, 0, 0), showing((0, 0, 0)))) < height_px * width_px - 800
-    )  # its plate is not black
+    black = [len(places_of((0, 0, 0), showing(colour))) for colour in ((0, 0, 0), (255, 0, 0))]
+    assert black[0] - black[1] < height_px * width_px - 800  # the rest is its plate
 
 
 @pytest.mark.parametrize("values", [[0], [3, 3], [np.nan, 1, np.inf, 2], [1e-38, 1e38], [1, 1 + 1e-15]])

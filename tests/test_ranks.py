@@ -46,6 +46,7 @@ def assert_equals_one_rank(launcher, world_size, *flags):
     return found.summary
 
 
+@pytest.mark.slow
 @pytest.mark.fine_nudge
 def test_two_ranks_under_torchrun(device):
     torchrun = [
@@ -63,6 +64,7 @@ def test_two_ranks_under_torchrun(device):
     assert assert_equals_one_rank("torchrun", 2, *EXACT)["local_batch_size"] == 7
 
 
+@pytest.mark.slow
 def test_five_ranks_as_jsrun_starts_them():
     """56 training frames in batches of 13: the last step has 4 frames, so a rank goes without."""
     with ranks(5, *EXACT, variables=as_jsrun) as processes:
@@ -92,6 +94,7 @@ def shared_sums(rank):
     return Path(f"rank{rank}.out").read_text().count("summed in shared memory")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [2, 3])
 def test_sums_through_shared_memory_equal_one_rank_and_leave_no_file(size, tmp_path):
     make_scan((64, 64)).write()
@@ -105,6 +108,7 @@ def test_sums_through_shared_memory_equal_one_rank_and_leave_no_file(size, tmp_p
     assert list(folder.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_without_shared_memory_the_sums_go_through_sockets(tmp_path):
     make_scan((64, 64)).write()
     flags = (*EXACT, "--set=train_conf.stages=[{epochs: 1}]")
@@ -185,6 +189,7 @@ def test_when_one_rank_is_lost_all_end_and_the_log_names_it(size, victim, blow, 
     assert victim == 0 or summary_of("run")["status"] == "failed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"), [("1 / 0", "raised ZeroDivisionError"), ("time.sleep(999)", "stalled")]
 )

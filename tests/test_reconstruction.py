@@ -26,8 +26,9 @@ def test_any_shape_reconstructs(frame_shape, scan_shape, device):
     assert (summary["device"], summary["warnings"]) == (device.type, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["complex", "potential"])
-@pytest.mark.parametrize(("counts", "limit"), [(1e3, 0.6), slow(1e6, 0.06), (1e9, 0.03)])
+@pytest.mark.parametrize(("counts", "limit"), [(1e3, 0.6), (1e6, 0.06), (1e9, 0.03)])
 def test_defaults_span_six_decades_of_dose(counts, limit, kind):
     make_scan(scan_shape=(10, 10), counts=counts).write()
     summary = train(SCORED, "--epochs=12", f"--set=model.object.kind={kind}").summary
@@ -179,6 +180,7 @@ def test_the_score_of_a_bent_crystal_is_not_taken_a_lattice_vector_off(shift_px)
     assert scorer.scores(result)["nrmse"] < 0.01
 
 
+@pytest.mark.slow
 def test_simulate_writes_a_scan_that_trains_as_the_design_does():
     small = (
         "--set=simulate.scan_shape=[8, 9]",

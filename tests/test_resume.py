@@ -233,3 +233,20 @@ def test_start_from_takes_over_object_probe_and_positions_once(scan):
     with h5py.File("first/recon.h5", "a") as file:
         file.attrs["format_version"] = 2
     assert "Upgrade" in refusal("train", "--design=scan", *start)
+
+
+def test_a_resumed_run_keeps_its_mask_and_frames_under_other_rules_of_screening(monkeypatch):
+    scan = make_scan()
+    scan.frames[:, 3, 4] = 10**6
+    scan.frames[20] *= 50
+    scan.positions_m[0] -= 4e-7
+    scan.write()
+    flags = ("--resume", "--set=precision=float64", "--set=train_conf.stages.0.decay_epochs=9")
+    unbroken = train(*flags, "--epochs=4", folder="unbroken")
+    assert {"hot_pixels", "burst_frames", "stray_positions"} <= set(codes(unbroken.summary))
+    train(*flags, "--epochs=2")
+    for name in ("bad_pixels.HOT_FACTOR", "bad_frames.BURST_FACTOR", "bad_frames.STRAY_GAP"):
+        monkeypatch.setattr(f"ptyrecon.data.screening.{name}", 1e9)
+    monkeypatch.setattr("ptyrecon.data.screening.bad_pixels.MAX_STUCK_SHARE", 0)
+    assert codes(train(*flags, "--epochs=0", folder="anew").summary).count("hot_pixels") == 0
+    assert_same_run(train(*flags, "--epochs=4"), unbroken)

@@ -13,7 +13,6 @@ from running import (
     codes,
     ranks,
     refusal,
-    slow,
     statuses,
     summary_of,
     train,
@@ -63,6 +62,7 @@ def test_a_fault_is_cured_and_the_resolved_design_needs_no_trials():
     assert error(again) < 1.1 * error(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holding", ["train_conf.refine=[object, probe]", "pin=[flux]"])
 def test_what_the_user_chose_is_kept_and_named(holding):
     write(flickering())
@@ -84,6 +84,7 @@ def test_a_run_too_short_to_converge_gets_no_trials():
     assert "search" not in summary and summary["epochs_done"] == 3
 
 
+@pytest.mark.slow
 def test_a_fault_that_no_cure_explains_is_given_no_cause():
     scan = soft_scan()
     scan.frames = np.rint(scan.frames * np.random.default_rng(1).lognormal(0, 0.25, scan.frames.shape))
@@ -94,7 +95,8 @@ def test_a_fault_that_no_cure_explains_is_given_no_cause():
     assert "does not know why" in run.summary["warnings"][0]["message"]
 
 
-@pytest.mark.parametrize("counts", [slow(3e3), 1e5, slow(1e7)])
+@pytest.mark.slow
+@pytest.mark.parametrize("counts", [3e3, 1e5, 1e7])
 def test_a_sound_scan_is_left_as_it_is(counts):
     write(make_scan((32, 32), (14, 14), counts=counts, is_edge_soft=True), epochs=20)
     run = train()
@@ -147,7 +149,8 @@ def test_a_mirrored_scan_is_put_right_unless_it_is_pinned():
     assert "resolution_m" not in summary["final"]
 
 
-@pytest.mark.parametrize(("depth", "epochs_done"), [(0.04, 16), slow(0.3, 16)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("depth", "epochs_done"), [(0.04, 16), (0.3, 16)])
 def test_two_ranks_that_are_stopped_and_resumed_cure_as_one_does(depth, epochs_done):
     """The slight fault is cured by going on, and the grave one by starting anew."""
     write(flickering(depth))
@@ -170,8 +173,9 @@ def test_two_ranks_that_are_stopped_and_resumed_cure_as_one_does(depth, epochs_d
     assert_same_run(again, one, tolerance=0)
 
 
-@pytest.mark.parametrize("modes", [1, slow(3)])
-@pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-6), slow("float32", 1e-3)])
+@pytest.mark.slow
+@pytest.mark.parametrize("modes", [1, 3])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-6), ("float32", 1e-3)])
 def test_twenty_epochs_end_alike_on_any_number_of_ranks(modes, precision, tolerance):
     """An unbounded Poisson step at a dark pixel would let rounding errors grow to percents."""
     write(make_scan((32, 32), (12, 12)), epochs=20)

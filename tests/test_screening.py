@@ -68,6 +68,7 @@ def with_stray(scan):
     scan.positions_m[7] += 900 * PIXEL_M
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "code", "named"),
     [
@@ -92,6 +93,7 @@ def test_a_fault_is_named_and_costs_little(spoil, code, named):
     assert max(run.arrays["object"].shape) < 80
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["gradient", "dm", "ml", "neural"])
 @pytest.mark.parametrize("kernel", ["compiled", "plain"])
 def test_what_a_frame_holds_under_its_own_mask_never_matters(engine, kernel, monkeypatch):

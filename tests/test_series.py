@@ -223,6 +223,7 @@ def test_the_spectrum_follows_the_absorption_across_pixel_sizes():
     assert written == pytest.approx(series.spectrum, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_two_scans_with_their_own_probes_and_an_unrecorded_offset_make_one_object():
     truth_rad = specimens.texture()
     write_scan("tile_0.h5", truth_rad)

@@ -73,6 +73,7 @@ def keep_frames(index, count):
     np.savetxt(f"motors_{index}.txt", np.loadtxt(f"motors_{index}.txt")[:count])
 
 
+@pytest.mark.slow
 def test_each_scan_keeps_its_angle_when_files_go_and_come_back(finished):
     for name in ("p_0", "p_2"):
         Path(f"{name}.h5").rename(name)
@@ -91,6 +92,7 @@ def test_each_scan_keeps_its_angle_when_files_go_and_come_back(finished):
     assert_same_stack(ptyrecon.open_series("run"), finished)
 
 
+@pytest.mark.slow
 def test_a_scan_is_redone_if_its_frames_or_its_table_change_behind_the_same_size_and_date(finished):
     assert redone_by_resume() == []
     before = {path: path.stat() for path in (Path("p_1.h5"), Path("motors_3.txt"))}

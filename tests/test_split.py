@@ -96,7 +96,8 @@ def as_if_wide(monkeypatch):
 @pytest.mark.parametrize(
     ("case", "size"),
     [
-        *[("gradient", 3), ("ml", 2), ("dm", 3), ("crystal", 2), ("beam", 2), ("padded", 2), ("blown up", 2)],
+        *[("gradient", 3), ("ml", 2), slow("dm", 3), slow("crystal", 2), slow("beam", 2)],
+        *[slow("padded", 2), slow("blown up", 2)],
         *[slow(engine, size) for engine in ("gradient", "ml", "dm") for size in (7, 16)],
         *[slow("gradient", 2), slow("ml", 3), slow("dm", 2), slow("crystal", 7), slow("beam", 7)],
         *[slow("padded potential", 3), slow("dm potential", 3)],
@@ -139,7 +140,8 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", ["ring", slow("line"), slow("diagonal"), slow("two islands")])
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["ring", "line", "diagonal", "two islands"])
 def test_any_shape_of_scan_and_idle_ranks(shape, as_if_wide):
     scan = make_scan((16, 16), (15, 15), step_px=4, counts=DIM)
     is_kept = SHAPES[shape](*np.indices((15, 15))).ravel()
@@ -148,6 +150,7 @@ def test_any_shape_of_scan_and_idle_ranks(shape, as_if_wide):
     assert_split_equals_whole(4, HELD_OUT, "--set=batch_size=3", stages(stage(epochs=4)), prelude=as_if_wide)
 
 
+@pytest.mark.slow
 def test_frames_that_move_far_are_followed_onto_other_ranks_pixels():
     scan = make_scan((24, 24), (10, 10), counts=1e4)
     true_m = scan.positions_m.copy()
@@ -174,8 +177,9 @@ def test_behind_a_beamstop():
     assert "beam_hidden" in codes(split.summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("engine", "after"), [("gradient", 3), slow("gradient", 1), slow("ml", 1), slow("ml", 3), slow("dm", 3)]
+    ("engine", "after"), [("gradient", 3), ("gradient", 1), ("ml", 1), ("ml", 3), ("dm", 3)]
 )
 def test_stopped_on_four_and_resumed_on_others_equals_unbroken(engine, after):
     make_scan((24, 24), (9, 10)).write()
@@ -198,6 +202,7 @@ Trainer._advance = signalling
     assert_same_run(resumed, train(*SPLIT, *flags, folder="unbroken"))
 
 
+@pytest.mark.slow
 def test_when_one_of_four_is_killed_the_others_end():
     make_scan().write()
     with ranks(4, *SPLIT, "--epochs=100000") as processes:
@@ -233,6 +238,7 @@ def test_auto_splits_only_what_is_worth_it_and_can_be_split():
     assert "the neural engine needs all of it" in warning
 
 
+@pytest.mark.slow
 def test_messages_through_sockets_and_those_too_long_for_shared_memory(tmp_path):
     make_scan((24, 24), (9, 10), step_px=4.3).write()
     flags = (SLICES, stages(stage(epochs=3)))

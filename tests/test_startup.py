@@ -2,8 +2,12 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from pkgutil import resolve_name
+from unittest import mock
 
+from running import train
 from scans import make_scan
 
 SLOW_TO_IMPORT = {
@@ -49,3 +53,18 @@ main(["end"])
 """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout) == (75, "handled\n")
+
+
+def test_a_design_is_loaded_once_and_its_scan_opened_once():
+    scan = make_scan()
+    scan.frames = scan.frames * 7  # a gain, whose cure changes the design
+    scan.write(search="auto")
+    watched = ("design.loading._read", "data.scan_file.open_scan_file", "io.formats._open_file")
+    with ExitStack() as patches:
+        spies = [
+            patches.enter_context(mock.patch(f"ptyrecon.{name}", wraps=resolve_name(f"ptyrecon.{name}")))
+            for name in watched
+        ]
+        run = train("--set=data.center=auto", "--set=data.gain=auto")
+    assert {"center", "gain"} <= run.summary["calibration"].keys()
+    assert [spy.call_count for spy in spies] == [1, 1, 1]

@@ -76,6 +76,7 @@ def test_the_page_reloads_itself_only_while_the_run_goes():
     assert RELOAD not in Path("memory/report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drawing_s", [0.1, 2, 60])
 def test_previews_take_a_small_share_of_a_run_however_slow_they_are(drawing_s):
     with mock.patch("ptyrecon.run.pictures.time") as time:

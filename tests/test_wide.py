@@ -80,6 +80,7 @@ def test_a_step_between_updates_leaves_the_object_alone_and_adds_only_under_its_
     assert 0 < engine.sums["object"][..., 0].count_nonzero() <= 2 * 16**2
 
 
+@pytest.mark.slow
 def test_grouped_updates_converge_as_single_ones_do(monkeypatch):
     make_scan((24, 24), (20, 20), step_px=4, counts=1e5).write()
     flags = ("--set=truth.file=scan.truth.h5", "--set=batch_size=2", "--epochs=4")

@@ -1,7 +1,7 @@
-"""The pixels that a trial spares from its fit, so that models can be judged on them.
+"""The pixels that a trial holds out of its fit, so that models can be judged on them.
 
 Whole frames would not do: a held-out frame needs its own position, flux and weights, and fitting those to it
-flatters the richer model. So every frame spares a share of its pixels, and each frame different ones.
+flatters the richer model. So every frame holds out a share of its pixels, and each frame different ones.
 """
 
 import numpy as np
@@ -10,12 +10,12 @@ from torch import Tensor
 
 from ptyrecon.physics.randomness import Stream, generator
 
-PATTERNS = 12  # each pixel is spared in one of them
+PATTERNS = 12  # each pixel is held out in one of them
 
 
 class HeldOutPixels:
     def __init__(self, frames: int, shape: tuple[int, int], tile_px: int, seed: int, device: torch.device):
-        """Pixels are spared in square tiles. Where noise is correlated, these must be wider than it."""
+        """They are held out in square tiles. Where noise is correlated, these must be wider than it."""
         random = generator(seed, Stream.HELD_OUT_PIXELS)
         tiles = random.integers(PATTERNS, size=[-(-side // tile_px) for side in shape])
         pattern_by_pixel = tiles.repeat(tile_px, 0).repeat(tile_px, 1)[: shape[0], : shape[1]]
@@ -24,5 +24,5 @@ class HeldOutPixels:
         self._pattern_by_row = torch.from_numpy(random.permutation(frames) % PATTERNS).to(device)
 
     def is_fitted(self, rows: Tensor) -> Tensor:
-        """(frames, y, x): 0 where a pixel is spared, and else 1."""
+        """(frames, y, x): 0 where a pixel is held out, and else 1."""
         return self._is_fitted.index_select(0, self._pattern_by_row.index_select(0, rows))

@@ -19,12 +19,13 @@ from ptyrecon.engines.preconditioners.slice_steps import slice_steps
 from ptyrecon.engines.priors.regularizers import penalty_of
 from ptyrecon.engines.slow_modes.step import step_slow_modes_
 from ptyrecon.messages import RunWarning
-from ptyrecon.model.light import floored, mean_illumination, transmitted_share
+from ptyrecon.model.light import floored, mean_illumination, seen_by_probe, transmitted_share
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import RealSplitUnknown, Scope, dot
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.comparisons import Figures
 from ptyrecon.physics.noise import NOISE_MODELS
+from ptyrecon.physics.optics import SLOPE_REACH_PX, image_slopes
 
 LOSS = TALLY.index("loss")
 VECTORS = ("gradient", "last_gradient", "direction")
@@ -33,8 +34,7 @@ FIRST_LENGTH = 0.5
 MAX_QUIET_CUT = 20
 # The detector sees about half of a change of object or probe, so their steps are half Newton steps too.
 CORRECTION_SHARE = 0.5
-# How far the object gets towards its balance in one iteration, where an epoch of small batches is 1.
-RELAXATION = 0.3
+ITERATIONS_PER_WARP = 4  # of the scan, since each restarts the conjugate directions
 # A direction must descend by this share of what the steepest one does.
 MIN_DESCENT = 0.01
 # A promised gain below this many roundings of the objective cannot be told from none.
@@ -116,16 +116,31 @@ class MaximumLikelihood(Engine):
         return self.tally
 
     def _move_jointly(self, epoch: Epoch, has_moved: bool) -> None:
-        pulls = None
-        if self.corrections.moves_scan and has_moved:  # so the last gradients are those of the present model
-            pulls = self.problem.experiment.zeros(self.problem.experiment.num_frames, 2)
-            pulls[self.problem.experiment.own_frames] = RELAXATION * self.corrections.by_row["positions"]
-            self.problem.ranks.sum_(pulls)
+        # Without a step, the last gradients are not those of the present model.
+        has_pulls = has_moved and self.corrections.moves_scan and "object" in self._unknowns
+        is_due = (self.stage.full_step_epochs - 1 - epoch.in_stage) % ITERATIONS_PER_WARP == 0
+        pulls = self._pulls() if has_pulls and is_due else None
         before = {name: unknown.value.clone() for name, unknown in self._unknowns.items()}
         step_slow_modes_(self.problem, self.corrections, self.stage, epoch, pulls)
         is_same = all(torch.equal(unknown.value, before[name]) for name, unknown in self._unknowns.items())
         if self._territory.anywhere(not is_same):
             self.settings.fill_(-1)  # so the next epoch measures anew
+
+    def _pulls(self) -> Tensor:
+        """(all frames, 2): the gradient by moving a frame together with its share of the object.
+
+        One iteration does not bring the object to its balance, so its own gradient counts too.
+        """
+        model = self.problem.model
+        pulls = self.problem.experiment.zeros(self.problem.experiment.num_frames, 2)
+        pulls[self.problem.experiment.own_frames] = self.corrections.by_row["positions"]
+        self.problem.ranks.sum_(pulls)
+
+        by_object = torch.view_as_complex(self._vector(self.gradient)["object"])
+        slopes = self._territory.filtered(image_slopes, model.object.as_complex, SLOPE_REACH_PX)
+        by_move = -(by_object.conj() * slopes).real.sum(1)  # (2, y, x)
+        light = len(self._frames) * mean_illumination(model)
+        return pulls + seen_by_probe(model, by_move / (light + 1e-4 * self._territory.largest(light.max())))
 
     def step_report(self) -> dict[str, float]:
         return {"line_search": float(self.last_length)}

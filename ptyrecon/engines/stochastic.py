@@ -17,12 +17,8 @@ from ptyrecon.engines.probe_step import best_probe_step
 from ptyrecon.engines.slow_modes.step import step_slow_modes_
 from ptyrecon.engines.slow_modes.weak_modes import WeakModes
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import Batch, Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
-
-# A frame's own values take only one step an epoch, so their steps shrink more slowly than the others.
-FRAME_DECAY_POWER = 0.5
 
 
 class StochasticEngine(Engine):
@@ -130,9 +126,8 @@ class StochasticEngine(Engine):
     def set_shares(self, epoch: Epoch) -> None:
         """Of the corrections' Newton steps. They stay the same through an epoch."""
         pace = decay(self.stage, epoch.in_stage + 0.5)
-        paces = {Scope.SHARED: pace, Scope.FRAME: pace**FRAME_DECAY_POWER}
         shares = {
-            name: stepper.share * epoch.step_scale * paces[stepper.correction.scope]
+            name: stepper.share * epoch.step_scale * pace
             for name, stepper in self.corrections.steppers.items()
             if name in self.corrections.awake(epoch)
         }

@@ -90,8 +90,8 @@ class RunFolder:
         return any((self.path / name).exists() for name in names)
 
     def _sorted_out(self) -> tuple[list[Path], list[Path]]:
-        spared = self.path / DESIGN_NAME if self.is_design_an_input else None
-        own, foreign = ([path for path in paths if path != spared] for paths in sort_out(self.path))
+        kept = self.path / DESIGN_NAME if self.is_design_an_input else None
+        own, foreign = ([path for path in paths if path != kept] for paths in sort_out(self.path))
         return own, foreign
 
     def _check(self, inputs: Mapping[str, Path]) -> None:

@@ -3,7 +3,6 @@
 import csv
 import io
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from rich.text import Text
 
 from ptyrecon.design.document import MAX_BYTES, parse_yaml
 from ptyrecon.design.overrides import flattened
-from ptyrecon.design.units import format_length
+from ptyrecon.design.units import LENGTH, format_length
 from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, RESULT_NAME, SCANS_NAME, SUMMARY_NAME
 from ptyrecon.io.series_summary import is_series
 from ptyrecon.io.summary import read_summary
@@ -142,14 +141,20 @@ def _notes(rows: Sequence[Row]) -> Iterator[str]:
     yield from (f"{row['run']}: {row['error']}" for row in rows if row["error"])
 
 
+def _rounded(value: Any) -> Any:
+    """A resolved design states lengths with all their digits."""
+    if isinstance(value, list):
+        return list(map(_rounded, value))
+    number, _, unit = str(value).partition(" ")
+    with suppress(ValueError, KeyError):
+        return format_length(float(number) * LENGTH.sizes[unit])
+    return value
+
+
 def _setting(key: str, value: Any) -> str:
-    """A resolved design states lengths in metres, with all their digits."""
     for prefix in ("train_conf.stages.0.", "train_conf.", "model.", "geometry."):
         key = key.removeprefix(prefix)
-    if length := re.fullmatch(r"(-?[\d.]+(e[-+]?\d{1,2})?) m", str(value)):
-        with suppress(ValueError):
-            value = format_length(float(length[1]))
-    return f"{printable(key)}: {printable(value)}"
+    return f"{printable(key)}: {printable(_rounded(value))}"
 
 
 def _details(row: Row) -> str:

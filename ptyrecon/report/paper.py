@@ -14,7 +14,7 @@ from ptyrecon.version import __version__
 
 FORMATS = ("png", "svg", "pdf")
 SIDE_PX = 340  # at the plots' resolution, which makes it a journal's column
-PRINT_DPI = 600
+PRINT_DPI = 450
 
 
 def _write(

@@ -137,7 +137,7 @@ def _richer_probes(design: DesignValues, source: ScanSource, evidence: Evidence)
 def _priors(design: DesignValues) -> Iterator[Cure]:
     """No residual points to these. A penalty would bias a scale that is free to change.
 
-    They start anew, as a fit to all pixels would remember the noise of the spared ones.
+    They start anew, as a fit to all pixels would remember the noise of the held-out ones.
     """
     last = design.train_conf.stages[-1]
     if design.refines("pixel_size") or design.refines("positions"):

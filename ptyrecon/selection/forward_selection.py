@@ -1,7 +1,7 @@
 """Forward selection: which cures a fit should go on with. One rank does this alone.
 
 The residuals rank the cures by a score test. In that order they go on from the present fit, on a patch of the
-scan, beside a control that has none. The first that explains the misfit on held-out pixels is kept, unless a
+scan, beside a control that has none. The first that explains the misfit on held-out pixels is kept, unless an
 alternative does as well more simply. The next must improve on it.
 """
 

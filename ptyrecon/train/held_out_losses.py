@@ -1,4 +1,4 @@
-"""A trial's losses at the pixels that it has spared. Its one rank holds all frames."""
+"""A trial's losses at the pixels that it has held out. Its one rank holds all frames."""
 
 from dataclasses import replace
 

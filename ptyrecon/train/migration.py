@@ -48,7 +48,7 @@ def migrate_tensors(
 
 def _from_version_4(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     # The model held the corrections' curvatures. The neural engine now has two sets.
-    for name in [name for name in saved if name.endswith((".compliance", ".turning"))]:
+    for name in [name for name in saved if name.endswith(".compliance")]:
         for holder in ("engine.corrections.", "engine.guide_maker.corrections."):
             saved[name.replace("model.", holder, 1)] = saved[name]
     return saved

@@ -1,4 +1,4 @@
-"""What the history and the residuals say is wrong. docs/diagnoses.md lists the warnings."""
+"""What the history and the residuals say is wrong. docs/warnings.md lists the warnings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the probe, the object and the positions say is wrong. docs/diagnoses.md lists the warnings."""
+"""What the probe, the object and the positions say is wrong. docs/warnings.md lists the warnings."""
 
 import math
 from collections.abc import Iterator

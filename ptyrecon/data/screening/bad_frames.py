@@ -10,9 +10,6 @@ NEIGHBOURS = 8
 # Frames that overlap cannot differ this much, unless their counts are as few as the second number.
 BURST_FACTOR = 4.0
 MIN_BURST_COUNTS = 50
-# A weaker burst is told by its light outside the beam, which no specimen can add to the total.
-FLOOD_FACTOR = 1.4
-FLOOD_SHARE = 0.2
 
 # Each row of the beam's inner part is cut into so many segments.
 SEGMENTS = 4
@@ -26,31 +23,16 @@ STRAY_GAP = 0.5
 MIN_MAIN_SHARE = 0.9
 
 
-def find_bursts(totals: np.ndarray, in_beam: np.ndarray, positions_m: np.ndarray) -> np.ndarray:
-    """(frames,) bool, from each frame's counts in all and in the beam."""
-    outside = totals - in_beam
+def find_bursts(totals: np.ndarray, positions_m: np.ndarray) -> np.ndarray:
+    """(frames,) bool, from each frame's counts. A weaker burst is left to the residuals of the fit."""
     is_burst = np.zeros(len(totals), bool)
-    usual = np.median(totals)
-    suspects = np.flatnonzero(
-        (totals > FLOOD_FACTOR * usual) | (outside > np.median(outside) + FLOOD_SHARE * usual)
-    )
+    suspects = np.flatnonzero(totals > np.maximum(np.median(totals), BURST_FACTOR * totals.min()))
     if not len(suspects) or len(totals) <= NEIGHBOURS:
         return is_burst
     around = scipy.spatial.KDTree(positions_m).query(positions_m[suspects], NEIGHBOURS + 1)[1]
-
-    def third_most(values: np.ndarray) -> np.ndarray:
-        """Among the neighbours, of which those before and after may belong to the same burst."""
-        return np.sort(values[around], axis=1)[:, -4]  # the frame itself is among them
-
-    total = totals[suspects]
-    excess_outside = outside[suspects] - third_most(outside)
-    outside_share = outside / totals.clip(min=1e-300)
-    is_too_bright = total > BURST_FACTOR * third_most(totals) + MIN_BURST_COUNTS
-    is_flooded = total > FLOOD_FACTOR * np.maximum(third_most(totals), np.percentile(totals, 90))
-    is_flooded &= outside_share[suspects] > third_most(outside_share) + FLOOD_SHARE
-    is_beamless = BURST_FACTOR * in_beam[suspects] < np.median(in_beam[around], axis=1)
-    is_beamless &= outside[suspects] > BURST_FACTOR * third_most(outside)
-    is_burst[suspects] = is_too_bright | ((is_flooded | is_beamless) & (excess_outside > MIN_BURST_COUNTS))
+    # The frame itself is among them, and those before and after it may belong to the same burst.
+    third_brightest = np.sort(totals[around], axis=1)[:, -4]
+    is_burst[suspects] = totals[suspects] > BURST_FACTOR * third_brightest + MIN_BURST_COUNTS
     return is_burst
 
 

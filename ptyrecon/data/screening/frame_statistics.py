@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptyrecon.cluster.ranks import Ranks
-from ptyrecon.data.beam import beam_pixels
 from ptyrecon.data.counts import in_blocks
 from ptyrecon.data.loading import Share
 from ptyrecon.data.mask import lost_value
@@ -25,7 +24,6 @@ class FrameStatistics:
     """Images are laid out as in memory. A frame's counts are scaled up for the pixels that it has lost."""
 
     totals: np.ndarray  # (all frames,) counts in the good pixels
-    in_beam: np.ndarray  # (all frames,) the same inside the beam
     lost_px: np.ndarray  # (all frames,) the good pixels that each lacks
     is_empty: np.ndarray  # (all frames,)
     mean_frame: np.ndarray  # (y, x), of the frames that are fitted; zero at bad pixels
@@ -60,19 +58,17 @@ def gather_statistics(
     """`good` and `rough_mean` are (y, x) and centred. The mean leaves out `unfitted` and empty frames."""
     flat_indices = source.as_centred(np.arange(good.size).reshape(good.shape))
     segments = BeamSegments(rough_mean / count_size, flat_indices)
-    beam = np.flatnonzero(source.as_in_memory(beam_pixels(rough_mean)))
     good = source.as_in_memory(good)
     rough_mean = source.as_in_memory(rough_mean)
     mean_counts = rough_mean.sum()
     is_telling = mean_counts > MIN_COUNTS_NEVER_EMPTY or share.counts.dtype.kind == "f"
     is_fitted = ~np.isin(share.frames, unfitted)
 
-    by_frame = np.zeros((4, source.frames.num_frames))
+    by_frame = np.zeros((3, source.frames.num_frames))
     moments = np.zeros((3, *good.shape))  # how often each pixel was seen, its sum, and its sum of squares
     blanks = {}
     for rows, block, is_lost in held_blocks(share, is_marked):
         totals = np.einsum("fyx,yx->f", block, good, dtype=np.float64)
-        in_beam = block.reshape(len(block), -1)[:, beam].sum(1, dtype=np.float64)
         for row, is_blank in zip(
             rows.tolist(), segments.blanks(block, totals / count_size, is_lost), strict=True
         ):
@@ -85,12 +81,10 @@ def gather_statistics(
             missing = np.einsum("fyx,yx->f", is_lost, rough_mean)
             seen_share -= missing / (mean_counts or 1)
             scales = totals / (mean_counts * seen_share).clip(min=1e-300)
-            in_beam += scales * (is_lost.reshape(len(block), -1)[:, beam] @ rough_mean.ravel()[beam])
             totals += scales * missing
         is_empty = ((totals <= EMPTY_SHARE * mean_counts) & is_telling) | (seen_share < MIN_SEEN_SHARE)
         by_frame[:, share.frames[rows]] = (
             totals * ~is_empty,
-            in_beam * ~is_empty,
             lost_px * ~is_empty,
             is_empty,
         )
@@ -100,7 +94,7 @@ def gather_statistics(
         moments[1] += counted.sum(0, dtype=np.float64)
         moments[2] += np.einsum("fyx,fyx->yx", counted, counted, dtype=np.float64)
 
-    totals, in_beam, lost_px, is_empty = ranks.summed(by_frame)
+    totals, lost_px, is_empty = ranks.summed(by_frame)
     seen, *sums = ranks.summed(moments)
     mean_frame, mean_square = (each * good / seen.clip(min=1) for each in sums)
     blank_frames = (
@@ -109,7 +103,6 @@ def gather_statistics(
     is_seldom = blank_frames <= max(1, MAX_BLANK_SHARE * len(totals))
     return FrameStatistics(
         totals=totals,
-        in_beam=in_beam,
         lost_px=lost_px.astype(int),
         is_empty=is_empty > 0,
         mean_frame=mean_frame,

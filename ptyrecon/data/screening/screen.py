@@ -22,8 +22,6 @@ from ptyrecon.data.source import ScanSource
 from ptyrecon.io.formats import reading
 from ptyrecon.messages import InputError
 
-# Large bursts can hide smaller ones.
-BURST_ROUNDS = 2
 # So many hot pixels, the nearest to the beam's middle, are tried as true peaks.
 MAX_PEAKS = 16
 # The beam's middle reaches this share of its radius, and so many pixels more.
@@ -90,25 +88,20 @@ class _Screening:
             self.is_marked[rows] = (is_lost & ~is_gap).any((1, 2))
 
     def leave_out_bursts(self) -> None:
-        for _ in range(BURST_ROUNDS):
-            statistics = self.statistics
-            frames = np.setdiff1d(np.flatnonzero(~statistics.is_empty), self.bursts)
-            if not len(frames):
-                return
-            totals, in_beam = (
-                each[frames] / self.pixels.count_size for each in (statistics.totals, statistics.in_beam)
-            )
-            found = frames[find_bursts(totals, in_beam, self._source.positions_m[frames])]
-            if not len(found):
-                return
-            with self._ranks.refusing_together():
-                tallies, _ = read_tallies(self._source, np.intersect1d(found, self._share.frames))
-            # What rounding leaves of a sum must not pass for light.
-            rest = self._tallies - self._ranks.summed(tallies)
-            self._tallies = np.where(rest > 1e-12 * self._tallies, rest, 0)
-            self.bursts = np.union1d(self.bursts, found)
-            self.pixels = find_bad_pixels(self._source, self._tallies, self._num_frames)
-            self.statistics = self._count()
+        frames = np.flatnonzero(~self.statistics.is_empty)
+        if not len(frames):
+            return
+        totals = self.statistics.totals[frames] / self.pixels.count_size
+        self.bursts = frames[find_bursts(totals, self._source.positions_m[frames])]
+        if not len(self.bursts):
+            return
+        with self._ranks.refusing_together():
+            tallies, _ = read_tallies(self._source, np.intersect1d(self.bursts, self._share.frames))
+        # What rounding leaves of a sum must not pass for light.
+        rest = self._tallies - self._ranks.summed(tallies)
+        self._tallies = np.where(rest > 1e-12 * self._tallies, rest, 0)
+        self.pixels = find_bad_pixels(self._source, self._tallies, self._num_frames)
+        self.statistics = self._count()
 
     def _patch_series(self, places: np.ndarray) -> np.ndarray:
         """(all frames, places, 9): the counts of the 3 x 3 held pixels about each of the (places, 2)."""

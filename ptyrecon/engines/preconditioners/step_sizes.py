@@ -17,7 +17,7 @@ from ptyrecon.model.unknown import Stateful
 
 
 class GrowingStep(NamedTuple):
-    """Momentum carries a step on long after its frames are gone, which is safe only where others check it."""
+    """Momentum is stable only when several frames of a batch overlap, so the step grows with their number."""
 
     alone: float
     among_many: float

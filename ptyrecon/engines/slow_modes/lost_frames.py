@@ -1,13 +1,11 @@
 """Finds frames that lie too far from their places for a gradient to lead them there.
 
-A frame that fits clearly worse than the others is tried on a grid of places. So is each line of a raster, as
-a whole, since its frames hold each other in a wrong place.
+A frame that fits clearly worse than the others is tried on a grid of places.
 """
 
 import math
 from dataclasses import replace
 
-import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
@@ -26,14 +24,7 @@ MIN_GAIN = 0.03
 FRAMES_PER_ROUND = 8
 # Of the misfit, for a place one spread away from the expected one. It chooses among a crystal's equal places.
 DISTANCE_COST = 0.01
-# What is alike over so many lines, or without lines over so many frames, is a drift.
-DRIFT_LINES = 4
-DRIFT_FRAMES = 60
-FLYBACK_STEPS = 3
-MIN_LINES = 4
-MIN_LINE_FRAMES = 4
-TRIED_OF_A_LINE = 8
-LINE_SHARE = 0.4  # of the errors' variance, from which on whole lines are tried
+DRIFT_FRAMES = 61  # what is alike over so many is a drift
 
 
 def _misfits(
@@ -61,22 +52,8 @@ def _all_misfits(problem: Problem, shared: SharedValues) -> Tensor:
     return problem.ranks.sum_(misfits)
 
 
-def _drift_px(moves_px: Tensor, frames: int) -> Tensor:
-    """(all frames, 2): the running mean over so many frames."""
-    smooth_px = ndimage.uniform_filter1d(moves_px.numpy(), frames | 1, axis=0)
-    return torch.from_numpy(smooth_px)
-
-
-def _lines(positions_m: np.ndarray) -> list[np.ndarray]:
-    """The frames of each line, if the scan flies back between lines; else none."""
-    steps_m = np.hypot(*np.diff(positions_m, axis=0).T)
-    starts = 1 + np.flatnonzero(steps_m > FLYBACK_STEPS * np.median(steps_m))
-    lines = np.split(np.arange(len(positions_m)), starts)
-    return lines if MIN_LINES <= len(lines) <= len(positions_m) / MIN_LINE_FRAMES else []
-
-
 class _Search:
-    """Its methods run on all ranks together, and return (all frames, 2) changes.
+    """It is made, and runs, on all ranks together.
 
     Only the frames' misfits are worked out on the device. Its own tensors are on the host.
     """
@@ -95,70 +72,43 @@ class _Search:
         self._misfits = _all_misfits(problem, self._shared).cpu()
         self._own_frames = torch.from_numpy(problem.scan.frames)
 
-    def _summed(self, own: Tensor) -> Tensor:
-        return torch.from_numpy(self._problem.ranks.summed(own.numpy()))
-
     def _cost(self, errors_px: Tensor) -> Tensor:
         return 1 + DISTANCE_COST * errors_px.square().sum(-1) / self._spread_px**2
 
-    def _tried(self, frames: Tensor, error_px: Tensor) -> Tensor:
-        """(places,): the misfit of this rank's among the frames, at each of the grid's errors."""
+    def _change_px(self, frame: int) -> Tensor:
+        """(2,): the move to the grid's best place, if that is clearly better. The frame is this rank's."""
         device = self._problem.device
-        changes_px = (self._grid_px - error_px).to(device)
-        tried = torch.zeros_like(self._grid_px[:, 0])
-        for row in torch.isin(self._own_frames, frames).nonzero():
-            rows = row.repeat(len(tried)).to(device)
-            tried += _misfits(self._problem, self._shared, rows, changes_px).cpu()
-        return tried * self._cost(self._grid_px)
+        error_px = self._errors_px[frame]
+        changes_px = self._grid_px - error_px
+        rows = (self._own_frames == frame).nonzero()[0].repeat(len(changes_px))
+        tried = _misfits(self._problem, self._shared, rows.to(device), changes_px.to(device)).cpu()
+        tried *= self._cost(self._grid_px)
+        is_better = tried.min() < (1 - MIN_GAIN) * self._misfits[frame] * self._cost(error_px)
+        return is_better * changes_px[tried.argmin()]
 
-    def _change_px(self, tried: Tensor, frames: Tensor, error_px: Tensor) -> Tensor:
-        is_better = tried.min() < (1 - MIN_GAIN) * self._misfits[frames].sum() * self._cost(error_px)
-        return is_better * (self._grid_px[tried.argmin()] - error_px)
-
-    @staticmethod
-    def _suspects(misfits: Tensor) -> Tensor:
-        """The worst first."""
+    def changes_px(self) -> Tensor:
+        """(all frames, 2). The worst come first, and only while that pays."""
+        misfits = self._misfits
         worst = misfits.argsort(descending=True, stable=True)[: math.ceil(MAX_SUSPECT_SHARE * len(misfits))]
-        return worst[misfits[worst] > SUSPECT_RATIO * misfits.median()]
-
-    def of_frames(self) -> Tensor:
-        """The worst first, and only while that pays: on most scans frames fit poorly for other reasons."""
+        suspects = worst[misfits[worst] > SUSPECT_RATIO * misfits.median()]
         changes_px = torch.zeros_like(self._errors_px)
-        suspects = self._suspects(self._misfits)
         for frames in suspects.split(FRAMES_PER_ROUND) if len(suspects) else ():
             found_px = torch.zeros_like(changes_px[frames])
             for index in torch.isin(frames, self._own_frames).nonzero():
-                frame = frames[index]
-                error_px = self._errors_px[frame[0]]
-                found_px[index] = self._change_px(self._tried(frame, error_px), frame, error_px)
-            changes_px[frames] = self._summed(found_px)
+                found_px[index] = self._change_px(int(frames[index]))
+            changes_px[frames] = torch.from_numpy(self._problem.ranks.summed(found_px.numpy()))
             if not changes_px[frames].any():
                 break
         return changes_px
 
-    def of_lines(self, lines: list[Tensor]) -> Tensor:
-        changes_px = torch.zeros_like(self._errors_px)
-        for index in self._suspects(torch.stack([self._misfits[line].mean() for line in lines])).tolist():
-            line = lines[index]
-            some = line[:: math.ceil(len(line) / TRIED_OF_A_LINE)]
-            error_px = self._errors_px[line].mean(0)
-            tried = self._summed(self._tried(some, error_px))
-            changes_px[line] = self._change_px(tried, some, error_px)
-        return changes_px
 
-
-def search_lost_frames_(problem: Problem, epoch: int) -> None:
+def search_lost_frames_(problem: Problem) -> None:
     """On all ranks together."""
     moves_px = problem.model.corrections["positions"].value
-    lines = [torch.from_numpy(line) for line in _lines(problem.experiment.source.positions_m)]
     so_far_px = moves_px.cpu()
-    drift_frames = DRIFT_LINES * len(moves_px) // len(lines) if lines else DRIFT_FRAMES
-    errors_px = so_far_px - _drift_px(so_far_px, drift_frames)
+    errors_px = so_far_px - torch.from_numpy(
+        ndimage.uniform_filter1d(so_far_px.numpy(), DRIFT_FRAMES, axis=0)
+    )
     spread_px = float(errors_px[problem.partition.training].square().mean().sqrt())
-    if not spread_px > MIN_SPREAD_PX:
-        return
-    search = _Search(problem, errors_px, spread_px)
-    between_lines_px2 = sum(len(line) * errors_px[line].mean(0).square().sum() for line in lines)
-    has_line_offsets = between_lines_px2 > LINE_SHARE * errors_px.square().sum()
-    changes_px = search.of_lines(lines) if has_line_offsets and epoch % 2 else search.of_frames()
-    moves_px += changes_px.to(moves_px)
+    if spread_px > MIN_SPREAD_PX:
+        moves_px += _Search(problem, errors_px, spread_px).changes_px().to(moves_px)

@@ -24,12 +24,9 @@ MAX_STRAIN = 0.02  # RMS, in one step
 FADING_SHARE = 0.5  # of the epochs with joint steps
 # The object can also make up for a wrong scale, by a blur of its own, so the scale is softer than measured.
 SCALE_GAIN = 2.0
-# The prior: a slow error that ends with less than this RMS is noise, and is taken back.
-QUIET_PX = 0.18
 # While the frames' own steps are longer than this, the object is a blur, and its pulls would tear the scan.
 SETTLED_STEP_PX = 0.25
 UNSETTLED_DEGREE = 2
-MAX_PULL_MEDIANS = 4  # so that a lost frame cannot drag the rest
 MIN_MOVE_PX = 0.01
 DIAGONAL_DAMPING = 1e-4
 FRAMES_PER_BLOCK = 2**14
@@ -73,11 +70,6 @@ class _Warps:
         pixels = [torch.arange(box[axis], box[axis + 2]).double() for axis in (0, 1)]
         by_row, by_column = polynomial_factors(self.recipes @ step, pixels, self._bounds_px, self._degree)
         return (by_row.to(device) @ by_column.to(device)).movedim(0, -1)
-
-
-def _bounded(pulls: Tensor) -> Tensor:
-    sizes = pulls.norm(dim=1, keepdim=True)
-    return pulls * (MAX_PULL_MEDIANS * sizes.median() / sizes).nan_to_num(1.0).clamp(max=1)
 
 
 def _products(warps: _Warps, scan_px: Tensor, fields: Tensor) -> Tensor:
@@ -128,17 +120,12 @@ def _solved(matrix: Tensor, vector: Tensor) -> Tensor:
     return torch.linalg.solve_ex(matrix + damping, vector).result
 
 
-def _newton_step(equations: _Equations, warps: _Warps, share: float, is_last: bool, frames: int) -> Tensor:
-    gradient, so_far = equations.overlaps.unbind(1)
+def _newton_step(equations: _Equations, warps: _Warps, share: float, frames: int) -> Tensor:
+    gradient = equations.overlaps[:, 0]
     step = -share * _solved(equations.curvature, gradient)
     step[warps.scalings] *= SCALE_GAIN
     strain = (step @ equations.squared_strain @ step / frames).abs().sqrt()
-    step /= (strain / MAX_STRAIN).clamp(min=1)
-    if is_last and so_far.any():
-        total = _solved(equations.gram, so_far) + step
-        mean_square_px2 = total @ equations.gram @ total / frames
-        step -= total / (1 + (mean_square_px2 / QUIET_PX**2) ** 3)
-    return step
+    return step / (strain / MAX_STRAIN).clamp(min=1)
 
 
 def warp_scan_(
@@ -147,7 +134,6 @@ def warp_scan_(
     positions: Stepper | None,
     step_scale: float,
     share_left: float,
-    is_last: bool,
 ) -> None:
     """On all ranks together. Unless `positions` are refined, the warp is an even stretch."""
     model = problem.model
@@ -165,14 +151,14 @@ def warp_scan_(
         scan_px = scan_px - so_far_px[problem.experiment.training_frames]
     degree = MAX_DEGREE if is_settled else UNSETTLED_DEGREE
     warps = _Warps(scan_px.cpu(), probe_radius_px(model), positions is None, degree)
-    by_frame = torch.stack([_bounded(pulls.cpu()[training]), so_far_px.cpu()[training]], -1).double()
+    by_frame = torch.stack([pulls.cpu()[training], so_far_px.cpu()[training]], -1).double()
     by_frame = (by_frame - by_frame.mean(0)).to(problem.device)
     phases_rad = pupil_phases_rad(problem)
     equations = _Equations(warps, scan_px, by_frame, strain_stiffness(problem, phases_rad))
     if is_settled:
         # The last steps are short, so that their noise is not left in the scan.
         share = step_scale * min(1, share_left / FADING_SHARE)
-        step = _newton_step(equations, warps, share, is_last, len(scan_px))
+        step = _newton_step(equations, warps, share, len(scan_px))
     else:  # the prior is that the recorded positions are right on average
         step = -_solved(equations.gram, equations.overlaps[:, 1])
 

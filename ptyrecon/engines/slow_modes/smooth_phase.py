@@ -21,7 +21,7 @@ from ptyrecon.model.problem import Problem
 from ptyrecon.physics.batch import Gradients
 from ptyrecon.physics.noise import NOISE_MODELS
 
-KNOT_SPACING_RADII = 2.0  # RMS radii of the probe. Ordinary steps find what is shorter
+KNOT_SPACING_RADII = 3.0  # RMS radii of the probe. Ordinary steps find what is shorter
 # Holds the splines that few frames see, as a share of a well-seen one's curvature.
 OUTSIDE_STIFFNESS = 1e-3
 LEAST_WANDER_PX = 0.005

@@ -28,11 +28,10 @@ def step_slow_modes_(
     awake = corrections.awake(epoch)
     moves_scan = ("positions" if "positions" in stage.refine else "pixel_size") in awake
     if moves_scan and pulls is not None:
-        share_left = epochs_left / stage.full_step_epochs
         positions = corrections.steppers.get("positions")
-        warp_scan_(problem, pulls, positions, epoch.step_scale, share_left, is_last=epochs_left == 1)
+        warp_scan_(problem, pulls, positions, epoch.step_scale, epochs_left / stage.full_step_epochs)
     if "positions" in awake:
-        search_lost_frames_(problem, epoch.in_run + 1)
+        search_lost_frames_(problem)
     if "beam_shift" in awake:
         step_smooth_phase_(problem, epoch.step_scale)
     if "tilt" in awake:

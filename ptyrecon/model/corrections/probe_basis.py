@@ -20,8 +20,6 @@ from ptyrecon.physics.optics import frequencies_per_m, power
 
 # A basis probe's steps are as if its weights were at least this large, so that an unused one takes no leap.
 LEAST_WEIGHT = 0.03
-# The pupil's phase shows only through the specimen, and so more faintly than its amplitude.
-PHASE_GAIN = 10.0
 
 
 class VaryProbe(Operator):
@@ -107,20 +105,14 @@ class BasisStepper(Stepper):
     share = 0.2
 
     compliance: Tensor  # (basis probes, 1, 1, 1)
-    turning: Tensor  # (y, x, 2): the direction that turns the main mode's phase, of length 1 in its pupil
 
     def __init__(self, correction: Correction, problem: Problem) -> None:
         super().__init__(correction, problem)
         self.register_buffer("compliance", self.experiment.zeros(len(correction.value), 1, 1, 1))
-        self.register_buffer("turning", torch.zeros_like(correction.value[0]))
 
     def measure_curvature(self) -> None:
         model = self.problem.model
         weights = model.corrections["probe_weights"].value
-        main = model.probe.as_complex[0]
-        self.turning.copy_(
-            torch.view_as_real(1j * main / (power(main) + self.experiment.setup.pupil_floor).sqrt())
-        )
         mean_squares = weights[self.experiment.training_frames].square().mean(0) + LEAST_WEIGHT**2
         transmitted = transmitted_share(model, mean_illumination(model))
         self.compliance.copy_(1 / (2 * transmitted * mean_squares).view_as(self.compliance))
@@ -128,8 +120,7 @@ class BasisStepper(Stepper):
     def precondition(
         self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
     ) -> Tensor:
-        by_phase = (gradient * self.turning).sum(-1, keepdim=True)
-        return (gradient + (PHASE_GAIN - 1) * by_phase * self.turning) * self.compliance
+        return gradient * self.compliance
 
     def recenter_(self) -> None:
         """What all frames add belongs to the probe itself."""

@@ -58,7 +58,7 @@ class Tried:
     losses: Losses
     explained: float  # the share of the mean frame's loss
     unexplained: float  # the share of the signal
-    # What it explains at the spared and at the fitted pixels. Geometries have equally many unknowns, so the
+    # What it explains of held-out and of fitted pixels. Geometries have equally many unknowns, so the
     # second is fair too, and with few frames it is the surer.
     merit: float
     result: Reconstruction
