@@ -4,8 +4,6 @@ import gc
 import os
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import click
 
@@ -14,24 +12,13 @@ from ptyrecon.cli.options import design_option, device_option, facility_option, 
 from ptyrecon.cluster.launchers import find_placement
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.loading import LoadedDesign, Overrides, design_text, load_design
+from ptyrecon.garbage import uncollected
 from ptyrecon.io.folder import FolderChoice
 from ptyrecon.messages import InputError
 from ptyrecon.report.wording import printable
 
 _SECONDS = click.FloatRange(1, 10**6)
 REUSED_BYTES = 30 * 2**20  # glibc heeds at most 32 MiB
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """For imports. They make many objects and little garbage, so searching those for it is wasted time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-        click.get_current_context().call_on_close(gc.unfreeze)
 
 
 def _reuse_freed_memory() -> None:
@@ -187,13 +174,15 @@ def train(
             raise
         loaded = refusal
 
-    with _uncollected():
+    with uncollected():
         # From deep in other imports it takes up to twice as long, as Python maps and unmaps its stack.
         import scipy.ndimage  # noqa: F401
 
         from ptyrecon.cluster.watch import Timeouts
         from ptyrecon.run.request import Request
 
+        gc.freeze()  # so that later collections skip it all too
+    click.get_current_context().call_on_close(gc.unfreeze)
     _reuse_freed_memory()
     request = Request(
         design=loaded,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,7 @@ def _reference(view: ObjectView) -> Iterator[str]:
 
 def _modes(result: Reconstruction) -> Iterator[str]:
     for index, share in enumerate(panels.mode_shares(result)[:MAX_MODES]):
-        yield wave_tile(result.probe[index], f"Mode {index + 1}: {share:.1%} of the power", result.pixel_m)
+        yield wave_tile(result.probe[index], f"Mode {index + 1}: {share:.1%}", result.pixel_m)
     yield from basis_tiles(result)
 
 
@@ -189,15 +190,18 @@ def write_report(contents: Contents, folder: Path) -> None:
         section("Object", 26, _object(view)),
         section("Slices", 15, slice_tiles(result, view)),
         section("Sections along the beam", 26, () if is_running else section_tiles(result, view)),
-        section("Probe (hue is phase, brightness is amplitude)", 10, _modes(result)),
+        section("Probe modes and their power (hue is phase, brightness is amplitude)", 10, _modes(result)),
         section("Convergence and resolution", 20, _convergence(contents, view)),
     ]
     if not is_running:
         parts += [
             section("Reference", 20, _reference(view)),
             section("Frames", 20, _fit(contents.residuals)),
-            section("Scan", 20, _scan(result, contents.residuals)),
-            section("Specimen and instrument", 20, instrument_tiles(result, view)),
+            section(
+                "Scan and instrument",
+                20,
+                chain(_scan(result, contents.residuals), instrument_tiles(result, view)),
+            ),
         ]
     parts += [
         _search(contents.summary),

@@ -29,8 +29,7 @@ def _write(
     with figure_of(SIDE_PX, SIDE_PX) as figure:
         axes = figure.add_axes((0, 0, 0.8, 1))
         shown = show_image(axes, image, pixel_m)
-        # A vector file holds the pixels themselves.
-        shown.set(clim=spanning(image), interpolation="antialiased" if kind == "png" else "none")
+        shown.set(clim=spanning(image), interpolation="none")  # so a vector file holds the pixels themselves
         axes.set_facecolor("white")
         add_colour_bar(axes, shown, label)
         figure.savefig(

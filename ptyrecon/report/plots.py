@@ -12,12 +12,12 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import hsv_to_rgb
+from matplotlib.colors import Normalize, hsv_to_rgb
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.offsetbox import AnchoredOffsetbox, AuxTransformBox, TextArea, VPacker
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import FormatStrFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullLocator
 
 from ptyrecon.design.units import format_length
 from ptyrecon.io.own_files import SIGNATURE
@@ -72,11 +72,19 @@ def show_image(
     axes.set_title(title, y=1)  # a stated height spares the search for one
     if pixel_m:
         _add_scale_bar(axes, image.shape, pixel_m)
-    return axes.imshow(image, "gray", aspect=pixel_m[0] / pixel_m[1] if pixel_m else 1, origin="upper")
+    interpolation = "nearest" if max(image.shape) < axes.bbox.width else "antialiased"
+    return axes.imshow(
+        image,
+        "gray",
+        aspect=pixel_m[0] / pixel_m[1] if pixel_m else 1,
+        origin="upper",
+        interpolation=interpolation,
+    )
 
 
 def add_colour_bar(axes: Axes, shown: ScalarMappable, label: str = "") -> None:
     bar = axes.figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.035, 1)), label=label, format="%g")
+    bar.locator = MaxNLocator(4) if type(shown.norm) is Normalize else bar.locator
     bar.minorticks_off()
 
 

@@ -4,12 +4,13 @@ import base64
 import io
 import math
 from collections.abc import Callable
+from functools import cache
 from html import escape
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm, Normalize, to_hex
+from matplotlib.colors import Colormap, LogNorm, Normalize, to_hex
 from PIL import Image
 
 from ptyrecon.design.units import format_length
@@ -19,13 +20,18 @@ MAX_SIDE_PX = 700
 PLOT_PX = (520, 420)
 
 
+@cache
+def _palette(name: str) -> Colormap:
+    return colormaps[name].with_extremes(bad=BLANK)
+
+
 def coloured(
     image: np.ndarray, limits: tuple[float, float], palette: str = "gray", is_log: bool = False
 ) -> np.ndarray:
     """(y, x, 3) bytes."""
     norm = LogNorm(*limits) if is_log else Normalize(*limits)
     shares = norm(image.clip(*limits).astype(np.float32))
-    return colormaps[palette].with_extremes(bad=BLANK)(shares, bytes=True)[..., :3]
+    return _palette(palette)(shares, bytes=True)[..., :3]
 
 
 def _as_address(png: io.BytesIO) -> str:
@@ -34,8 +40,7 @@ def _as_address(png: io.BytesIO) -> str:
 
 def address_of(picture: Image.Image) -> str:
     png = io.BytesIO()
-    is_grey = (np.ptp(np.asarray(picture), axis=-1) == 0).all()
-    (picture.convert("L") if is_grey else picture).save(png, "png", compress_level=1)
+    picture.save(png, "png", compress_level=1)
     return _as_address(png)
 
 
@@ -47,7 +52,7 @@ def scale_bar(width_m: float) -> str:
 
 
 def legend(limits: tuple[float, float], palette: str = "gray") -> str:
-    stops = ",".join(map(to_hex, colormaps[palette](np.linspace(0, 1, 11))))
+    stops = ",".join(map(to_hex, _palette(palette)(np.linspace(0, 1, 11))))
     bar = f'<i style="background:linear-gradient(90deg,{stops})"></i>'
     return f'<div class="legend">{limits[0]:.3g}{bar}{limits[1]:.3g}</div>'
 

@@ -114,7 +114,8 @@ def gain_in_words(gain: float, error: float) -> str:
 
 def outcome_of(entry: Mapping[str, Any]) -> str:
     """Of an entry of the summary's `search`."""
-    fate = "Kept" if entry["kept"] else "The design rules it out" if entry.get("held") else "Not kept"
+    was_chosen = entry.get("reason")
+    fate = "Kept" if entry["kept"] else "The run was not free to keep it" if was_chosen else "Not kept"
     why = gain_in_words(entry["gain"], entry["gain_error"]) if entry["gain"] else entry.get("reason")
     return f"{fate}: {why[0].lower()}{why[1:]}." if why else f"{fate}."
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ptyrecon.analysis.diagnostics.residuals import Residuals
 from ptyrecon.analysis.score import Comparison
+from ptyrecon.garbage import uncollected
 from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import FIGURE_NAME, REPORT_NAME
 from ptyrecon.io.result import Reconstruction
@@ -69,6 +70,7 @@ class Pictures:
         if self._heading:
             self.announce(*self._heading, f"Failed: {cause}", "failed")
 
+    @uncollected()
     def draw(
         self,
         result: Reconstruction,

@@ -81,6 +81,10 @@ def _tell(entries: Sequence[Entry]) -> None:
         if entry.kept:
             cure = advice_for(entry.change) or "train on"
             log.info("As %s, the run will %s. %s.", FAULTS[entry.name], cure, entry.reason)
+        elif entry.reason:
+            log.info(
+                "It would help to %s, but the run is not free to.", advice_for(entry.change) or "train on"
+            )
 
 
 def _is_richer(searched: Searched) -> bool:
