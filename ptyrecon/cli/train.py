@@ -178,6 +178,7 @@ def train(
         # From deep in other imports it takes up to twice as long, as Python maps and unmaps its stack.
         import scipy.ndimage  # noqa: F401
 
+        import ptyrecon.run.run  # noqa: F401
         from ptyrecon.cluster.watch import Timeouts
         from ptyrecon.run.request import Request
 

@@ -53,7 +53,8 @@ class Sample:
     def amplitudes(self, changed: Mapping[str, Tensor] | None = None, batch: Batch | None = None) -> Tensor:
         """The roots of the expected counts, flattened; with some shared values changed, or another batch."""
         parts = self._problem.kernel.expected_counts({**self.shared, **(changed or {})}, batch or self.batch)
-        expected = torch.cat([counts for _, counts in parts])
+        chunks = [counts for _, counts in parts]
+        expected = chunks[0] if len(chunks) == 1 else torch.cat(chunks)  # which would cost a GPU a launch
         return (expected.flatten() + POISSON_FLOOR_COUNTS * self._problem.scan.count_size).sqrt()
 
     def curvature(self, changes: Tensor, nudge: float) -> Tensor:

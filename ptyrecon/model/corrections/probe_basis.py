@@ -102,7 +102,7 @@ class ProbeBasis(Correction):
 
 
 class BasisStepper(Stepper):
-    share = 0.2
+    share = 0.4
 
     compliance: Tensor  # (basis probes, 1, 1, 1)
 
