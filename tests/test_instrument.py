@@ -289,7 +289,9 @@ def test_all_at_once_on_three_ranks_through_a_stop_and_into_a_later_run():
     }
     assert all(unbroken.arrays[name].any() for name in held)
     page = Path("unbroken/report.html").read_text()
-    assert all(text in page for text in ("tilt over the scan", "Variation 2", "modes differ", "<th>blur</th>"))
+    assert all(
+        text in page for text in ("tilt over the scan", "Variation 2", "modes differ", "<th>blur</th>")
+    )
 
     with ranks(3, "--device=cpu", *EVERYTHING) as processes:
         assert statuses(processes) == [0] * 3, all_output()

@@ -97,10 +97,7 @@ class Selection:
             least = 0 if cure.name in PRIORS else LEAST_THOROUGH_GAIN
         if self._last_winner:  # what mere patience still gains, a cure may only hasten
             least = max(least, gain_of(control.trial.losses, self._last_winner.trial.losses).value)
-        if not _is_beaten(control, outcome, least):
-            return False
-        fresh = self._control(starts_anew=True) if cure.starts_anew else None  # the new start may be all
-        return fresh is None or _is_beaten(fresh, outcome)
+        return _is_beaten(control, outcome, least)
 
     def _weigh(self, cure: Cure) -> Weighed:
         control = self._control(starts_anew=cure.name in PRIORS)

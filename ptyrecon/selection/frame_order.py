@@ -27,7 +27,7 @@ PAIRS_AT_ONCE = 2**14
 
 
 def traits_of(amplitudes: np.ndarray) -> list[np.ndarray]:
-    """Two alternative sets, from the (frames, bins) roots of binned frames.
+    """Two sets to choose from, from the (frames, bins) roots of binned frames.
 
     Roots have the same shot noise in every bin. A real beam also flickers, which swamps the faint bins unless
     each bin is scaled to its own variance.

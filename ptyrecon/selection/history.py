@@ -35,8 +35,7 @@ class Searched:
     # Of the frames' signal, before the model was made richer.
     unexplained_at_first: float = 0.0
     starts_anew: bool = False  # whether this round began with an empty object, and ran those again
-    # By fault: the misfit beyond noise at which its cure did not pay.
-    rejected_at: dict[str, float] = field(default_factory=dict)
+    rejected: list[str] = field(default_factory=list)  # the cures that did not pay since that start
     concluded_at_epoch: int | None = None  # when nothing more paid
     held: Entry | None = None  # the best cure that the design does not allow
 

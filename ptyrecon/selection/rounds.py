@@ -37,8 +37,6 @@ NOT_RICHER = (*ARRANGEMENTS, "geometry", "twin", "epochs", *PRIORS)  # these cur
 SUSPECT_UNEXPLAINED = 0.05
 # A cure can hide most of a second fault, so after one even this little misfit beyond noise is looked into.
 SUSPECT_EXCESS = 0.05
-# A cure that did not pay is tried again once the misfit beyond noise has fallen to this share.
-RETRY_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -114,8 +112,7 @@ class Round:
         self._numbers = count(1 + sum(bool(entry.gain) for entry in searched.tried))
 
     def _is_open(self, name: str) -> bool:
-        rejected_at = self._searched.rejected_at.get(name)
-        return rejected_at is None or self._findings.evidence.excess < RETRY_SHARE * rejected_at
+        return name not in self._searched.rejected
 
     def _direct_cures(self) -> Iterator[Cure]:
         """Those that are worked out from the frames."""
@@ -212,13 +209,13 @@ class Round:
         entries = [_entry(each, may_go_on and self._is_free(each.cure), findings.epochs) for each in weighed]
         _tell(entries)
         kept = [each.cure for each, entry in zip(weighed, entries, strict=True) if entry.kept]
-        rejected = {each.name: findings.evidence.excess for each in entries if not each.kept}
+        rejected = [each.name for each in entries if not each.kept]
         held = [each for each in entries if each.held]
         searched = replace(
             searched,
             change=joined(searched.change, *(cure.change for cure in kept)),
             tried=[*searched.tried, *entries],
-            rejected_at=searched.rejected_at | rejected,
+            rejected=[*searched.rejected, *rejected],
             held=searched.held or next(iter(held), None),
             concluded_at_epoch=None if kept else findings.epochs,
         )
@@ -231,4 +228,4 @@ class Round:
             return replace(searched, earlier_stages=_stages_of(self._loaded.design), starts_anew=False)
         # A richer model takes longer to settle, so it runs the stages twice, as it would have by going on.
         stages = _stages_of(self._stated) if is_richer else []
-        return replace(searched, earlier_stages=stages, starts_anew=True, rejected_at={}, held=None)
+        return replace(searched, earlier_stages=stages, starts_anew=True, rejected=[], held=None)
