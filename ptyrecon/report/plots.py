@@ -84,7 +84,7 @@ def show_image(
 
 def add_colour_bar(axes: Axes, shown: ScalarMappable, label: str = "") -> None:
     bar = axes.figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.035, 1)), label=label, format="%g")
-    bar.locator = MaxNLocator(4) if type(shown.norm) is Normalize else bar.locator
+    bar.locator = MaxNLocator(6, steps=[1, 2, 5, 10]) if type(shown.norm) is Normalize else bar.locator
     bar.minorticks_off()
 
 
