@@ -289,6 +289,7 @@ def test_the_near_field_refuses_it(setting):
     assert "only in the far field" in message
 
 
+@pytest.mark.slow
 def test_a_simulated_drift_is_found_with_the_geometry():
     small = "--set=simulate={scan_shape: 12, descan: 3, object: {pattern: grains}}"
     turned = "--set=geometry.scan_rotation=30 deg"

@@ -101,6 +101,7 @@ def test_a_probe_that_overflows_its_window():
     assert_cured("probe_overflows", found("--set=data.bin=4"), found())
 
 
+@pytest.mark.slow
 def test_a_probe_that_has_drifted():
     scan = plain_scan()
     scan.probe = np.roll(scan.probe, 7, 2)

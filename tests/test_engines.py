@@ -54,6 +54,7 @@ def askew_scan():
     scan.write()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["complex", "potential"])
 def test_ml_improves_on_dm(kind, device):
     make_scan(scan_shape=(10, 10)).write()
@@ -155,6 +156,7 @@ def test_the_line_search_stays_where_nothing_is_lower(objective):
     assert line_search.search(1, -1, 0.5, objective, objective) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["gradient", "dm", "ml", "neural"])
 def test_a_thousandfold_step_recovers_or_diverges_finitely(engine, askew_scan):
     stage = f"[{{engine: {engine}, epochs: 8, lr: {{object: 1000, probe: 1000}}, {MOVING}}}]"
@@ -219,6 +221,7 @@ def test_depth_makes_slices_alike():
     assert np.diff(tied.arrays["phase"], axis=0).std() < np.diff(free.arrays["phase"], axis=0).std() / 3
 
 
+@pytest.mark.slow
 def test_the_boost_brings_coarse_phase_sooner(monkeypatch):
     flags = ("--epochs=2", "--set=simulate={scan_shape: 14, counts_per_frame: 1e4}", "--overwrite")
     boosted = train(*flags, design="demo").summary["final"]["nrmse"]

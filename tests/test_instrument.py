@@ -78,6 +78,7 @@ def test_a_fault_that_is_modelled_leaves_only_shot_noise(fault, cure, found):
         assert cured["refinement"][key] == pytest.approx(truth, abs=tolerance)
 
 
+@pytest.mark.slow
 def test_saturation_is_found_and_modelled():
     simulate("simulate.detector.saturation=9000", epochs=20)
     without, cured = without_and_with("data.saturation=auto", before=["data.saturation=null"])

@@ -56,6 +56,7 @@ def test_the_halves_share_no_frame_and_each_covers_the_scan():
     assert np.ptp(np.histogram2d(*positions[first].T, 4, [[-0.5, 15.5]] * 2)[0]) <= 2
 
 
+@pytest.mark.slow
 def test_the_resolution_is_coarser_at_a_low_dose():
     resolutions_m = []
     for counts in (1e7, 2e3):

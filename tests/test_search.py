@@ -89,6 +89,7 @@ def test_trials_go_where_the_specimen_is():
     assert is_in_corner[telling_frames(inputs_of().source, 40)].mean() > 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stretch", "blamed"), [((1.03, 1.03), "A wrong distance would"), ((1.03, 0.98), "The motors")]
 )

@@ -119,6 +119,7 @@ def test_a_wide_scan_equals_one_rank_in_its_images_and_its_resolution(as_if_wide
     assert {path.name for path in Path("run").iterdir()} == {path.name for path in Path("alone").iterdir()}
 
 
+@pytest.mark.slow
 def test_a_whole_object_that_is_updated_now_and_then_equals_one_rank(as_if_wide):
     make_scan((16, 16), (16, 22), step_px=4, counts=DIM).write()
     flags = (
