@@ -123,6 +123,12 @@ def test_a_first_run_whose_counts_are_now_read_otherwise_goes_on_and_says_so():
     )
 
 
+def test_ml_goes_on_although_todays_cleaning_has_raised_its_objective():
+    ended = train("--resume", "--set=data.gain=0.3", "--epochs=8", design="ml/resolved", folder="ml")
+    losses = [entry["loss"] for entry in ended.summary["history"]]
+    assert losses[-1] < losses[-2] < losses[-3]
+
+
 def test_a_series_of_the_second_release_opens_exports_and_resumes():
     for name in ("series", "finished_series"):
         shutil.copytree(RELEASE_2 / "series", name)

@@ -170,7 +170,7 @@ class MaximumLikelihood(Engine):
         if length == 0:  # stay, and next time try a shorter step straight downhill
             self._place(start, self._vector(), 0)
             self.last_length.fill_(line_search.MIN_SHRINKAGE * guess)
-            self.last_square.zero_()
+            self.settings.fill_(-1)  # and measure anew, as a resumed run may have another mask
             return False
         self.last_gradient.copy_(self.gradient)
         self.direction.copy_(direction.flat)

@@ -127,6 +127,8 @@ class Checkpointer:
             refines_object = "object" in self.resumed.stages[self.resumed.progress.stage]["refine"]
             state.restore_(migrate_tensors(map_arrays(path), self.resumed.format_version, refines_object))
             self._frame_store(state, self.resumed.frame_folder).read_into(state.engine.frame_state())
+        if self.resumed.unsure:  # then its deviances may be those of other pixels
+            state.guard.start_over()
 
     def save(self, state: StageState, progress: Progress) -> bool:
         """Returns whether it could. If not, the last checkpoint still stands."""

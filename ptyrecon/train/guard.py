@@ -96,6 +96,10 @@ class Guard:
             raise Diverged(f"the fit still blew up with steps {BACK_OFF**-MAX_SETBACKS:.0f} times shorter.")
         return False
 
+    def start_over(self) -> None:
+        """Judge the coming epochs against the present state alone."""
+        self.deviances.fill_(self._deviance())
+
     def keep(self) -> None:
         for name in self._single:
             self.good[name].copy_(self._watched[name])

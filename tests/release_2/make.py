@@ -13,6 +13,7 @@ from itertools import count
 from pathlib import Path
 from unittest import mock
 
+import h5py
 import numpy as np
 from click.testing import CliRunner
 
@@ -58,6 +59,12 @@ def keep(name):
     """Copy a folder here, without its pictures and with relative paths."""
     shutil.rmtree(HERE / name, ignore_errors=True)
     shutil.copytree(name, HERE / name, ignore=PICTURES)
+    for path in (HERE / name).glob("shared.h5"):
+        with h5py.File(Path(name, path.name)) as old, h5py.File(path, "w") as new:
+            new.attrs.update(old.attrs)
+            new.update(
+                probe=old["probe"][()], settled=old["settled"].asstr()[()].replace(str(Path.cwd()), ".")
+            )
     for design in (HERE / name).rglob("resolved.hpar.yaml"):
         up = os.path.relpath(HERE, design.parent)
         design.write_text(
