@@ -3,7 +3,9 @@
 
 #include "vectors.h"
 
-#define MAX_RADIX 31
+#define MAX_RADIX 257
+/* Of an odd butterfly: as many as there are registers for. */
+#define OUTPUTS_AT_ONCE 3
 
 enum { FORWARD = -1, INVERSE = 1 };
 
@@ -11,6 +13,8 @@ typedef struct {
     int64_t length;
     const float *turns;     /* (length, 2): the cosine and sine of 2π·index / length */
     const int64_t *radices; /* whose product is the length: 8, 4, 2 or odd primes */
+    /* For each odd stage, the same of 2π·j·k / radix, with j and k from 1 to radix / 2. Some padding follows. */
+    const float *odd_turns;
 } Axis;
 
 INLINE Complex turn(Axis axis, int64_t index, int sign) {
@@ -26,28 +30,31 @@ INLINE void four_points(Complex a, Complex b, Complex c, Complex d, Complex *out
 }
 
 /* Inputs j and radix - j share their cosines and have opposite sines, and so do the outputs. */
-INLINE void odd_points(Axis axis, const Complex *in, int64_t gap, Complex *out, int radix, int sign) {
-    Complex sums[MAX_RADIX / 2], differences[MAX_RADIX / 2];
-    out[0] = in[0];
+INLINE void odd_points(const float *turns, const Complex *in, int64_t gap, Complex *out, int radix, int sign) {
+    const int half = radix / 2;
+    Complex sums[MAX_RADIX / 2], differences[MAX_RADIX / 2], all_in = in[0];
 #pragma GCC unroll 3
-    for (int j = 1; j <= radix / 2; j++) {
-        sums[j - 1] = plus(in[j * gap], in[(radix - j) * gap]);
-        differences[j - 1] = minus(in[j * gap], in[(radix - j) * gap]);
-        out[0] = plus(out[0], sums[j - 1]);
+    for (int j = 0; j < half; j++) {
+        sums[j] = plus(in[(j + 1) * gap], in[(radix - 1 - j) * gap]);
+        differences[j] = minus(in[(j + 1) * gap], in[(radix - 1 - j) * gap]);
+        all_in = plus(all_in, sums[j]);
     }
-#pragma GCC unroll 3
-    for (int k = 1; k <= radix / 2; k++) {
-        Complex even = in[0], odd = {0};
-        int index = 0;
-#pragma GCC unroll 3
-        for (int j = 1; j <= radix / 2; j++) {
-            index += index + k < radix ? k : k - radix;
-            const Complex factor = turn(axis, index * gap, INVERSE);
-            even = plus(even, scaled(sums[j - 1], factor.re));
-            odd = plus(odd, scaled(differences[j - 1], factor.im));
+    out[0] = all_in;
+    for (int first = 0; first < half; first += OUTPUTS_AT_ONCE) {
+        Complex even[OUTPUTS_AT_ONCE], odd[OUTPUTS_AT_ONCE];
+        for (int k = 0; k < OUTPUTS_AT_ONCE; k++) even[k] = in[0], odd[k] = (Complex){0};
+        for (int j = 0; j < half; j++)
+            for (int k = 0; k < OUTPUTS_AT_ONCE; k++) {
+                const float *factor = turns + 2 * (j * half + first + k);
+                even[k] = plus(even[k], scaled(sums[j], all(factor[0])));
+                odd[k] = plus(odd[k], scaled(differences[j], all(factor[1])));
+            }
+#pragma GCC unroll 8
+        for (int k = 0; k < OUTPUTS_AT_ONCE; k++) {
+            if (first + k >= half) break;
+            out[first + k + 1] = plus(even[k], times_i(odd[k], sign));
+            out[radix - 1 - first - k] = minus(even[k], times_i(odd[k], sign));
         }
-        out[k] = plus(even, times_i(odd, sign));
-        out[radix - k] = minus(even, times_i(odd, sign));
     }
 }
 
@@ -65,7 +72,7 @@ INLINE void butterfly(Axis axis, const Complex *in, int64_t gap, Complex *out, i
         odd[3] = scaled(minus(times_i(odd[3], sign), odd[3]), all(0.70710678f));
         for (int k = 0; k < 4; k++) out[k] = plus(even[k], odd[k]), out[k + 4] = minus(even[k], odd[k]);
     } else {
-        odd_points(axis, in, gap, out, radix, sign);
+        odd_points(axis.odd_turns, in, gap, out, radix, sign);
     }
 }
 
@@ -103,6 +110,7 @@ INLINE void transform(Axis axis, const Complex *in, Complex *out, Complex *scrat
     int64_t done = 1;
     for (; done * *radix < axis.length; done *= *radix++) {
         any_stage(axis, in, next, done, *radix, sign, 0);
+        if (*radix % 2) axis.odd_turns += 2 * (*radix / 2) * (*radix / 2);
         in = next;
         next = next == scratch ? scratch + axis.length : scratch;
     }

@@ -65,8 +65,8 @@ static void lay_out_frames(const Job *job, uintptr_t *next, Work *work) {
 /* Divide the memory from `start`, which is aligned. Returns the end of this thread's part. */
 static uintptr_t lay_out(const Job *job, uintptr_t start, int64_t thread, Work *work) {
     *work = (Work){
-        .y = {job->height, job->turns_y, job->radices_y},
-        .x = {job->width, job->turns_x, job->radices_x},
+        .y = {job->height, job->turns_y, job->radices_y, job->turns_y + 2 * job->height},
+        .x = {job->width, job->turns_x, job->radices_x, job->turns_x + 2 * job->width},
         .modes = job->probe_modes * job->specimen_modes,
         .column = filled_up(job->height),
         .row = filled_up(job->width),

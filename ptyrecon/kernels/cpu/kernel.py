@@ -29,8 +29,8 @@ _SIZES = """frames slices probe_modes specimen_modes basis_probes height width c
 _ARRAYS = """turns_y turns_x radices_y radices_x good saturation is_recorded counts corners rows waves
     figures modelled memory"""
 
-# Its FFT has butterflies for these primes.
-ODD_PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
+MAX_RADIX = 257  # as in fft.h
+SPARE_TURNS = 2  # an odd butterfly may read so many too far
 # Counts are converted to float32 this many bytes at a time.
 CHUNK_BYTES = 2**22
 # More threads than this would need more memory for their waves.
@@ -60,16 +60,21 @@ def _radices(side: int) -> list[int]:
     while left % 2 == 0:
         radices.append(8 if left in (8, 32) else math.gcd(left, 4))
         left //= radices[-1]
-    for prime in ODD_PRIMES:
+    for prime in range(3, MAX_RADIX + 1, 2):
         while left % prime == 0:
             radices.append(prime)
             left //= prime
     return [*radices, last] if last > 1 else radices
 
 
-def _roots_of_unity(side: int) -> Tensor:
-    angles_rad = torch.arange(side, dtype=torch.float64) * (2 * math.pi / side)
-    return torch.exp(1j * angles_rad).to(torch.complex64)
+def _turns(side: int) -> Tensor:
+    """The roots of unity, and then the odd stages' tables. See `Axis` in fft.h."""
+    cycles = [torch.arange(side, dtype=torch.float64) / side]
+    for radix in _radices(side):
+        if radix % 2:
+            steps = torch.arange(1, radix // 2 + 1, dtype=torch.float64)
+            cycles.append(steps.outer(steps).flatten() / radix)
+    return torch.exp(2j * math.pi * torch.cat([*cycles, torch.zeros(SPARE_TURNS)])).to(torch.complex64)
 
 
 def _job_for(comparison: Comparison) -> _Job:
@@ -90,7 +95,7 @@ class CompiledKernel(Kernel):
 
     def __init__(self, forward_model: ForwardModel) -> None:
         super().__init__(forward_model)
-        self._turns_y, self._turns_x = map(_roots_of_unity, self.setup.window)
+        self._turns_y, self._turns_x = map(_turns, self.setup.window)
         self._radices_y, self._radices_x = (torch.tensor(_radices(side)) for side in self.setup.window)
         self._memory = torch.empty(0)
 
@@ -101,7 +106,7 @@ class CompiledKernel(Kernel):
         if unknown := demands.corrections.difference(UNKNOWNS, _INDIRECT):
             return f"the {cls.name} kernel does not model {min(unknown)}"
         if any(math.prod(_radices(side)) != side for side in demands.window):
-            return f"a frame's side has a prime factor above {max(ODD_PRIMES)}"
+            return f"a frame's side has a prime factor above {MAX_RADIX}"
         return why_not_compiled(demands.dtype)
 
     def expected_counts(self, shared: SharedValues, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
