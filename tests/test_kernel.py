@@ -97,6 +97,15 @@ def test_the_compiled_kernel_equals_autograd(noise, is_real, threads, slices, mo
 
 
 @needs_compiler
+@pytest.mark.parametrize("window", [(94, 129), (127, 6), (5, 257), (121, 74)])
+def test_the_compiled_kernel_serves_sides_with_large_prime_factors(window):
+    case = make_case(2, 1, window)
+    single = case.to("cpu", torch.float32)
+    found = run_kernel(single, "poisson", single.kernel(CompiledKernel))
+    assert_close(found, by_autograd(case, "poisson"), 5e-4)
+
+
+@needs_compiler
 def test_the_compiled_counts_and_curvatures_equal_the_plain_ones():
     case = make_case(2, 2, (24, 32), is_real=True).to("cpu", torch.float32)
     curvatures = [

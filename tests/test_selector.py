@@ -29,7 +29,7 @@ def announced(device, *assignments):
         ("train_conf.engine=dm", "compiled"),
         ("precision=float64", "plain, because the precision is float64"),
         ("data.crop=22", "compiled"),
-        ("model.detector.pad=3.08", "plain, because a frame's side has a prime factor above 31"),
+        ("model.detector.pad=3.08", "compiled"),  # a side of 2 x 37
         (NEAR, "compiled"),
     ],
 )
@@ -77,3 +77,9 @@ def test_stages_that_differ_are_named_and_the_plain_kernel_can_be_forced(monkeyp
     monkeypatch.setenv("PTYRECON_KERNEL", "plain")
     for device in ("cpu", "cuda"):
         assert announced(device) == "plain, because PTYRECON_KERNEL is plain"
+
+
+@pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILED))
+def test_a_side_that_is_a_large_prime_takes_the_plain_kernel():
+    make_scan(frame_shape=(24, 263), scan_shape=(3, 3)).write()
+    assert announced("cpu").startswith("plain, because a frame's side has a prime factor above 257")
