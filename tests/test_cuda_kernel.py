@@ -120,7 +120,7 @@ def test_the_difference_map(window, gpu):
         waves = kept.to(each.shared["probe"], copy=True)
         by_object = each.gradients(["object"])
         by_probe = each.gradients(["probe"])
-        figures = kernel.run(each.shared, [each.batch], ReflectWaves(waves, False, 3e4), by_object)
+        figures = kernel.run(each.shared, [each.batch], ReflectWaves(waves, 0.6, 3e4), by_object)
         kernel.run(each.shared, [each.batch], FitWaves(waves), by_probe)
         found.append({"figures": figures, "waves": waves} | by_object.summed | by_probe.summed)
     assert_close(*found, TOLERANCE)

@@ -7,7 +7,7 @@ from reference import plain_counts, plain_loss, plain_penalty, plain_waves
 from running import problem_of
 from scans import make_scan
 
-from ptyrecon.engines import ENGINES
+from ptyrecon.engines import ENGINES, dm
 from ptyrecon.engines.base import Epoch
 from ptyrecon.physics.operator import Setup
 
@@ -204,7 +204,7 @@ def test_the_difference_map_adds_the_projected_reflection_to_its_waves():
     bench.run_epochs(1)
     for _ in range(2):
         modelled = bench.waves(bench.state())
-        before = kept_waves(bench)
+        before = modelled + dm.KEPT_SHARE * (kept_waves(bench) - modelled)
         tally = bench.run_epochs(1)
         change = kept_waves(bench) - before
         projected = change + modelled

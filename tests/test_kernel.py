@@ -120,8 +120,8 @@ def test_the_compiled_counts_and_curvatures_equal_the_plain_ones():
 
 
 @needs_compiler
-@pytest.mark.parametrize(("is_fresh", "window"), [(False, (24, 32)), (True, (24, 32)), (False, (21, 20))])
-def test_the_compiled_difference_map_equals_the_plain_one(is_fresh, window):
+@pytest.mark.parametrize(("kept_share", "window"), [(1, (24, 32)), (0, (24, 32)), (0.6, (21, 20))])
+def test_the_compiled_difference_map_equals_the_plain_one(kept_share, window):
     case = make_case(1, 2, window, is_real=True).to("cpu", torch.float32)
     kept = torch.randn(5, 2, *window, dtype=torch.complex64)
     found = []
@@ -129,7 +129,7 @@ def test_the_compiled_difference_map_equals_the_plain_one(is_fresh, window):
         waves = kept.clone()
         by_object = case.gradients(["object"])
         by_probe = case.gradients(["probe"])
-        figures = kernel.run(case.shared, [case.batch], ReflectWaves(waves, is_fresh, 3e4), by_object)
+        figures = kernel.run(case.shared, [case.batch], ReflectWaves(waves, kept_share, 3e4), by_object)
         kernel.run(case.shared, [case.batch], FitWaves(waves), by_probe)
         found.append({"figures": figures, "waves": waves} | by_object.summed | by_probe.summed)
     assert_close(*found, 1e-4)

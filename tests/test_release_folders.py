@@ -16,8 +16,8 @@ STOPPED = ("gradient", "dm", "ml", "neural", "electrons")
 STOPPED += ("gradient_2", "dm_2", "ml_2", "neural_2")
 RELEASE_2 = Path(__file__).with_name("release_2")
 SPLIT = "--set=object_split=true"
-# How closely a resumed run must end where the release ended. Only dm's steps are still the release's own.
-TOLERANCE = {"dm": 1e-7, "dm_2": 1e-7, "ml": 0.02, "electrons": 0.2}
+# How closely a resumed run must end where the release ended. Its steps are no longer the release's own.
+TOLERANCE = {"ml": 0.02, "electrons": 0.2}
 USUAL_TOLERANCE = 0.06
 
 

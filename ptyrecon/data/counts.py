@@ -54,6 +54,11 @@ def in_blocks(held: Held) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield rows, held[rows]
 
 
+def _signed(frames: Tensor) -> Tensor:
+    """torch cannot index unsigned types wider than a byte on every device."""
+    return frames.view(_SIGNED_BY_SIZE[frames.itemsize])
+
+
 class Resident:
     def __init__(self, frames: Tensor) -> None:
         self.frames = frames  # (rows, y, x) in the stored type, on the device
@@ -62,9 +67,7 @@ class Resident:
         """Announce the rows that will be selected, in order."""
 
     def select(self, rows: Tensor) -> Tensor:
-        # torch cannot index unsigned types wider than a byte on every device.
-        signed = self.frames.view(_SIGNED_BY_SIZE[self.frames.itemsize])
-        return signed.index_select(0, rows).view(self.frames.dtype)
+        return _signed(self.frames).index_select(0, rows).view(self.frames.dtype)
 
     def on_host(self, rows: np.ndarray) -> np.ndarray:
         return self.select(torch.from_numpy(rows).to(self.frames.device)).cpu().numpy()
@@ -94,3 +97,25 @@ class Streamed:
 
     def on_host(self, rows: np.ndarray) -> np.ndarray:
         return self._held[rows]
+
+
+class Picked:
+    """Some pixels of each frame. They are picked as they are needed, which takes no memory."""
+
+    def __init__(self, whole: "Counts", pixels: Tensor) -> None:
+        self._whole = whole
+        self._pixels = pixels  # (y, x): indices into a flat frame
+
+    def expect(self, batches: Sequence[np.ndarray]) -> None:
+        self._whole.expect(batches)
+
+    def select(self, rows: Tensor) -> Tensor:
+        frames = self._whole.select(rows)
+        self._pixels = self._pixels.to(frames.device)
+        return _signed(frames).flatten(1)[:, self._pixels].view(frames.dtype)
+
+    def on_host(self, rows: np.ndarray) -> np.ndarray:
+        return self._whole.on_host(rows).reshape(len(rows), -1)[:, self._pixels.cpu().numpy()]
+
+
+Counts = Resident | Streamed | Picked

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ptyrecon.data.counts import Resident, Streamed
+from ptyrecon.data.counts import Counts
 from ptyrecon.data.held_out import HeldOutPixels
 from ptyrecon.data.screening.choice import Choice
 from ptyrecon.messages import RunWarning
@@ -21,7 +21,7 @@ class Scan:
     """In the far field, frames have their zero frequency at [0, 0]."""
 
     frames: np.ndarray  # this rank's, ascending; a frame's place here is its row in `counts`
-    counts: Resident | Streamed
+    counts: Counts
     good: Tensor  # (y, x) bool, on the host
     mean_frame: Tensor  # (y, x) float64, on the host: of all training frames, zero at bad pixels
     variance: Tensor  # the same, of each pixel from frame to frame

@@ -58,7 +58,7 @@ def changed(design: DesignValues, change: Mapping[str, Any]) -> DesignValues:
             for stage in of_object:
                 stage["regularize"] = merged(stage["regularize"], value)
         elif key == EPOCHS:
-            stages[-1] |= {"epochs": value, "decay_epochs": None}
+            stages[-1] |= {"epochs": value, "decay_epochs": None, "stop_early": False}
         elif key == ENGINE:
             stages[-1]["engine"] = value
         else:

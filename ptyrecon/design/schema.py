@@ -97,6 +97,7 @@ class DesignValues(Section):
     const_local_batch: bool = False
     object_split: SwitchOrAuto = "auto"
     frames_per_epoch: Count | None = None
+    coarse_start: bool = True
     checkpoint_interval_s: Duration = Field(default="10 min", alias="checkpoint_interval")  # type: ignore[assignment]
     preview_interval_s: Annotated[Duration | None, AutoIsNone] = Field(default=None, alias="preview_interval")
     empty_space: EmptySpace = "auto"

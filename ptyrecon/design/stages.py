@@ -74,6 +74,7 @@ class Network(Section):
 class Stage(Section):
     engine: Annotated[Literal["gradient", "dm", "ml", "neural"], AnyCase] = "gradient"
     epochs: Annotated[Whole, Field(le=10**6)] = 20
+    stop_early: bool = False  # true where a design states no epochs
     noise: Annotated[Literal["auto", NoiseName], AnyCase] = "auto"
     refine: Refined = ("object", "probe")
     decay_epochs: Annotated[Whole | None, AutoIsNone] = None

@@ -55,8 +55,8 @@ class CorrectionSteps(Stateful):
 
     def awake(self, epoch: Epoch) -> list[str]:
         """The names of those that have waited long enough for an object."""
-        began_empty = self._problem.model.began_empty
-        return [name for name in self._changing if not began_empty or epoch.in_run >= KINDS[name].wait_epochs]
+        began_blind = self._problem.model.began_blind
+        return [name for name in self._changing if not began_blind or epoch.in_run >= KINDS[name].wait_epochs]
 
     def measure_curvature(self) -> None:
         for stepper in self.steppers.values():

@@ -2,6 +2,9 @@
 
 Each frame's exit waves are kept as they arrive at the detector. The overlap projection is then a
 least-squares fit of the model to those waves, which the kernel's adjoint gives.
+
+No object explains noisy frames exactly, so the plain map wanders for ever. Here the waves relax towards the
+model (compare Luke, Inverse Problems 21, 37, 2005), in the end wholly, which is error reduction.
 """
 
 import math
@@ -15,6 +18,8 @@ from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Engine, Epoch
 from ptyrecon.engines.grouping import steps_per_update
 from ptyrecon.engines.object_sums import ObjectSums, shapes_to_reduce
+from ptyrecon.engines.preconditioners.coarse_phase import CoarsePhase
+from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.priors.regularizers import penalty_of
 from ptyrecon.model.light import floored, mean_illumination, mean_window
 from ptyrecon.model.problem import Problem
@@ -23,7 +28,9 @@ from ptyrecon.physics.comparisons import Figures, FitWaves, ReflectWaves
 from ptyrecon.physics.optics import power
 
 # A frame may keep this share of the amplitude error that its shot noise would cause.
-RELAXATION = 0.5
+RELAXATION = 0.25
+# Of the waves' distance from the model, in each iteration. It shrinks as other engines' steps do.
+KEPT_SHARE = 0.7
 # This share of the brightest light holds dim pixels at their old values.
 INERTIA = 0.01
 PENALTY_STEPS = 30
@@ -43,6 +50,7 @@ class DifferenceMap(Engine):
         scan = problem.scan
         self._rounds = problem.partition.epoch_rounds(1)
         self._penalty = penalty_of(stage, problem.experiment)
+        self.coarse_phase = CoarsePhase(problem)
         spectrum = model.probe.as_complex
         self._waves = spectrum.new_zeros(len(scan.frames), *spectrum.shape)  # (rows, modes, y, x)
         shot_noise_error = scan.shot_noise_misfit * scan.counts_per_frame if scan.is_counts else 0.0
@@ -66,15 +74,18 @@ class DifferenceMap(Engine):
 
     def begin_epoch(self, epoch: Epoch) -> None:
         self.object_gradient.zero_()
+        self.coarse_phase.measure(self._penalty, epoch.in_stage)
 
     def begin_steps(self) -> None:
         self._object_sums.begin_steps()
+        self.coarse_phase.prepare()
 
     def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
         problem = self.problem
         # After a blow-up the waves are spoilt too, so they start again from the model.
         is_fresh = float(self.waves_step_scale) != epoch.step_scale
-        reflection = ReflectWaves(self._waves, is_fresh, self._allowed_error)
+        kept_share = 0.0 if is_fresh else KEPT_SHARE * decay(self.stage, epoch.in_stage)
+        reflection = ReflectWaves(self._waves, kept_share, self._allowed_error)
         gradients = Gradients({"object": self._object_sums.by_object}, running=frozenset({"object"}))
         shared = problem.model.shared_values_with(self._object_sums.view.for_kernel())
         figures = Figures(*problem.kernel.run(shared, [problem.batch(rows)], reflection, gradients))
@@ -104,7 +115,7 @@ class DifferenceMap(Engine):
         transmission = model.object.transmission()
         if "object" in self.stage.refine:
             transmission = self._fitted_object(transmission, epoch.step_scale * self.stage.lr.object)
-        is_object_empty = model.began_empty and epoch.in_run == 0  # then it says nothing of the probe
+        is_object_empty = model.began_blind and epoch.in_run == 0  # then it says nothing of the probe
         if "probe" in self.stage.refine and not is_object_empty:
             step = self._probe_step(transmission)
             model.probe.as_complex.sub_(step, alpha=epoch.step_scale * self.stage.lr.probe)
@@ -117,16 +128,20 @@ class DifferenceMap(Engine):
         territory = self.problem.model.territory
         light = self.problem.partition.frames_per_epoch * mean_illumination(self.problem.model)
         curvature = 2 * (light + INERTIA * territory.largest(light.max()))[..., None]
-        fitted = torch.view_as_real(transmission) - share * self.object_gradient / curvature
+        weights = share / curvature[..., 0]
+        gradient = torch.view_as_complex(self.object_gradient)
+        by_phase = (transmission.conj() * gradient).imag[0]
+        coarse_rad = self.coarse_phase.further_step_rad(by_phase, power(transmission[0]), weights)
+        fitted = torch.view_as_real(transmission * (1 - 1j * coarse_rad) - weights * gradient)
         if not self._penalty:
             return torch.view_as_complex(fitted)
         smoothed = fitted.clone()
         light = floored(light, territory)
         stiffness = curvature + light[..., None] * self._penalty.max_stiffness
         for _ in range(PENALTY_STEPS):
-            gradient = (smoothed - fitted) * curvature
-            self._penalty.add_gradient_(smoothed, light, gradient, territory)
-            smoothed -= gradient / stiffness
+            pull = (smoothed - fitted) * curvature
+            self._penalty.add_gradient_(smoothed, light, pull, territory)
+            smoothed -= pull / stiffness
         return torch.view_as_complex(smoothed)
 
     def _probe_step(self, transmission: Tensor) -> Tensor:

@@ -85,7 +85,7 @@ class GradientEngine(StochasticEngine):
         if epoch.in_run == epoch.in_stage:  # a later stage must not begin it anew
             wanted = self.boldness * WARM_UP_STEPS / self.problem.partition.steps_per_epoch
             epochs = max(epochs, min(wanted, MAX_WARM_UP_SHARE * self.stage.full_step_epochs))
-        return model.slices > 1 and model.began_empty and epoch.in_run < epochs
+        return model.slices > 1 and model.began_blind and epoch.in_run < epochs
 
     def _is_rough(self, epoch: Epoch) -> bool:
         """Whether to take the amplitude loss, as the Poisson loss follows outliers while a fit is poor."""
@@ -93,7 +93,7 @@ class GradientEngine(StochasticEngine):
         is_thick = float(self.depth_gain) > LEAST_ROUGH_GAIN
         is_early = epoch.in_run < ROUGH_SHARE * self.stage.full_step_epochs
         steps_done = epoch.in_run * self.problem.partition.steps_per_epoch
-        is_first = self.boldness > 0 and steps_done < FIRST_ROUGH_STEPS
+        is_first = model.began_blind and self.boldness > 0 and steps_done < FIRST_ROUGH_STEPS
         is_poor = model.began_empty and (is_first or (is_thick and is_early))
         return self._is_warming_up(epoch) or (is_poor and self._is_bright)
 

@@ -28,7 +28,7 @@ class Kind:
     stepper: type[Stepper] | None = None  # None if it has no gradient to follow
     saved_as: str | None = None  # its name in recon.h5
     dataset: type[Dataset] = Dataset
-    wait_epochs: int = 0  # before it moves, in a run that began from an empty object
+    wait_epochs: int = 0  # before it moves, in a run whose first epoch knows nothing of the object
     has_place: Condition = always  # in the design's model, if an earlier result offers it
     is_required: Condition = never  # by the design's model, even if no stage refines it
     is_stated: Condition = never  # then the design's value replaces an earlier result's, unless it is refined

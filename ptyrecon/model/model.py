@@ -40,9 +40,15 @@ class Model(nn.Module):
         self.canvas = experiment.canvas
         self.slices = experiment.setup.slices
         self.locate = locate  # until a stage puts its kernel's in its place
-        self.began_empty = True
+        self.began_empty = True  # and not from an earlier result
+        self.began_coarse = False  # with a fit on a coarser grid, before its first epoch
         self.probe_is_hidden = False  # behind a beamstop, so that it cannot be refined
         self.given_probe_scale: float | None = None  # the factor that brought a given probe to the counts
+
+    @property
+    def began_blind(self) -> bool:
+        """Whether its first epoch knew nothing of the object."""
+        return self.began_empty and not self.began_coarse
 
     @property
     def is_continuous(self) -> bool:

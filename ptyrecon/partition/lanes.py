@@ -14,8 +14,9 @@ import scipy
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.physics.randomness import Stream, generator
 
-# About so many steps reach a good image in the fewest epochs.
-AUTO_STEPS_PER_EPOCH = 72
+# More steps find the coarse features sooner. Fewer leave less noise, and spend less time between kernels.
+FIRST_STEPS_PER_EPOCH = 72
+AUTO_STEPS_PER_EPOCH = 36
 MIN_AUTO_BATCH = 2
 
 
@@ -37,9 +38,13 @@ def bisected(frames: np.ndarray, positions_m: np.ndarray, sizes: np.ndarray) -> 
     return bisected(ordered[:cut], positions_m, first) + bisected(ordered[cut:], positions_m, second)
 
 
+def _batch_size_for(steps_per_epoch: int, num_training: int) -> int:
+    return max(MIN_AUTO_BATCH, round(num_training / steps_per_epoch))
+
+
 def global_batch_size(design: DesignValues, num_training: int, world_size: int) -> int:
     if design.batch_size is None:
-        wanted = max(MIN_AUTO_BATCH, round(num_training / AUTO_STEPS_PER_EPOCH))
+        wanted = _batch_size_for(AUTO_STEPS_PER_EPOCH, num_training)
     else:
         wanted = design.batch_size * (world_size if design.const_local_batch else 1)
     return min(wanted, num_training)
@@ -75,6 +80,7 @@ class Partition:
     seed: int
     frames_per_epoch: int
     left_out: tuple[int, ...] = ()  # frames that keep their owner, but are never used
+    turns: int = 1  # steps into which each round is cut, so that the batch is smaller
 
     @classmethod
     def of(
@@ -123,6 +129,11 @@ class Partition:
             frames_per_epoch=min(self.frames_per_epoch, left),
         )
 
+    def in_turns(self) -> "Partition":
+        """With the small batch that suits a fit's start. Every frame keeps its owner."""
+        wanted = _batch_size_for(FIRST_STEPS_PER_EPOCH, len(self.training))
+        return replace(self, turns=max(1, round(self.lanes.shape[1] / wanted)))
+
     def _used(self, frames: np.ndarray) -> np.ndarray:
         return np.where(np.isin(frames, self.left_out), -1, frames)
 
@@ -132,7 +143,7 @@ class Partition:
 
     @property
     def global_batch_size(self) -> int:
-        return self.lanes.shape[1]
+        return math.ceil(self.lanes.shape[1] / self.turns)
 
     @property
     def local_batch_size(self) -> int:
@@ -140,6 +151,10 @@ class Partition:
 
     @cached_property
     def steps_per_epoch(self) -> int:
+        return self._rounds_per_epoch if self.turns == 1 else len(self.epoch_rounds(0))
+
+    @cached_property
+    def _rounds_per_epoch(self) -> int:
         lengths = (self.fitted_lanes >= 0).sum(0)
         taken = (lengths > np.arange(len(self.lanes))[:, None]).sum(1).cumsum()
         return int(np.searchsorted(taken, self.frames_per_epoch)) + 1
@@ -169,7 +184,9 @@ class Partition:
         """(steps, lanes): the frame that each lane gives to each step of an epoch, or -1."""
         random = generator(self.seed, Stream.ORDER, epoch)
         keys = np.where(self.fitted_lanes >= 0, random.random(self.lanes.shape), np.inf)
-        rounds = np.take_along_axis(self.fitted_lanes, keys.argsort(0), 0)[: self.steps_per_epoch]
+        rounds = np.take_along_axis(self.fitted_lanes, keys.argsort(0), 0)[: self._rounds_per_epoch]
         surplus = np.count_nonzero(rounds >= 0) - self.frames_per_epoch
         rounds[-1, random.permutation(np.flatnonzero(rounds[-1] >= 0))[:surplus]] = -1
-        return rounds
+        is_due = np.arange(rounds.shape[1]) % self.turns == np.arange(self.turns)[:, None]  # (turns, lanes)
+        steps = np.where(is_due, rounds[:, None], -1).reshape(-1, rounds.shape[1])
+        return steps[(steps >= 0).any(1)]

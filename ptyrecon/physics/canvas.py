@@ -49,8 +49,16 @@ class Canvas:
         return math.ceil(max(ROOM_OF_WINDOW * max(self.window), share * scan_px))
 
 
+def canvas_around(positions_m: np.ndarray, optics: Optics) -> Canvas:
+    """The smallest that holds every window."""
+    window = np.array(optics.window)
+    height, width = np.ceil(np.ptp(positions_m, axis=0) / optics.pixel_m) + window + 2 * MARGIN_PX
+    top_m, left_m = positions_m.min(0) - (window // 2 + MARGIN_PX) * optics.pixel_m
+    return Canvas((int(height), int(width)), optics.pixel_m, (float(top_m), float(left_m)), optics.window)
+
+
 def canvas_for(positions_m: np.ndarray, optics: Optics, slices: int, key: str, count: int = 0) -> Canvas:
-    """The smallest canvas that holds every window. `key` is blamed for an implausible scan.
+    """The same, if the scan is plausible. Otherwise `key` is blamed.
 
     `count` is the number of frames, where the positions are only the scan's corners.
     """
@@ -77,10 +85,4 @@ def canvas_for(positions_m: np.ndarray, optics: Optics, slices: int, key: str, c
                 "Check this unit and those of the geometry.",
                 key,
             )
-    origin_m = positions_m.min(0) - (window // 2 + MARGIN_PX) * pixel_m
-    return Canvas(
-        (int(shape[0]), int(shape[1])),
-        optics.pixel_m,
-        (float(origin_m[0]), float(origin_m[1])),
-        optics.window,
-    )
+    return canvas_around(positions_m, optics)

@@ -52,7 +52,7 @@ class ReflectWaves:
     """
 
     kept: Tensor  # (rows, modes, y, x) complex
-    is_fresh: bool  # whether to start from the model, whatever the kept waves are
+    kept_share: float  # of their distance from the model: 1 is the plain difference map, 0 error reduction
     allowed_error: float  # the amplitude error that the Fourier projection leaves in a frame
 
     def __call__(self, wave: Tensor, chunk: Chunk, detector: Detector) -> tuple[list[Tensor], Tensor]:
@@ -63,7 +63,9 @@ class ReflectWaves:
         counts = measured.sum()
         loss, _ = deviance(expected, measured.clone())
 
-        apart = torch.zeros_like(wave) if self.is_fresh else self.kept.index_select(0, rows).sub_(wave)
+        apart = torch.zeros_like(wave)
+        if self.kept_share:  # or else the kept waves may not even be finite
+            apart = self.kept.index_select(0, rows).sub_(wave).mul_(self.kept_share)
         reflected = wave - apart
         amplitudes = detector.expected(reflected, chunk)
         _, excess = amplitude(amplitudes, measured)  # which also takes the root of the first

@@ -40,7 +40,7 @@ def first_summary(
         local_batch_size=plan.partition.local_batch_size,
         global_batch_size=plan.partition.global_batch_size,
         num_frames=plan.source.frames.num_frames,
-        epochs_planned=sum(stage.epochs for stage in plan.design.train_conf.stages),
+        epochs_planned=standing.progress.epochs_planned(plan.design.train_conf.stages),
         data_id=f"{zlib.crc32(judged, scan.checksum % 2**32):08x}",
         timing=standing.timing,
         calibration=found | ({"descan_px": prepared.descan_px} if plan.corrects_descan else {}),

@@ -126,7 +126,7 @@ def compare_stages(run: Path, manifest: Manifest, stages: Sequence[Stage]) -> li
             change = f"train_conf.stages.{index}.{key} changed from {before[key]} to {now}"
             if index < progress.stage or key == "engine":
                 raise InputError(f"cannot resume {run}: {change}, but that stage has begun. {_CURE}")
-            if key not in ("epochs", "decay_epochs"):
+            if key not in ("epochs", "decay_epochs", "stop_early"):
                 warnings.append(
                     RunWarning("settings_changed", f"After epoch {progress.epochs_done}, {change}.")
                 )

@@ -250,6 +250,7 @@ class Record:
             self._throughput.add_epoch(entry["frames"], epoch_s)
         self._epoch_began_s = progress.train_s
         self._epoch_s = epoch_s
+        self.summary.epochs_planned = progress.epochs_planned(self._plan.design.train_conf.stages)
         self._update(progress)
         self._write()
         self._pictures.add_epoch(entry, step_sizes, glimpse)

@@ -141,8 +141,7 @@ class Run:
                 prepared = prepare_round(standing, ranks, self._stop, earlier=prepared)
                 model = model_after(fitted.problem.model, prepared.plan, prepared.scan, ranks)
                 del fitted
-                standing.progress.stage += 1
-                standing.progress.epoch_in_stage = 0
+                standing.progress.begin_next_stage()
             else:
                 model = None
                 del fitted, prepared

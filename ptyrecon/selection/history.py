@@ -60,5 +60,7 @@ def with_searched(loaded: LoadedDesign, change: Change, earlier_stages: list[dic
     if earlier_stages:
         stages = design.train_conf.stages
         repeated = [stage for stage in stages if stage.epochs and stage.engine != "dm"] or stages
+        # What a cure sets free may move too slowly to show in the loss.
+        repeated = [stage.model_copy(update={"stop_early": False}) for stage in repeated]
         design = with_stages(design, [*(Stage(**stage) for stage in earlier_stages), *repeated])
     return replace(loaded, design=changed(design, change) if change else design)

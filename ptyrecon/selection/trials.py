@@ -57,6 +57,7 @@ def _for_trial(design: DesignValues, frames: int) -> DesignValues:
     changes: dict[str, Any] = {
         "batch_size": max(MIN_BATCH, round(frames / STEPS_PER_EPOCH)),
         "const_local_batch": False,
+        "coarse_start": False,  # its pixels would not be held out
         "precision": "float32",
         "frames_per_epoch": None,
     }

@@ -10,6 +10,7 @@ from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.model import Model
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.checkpoint import Checkpointer
+from ptyrecon.train.coarse_start import start_coarsely_
 from ptyrecon.train.guard import Diverged
 from ptyrecon.train.initial import initial_model
 from ptyrecon.train.observer import NullObserver, Observer
@@ -46,13 +47,22 @@ def fit(
 ) -> Fit:
     """Run the design's stages on all ranks together. `scan` holds this rank's frames.
 
-    `model` is where to start, if not at `initial_model`. `progress` says how far the run had come.
+    `model` is where to start, if not from scratch. `progress` says how far the run had come.
     Bad input is refused before the observer begins. Saving the last state is left to the caller.
     """
     progress = progress or Progress()
     observer = observer or NullObserver()
     started_s = time.perf_counter()
-    problem = Problem(model or initial_model(spec, scan, ranks), ranks)
+    stopped = None
+    if model is None:
+        model = initial_model(spec, scan, ranks)
+        try:
+            if not progress.has_begun:
+                progress.coarse_epochs = start_coarsely_(model, spec, ranks, stop)
+        except Stopped as cause:
+            stopped = cause
+    model.began_coarse = progress.coarse_epochs > 0
+    problem = Problem(model, ranks)
     progress.train_s += time.perf_counter() - started_s
     trainer = Trainer(
         problem,
@@ -63,6 +73,8 @@ def fit(
         scratch=spec.scratch,
     )
     observer.begin(problem, progress)
+    if stopped:
+        return Fit(spec, trainer, cut_short_by=stopped)
     try:
         trainer.train()
     except (Stopped, Diverged) as cause:

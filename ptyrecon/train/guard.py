@@ -33,7 +33,7 @@ def _witnesses(problem: Problem) -> np.ndarray:
     """A (rounds, lanes) table of frames; of a large batch, a few from all over the scan."""
     partition = problem.partition
     rounds = partition.epoch_rounds(0)[: math.ceil(MIN_WITNESS_FRAMES / partition.global_batch_size)]
-    lanes = np.arange(partition.global_batch_size)
+    lanes = np.arange(rounds.shape[1])
     rounds[:, lanes % max(1, len(lanes) // MIN_WITNESS_FRAMES) > 0] = -1
     return rounds
 

@@ -18,6 +18,7 @@ from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import GPU_FALLBACK, RunWarning, WriteError
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.checkpoint import Checkpointer
+from ptyrecon.train.convergence import epochs_to_skip
 from ptyrecon.train.evaluation import validate
 from ptyrecon.train.observer import Glimpse, Observer
 from ptyrecon.train.outcome import reconstruction_of
@@ -53,7 +54,7 @@ class Trainer:
         self._steps_taken = 0
         problem.poll = self._stop_if_asked
         self._begin_stage()
-        if checkpointer:
+        if checkpointer and progress.has_begun:
             checkpointer.load(self.state)
 
     def train_step(self, rows: Tensor, epoch: Epoch) -> Tensor:
@@ -80,7 +81,7 @@ class Trainer:
         """Run what is left of the stages. May raise Stopped or Diverged on all ranks."""
         progress = self.progress
         while True:
-            while progress.epoch_in_stage < self.stages[progress.stage].epochs:
+            while self._next_epoch().in_stage < self.stages[progress.stage].epochs:
                 self._train_epoch()
                 self._close_epoch()
             self.state.engine.finish_stage()
@@ -89,8 +90,7 @@ class Trainer:
             self.state.guard.keep()
             if progress.stage + 1 == len(self.stages):
                 return
-            progress.stage += 1
-            progress.epoch_in_stage = 0
+            progress.begin_next_stage()
             del self.state  # first, as it may hold the exit waves
             self._begin_stage()
 
@@ -110,9 +110,16 @@ class Trainer:
         with self._timed():
             self.state = StageState(self.stages[self.progress.stage], self.problem)
 
+    def _next_epoch(self) -> Epoch:
+        progress = self.progress
+        skipped = progress.skipped_of(self.stages[progress.stage])
+        return Epoch(
+            progress.epochs_done + skipped, progress.epoch_in_stage + skipped, self.state.guard.step_scale
+        )
+
     def _train_epoch(self) -> None:
         progress = self.progress
-        epoch = Epoch(progress.epochs_done, progress.epoch_in_stage, self.state.guard.step_scale)
+        epoch = self._next_epoch()
         with self._timed():
             schedule = self.state.engine.schedule(epoch)
             if progress.step == 0:
@@ -181,9 +188,17 @@ class Trainer:
             guard.keep()
         progress.history.append(self._history_entry(tally) | validation | {"train_s": progress.train_s})
         progress.epoch_in_stage += 1
+        self._skip_if_converged()
         self._note_traffic()
         is_wanted = self.ranks.those_where(self._observer.wants_epochs_result())
         self._observer.epoch_done(progress, engine.step_report(), self._glimpse() if is_wanted else Glimpse())
+
+    def _skip_if_converged(self) -> None:
+        progress = self.progress
+        if not progress.skipped_epochs:
+            losses = [entry["loss"] for entry in progress.history[-progress.epoch_in_stage :]]
+            steps = self.problem.partition.steps_per_epoch
+            progress.skipped_epochs = epochs_to_skip(self.stages[progress.stage], losses, steps)
 
     def _history_entry(self, tally: dict[str, float]) -> dict[str, Any]:
         counts = tally["counts"] or 1

@@ -154,16 +154,20 @@ class CoarsePhase(Stateful):
         shifted = own._replace(bottom=own.bottom + 2, right=own.right + 2)
         return bordered_rad[shifted.inside(self._halo.box)].contiguous()
 
-    def step_from_(self, gradient: Tensor, weights: Tensor, factors: SliceSteps) -> Tensor:
-        """Turn a (slices, y, x, 2) gradient into a step, given the (y, x) weights of fine detail."""
-        specimen = self._problem.model.object
-        by_phase, curvature = specimen.by_phase(gradient)
+    def further_step_rad(self, by_phase: Tensor, curvature: Tensor | None, weights: Tensor) -> Tensor:
+        """That of each pixel. All are (y, x), and the first two are as from `Object.by_phase`."""
         by_block = _block_means(by_phase)
         if curvature is not None:
             by_block /= _block_means(curvature).clamp_(min=1)
-        step = weigh_slices_(gradient, weights, factors)
-        (_, shared_phase_factor), _ = factors.by_part(len(step))
-        coarse_rad = self.boost_rad(by_block, _block_means(weights) * shared_phase_factor)
+        coarse_rad = self.boost_rad(by_block, _block_means(weights))
         phase_rad = interpolate(coarse_rad[None, None], scale_factor=BLOCK_PX, mode="bilinear")[0, 0]
-        specimen.add_phase_(step, phase_rad[BLOCK_PX:, BLOCK_PX:][: step.shape[1], : step.shape[2]])
+        return phase_rad[BLOCK_PX:, BLOCK_PX:][: len(by_phase), : by_phase.shape[1]]
+
+    def step_from_(self, gradient: Tensor, weights: Tensor, factors: SliceSteps) -> Tensor:
+        """Turn a (slices, y, x, 2) gradient into a step, given the (y, x) weights of fine detail."""
+        specimen = self._problem.model.object
+        (_, shared_phase_factor), _ = factors.by_part(len(gradient))
+        phase_rad = self.further_step_rad(*specimen.by_phase(gradient), weights * shared_phase_factor)
+        step = weigh_slices_(gradient, weights, factors)
+        specimen.add_phase_(step, phase_rad)
         return step

@@ -138,9 +138,11 @@ static double reflect(const Job *job, Work *work, int64_t frame) {
         for (int64_t mode = 0; mode < work->modes; mode++) {
             const Complex *wave = work->fourier + rows_at(work, mode, strip);
             Complex *reflected = work->by_spectrum + rows_at(work, mode, strip);
-            if (!job->is_fresh) read_complex_rows(kept_wave(job, frame, mode), job->height, job->width, strip, work->line);
-            for (int64_t x = 0; x < job->width; x++)
-                reflected[x] = job->is_fresh ? wave[x] : minus(plus(wave[x], wave[x]), work->line[x]);
+            if (job->kept_share > 0) read_complex_rows(kept_wave(job, frame, mode), job->height, job->width, strip, work->line);
+            for (int64_t x = 0; x < job->width; x++) {
+                const Complex kept = job->kept_share > 0 ? work->line[x] : wave[x];
+                reflected[x] = plus(wave[x], scaled(minus(wave[x], kept), all(job->kept_share)));
+            }
         }
         detect_far(job, work, strip, work->by_spectrum);
     }

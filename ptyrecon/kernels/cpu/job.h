@@ -22,8 +22,8 @@ typedef struct {
 typedef struct {
     int64_t frames, slices, probe_modes, specimen_modes, basis_probes, height, width, canvas_height, canvas_width;
     int64_t frame_height, frame_width, oversample, spread_height, spread_width;
-    int64_t threads, comparison, is_fresh, is_near;
-    double allowed_error, pupil_floor, gap_rad[2], near_rad[2]; /* the last three as in `Setup` */
+    int64_t threads, comparison, is_near;
+    double kept_share, allowed_error, pupil_floor, gap_rad[2], near_rad[2]; /* the last three as in `Setup` */
     Unknown object;        /* (slices, canvas y, canvas x) complex, the transmission */
     Unknown probe;         /* (probe modes, y, x) complex, its spectrum */
     Unknown positions;     /* (frames, 2), in pixels from the corners */

@@ -25,7 +25,7 @@ _LOSSES = (noise.amplitude, noise.poisson, noise.gaussian, noise.deviance)
 _REFLECT_WAVES = len(_LOSSES)
 _FIT_WAVES = _REFLECT_WAVES + 1
 _SIZES = """frames slices probe_modes specimen_modes basis_probes height width canvas_height canvas_width
-    frame_height frame_width oversample spread_height spread_width threads comparison is_fresh is_near"""
+    frame_height frame_width oversample spread_height spread_width threads comparison is_near"""
 _ARRAYS = """turns_y turns_x radices_y radices_x good saturation is_recorded counts corners rows waves
     figures modelled memory"""
 
@@ -44,7 +44,7 @@ class _Unknown(ctypes.Structure):
 class _Job(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in _SIZES.split()),
-        *((name, ctypes.c_double) for name in ("allowed_error", "pupil_floor")),
+        *((name, ctypes.c_double) for name in ("kept_share", "allowed_error", "pupil_floor")),
         *((name, ctypes.c_double * 2) for name in ("gap_rad", "near_rad")),
         *((name, _Unknown) for name in UNKNOWNS),
         *((name, ctypes.c_void_p) for name in _ARRAYS.split()),
@@ -84,7 +84,7 @@ def _job_for(comparison: Comparison) -> _Job:
         return _Job(
             comparison=_REFLECT_WAVES,
             waves=address(comparison.kept),
-            is_fresh=comparison.is_fresh,
+            kept_share=comparison.kept_share,
             allowed_error=comparison.allowed_error,
         )
     return _Job(comparison=_FIT_WAVES, waves=address(comparison.kept))
