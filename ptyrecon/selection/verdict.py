@@ -7,7 +7,7 @@ from typing import Any
 from ptyrecon.analysis.diagnostics import of_fit, of_image
 from ptyrecon.analysis.diagnostics.grading import Case, grade_of
 from ptyrecon.analysis.diagnostics.outliers import Outliers, diagnose_outliers, find_outliers
-from ptyrecon.analysis.diagnostics.residuals import Residuals
+from ptyrecon.analysis.diagnostics.residuals import COUNTED_CHI2, Residuals
 from ptyrecon.analysis.diagnostics.settings import Settings
 from ptyrecon.analysis.resolution import RingCorrelation
 from ptyrecon.data.calibration.noise_level import NoiseLevel
@@ -28,6 +28,7 @@ from ptyrecon.train.residuals import figures_beside, gather_residuals
 
 # No trials follow so short a run: they would take far longer than it did.
 MIN_EPOCHS_FOR_TRIALS = 6
+MAX_UNFINISHED_CHI2 = 2.0
 MAX_ALIKE_CHI2_RATIO = 1.15
 MAX_ALIKE_SCORE_RATIO = 2.0
 BEAM_HIDDEN = RunWarning(
@@ -139,13 +140,11 @@ class Verdict:
         if not history:
             return None
         symptoms = list(of_fit.diagnose_history(history, self.final, _last_stage(fitted), residuals))
-        is_early = any(
-            each.code == "not_converged" and (each.evidence or 0) > of_fit.EARLY_LOSS_FALL
-            for each in symptoms
-        )
+        falls = [each.evidence or 0 for each in symptoms if each.code == "not_converged"]
         is_short = len(history) < MIN_EPOCHS_FOR_TRIALS
-        if is_early and is_short and residuals.has_size_of_shot_noise:
-            # What structure they have is that of an unfinished fit, and no reason to measure the noise.
+        is_early = any(is_short or fall > of_fit.EARLY_LOSS_FALL for fall in falls)
+        if is_early and is_short and COUNTED_CHI2[0] < residuals.chi2 < MAX_UNFINISHED_CHI2:
+            # What exceeds shot noise is that of an unfinished fit, and no reason to measure the noise.
             self.residuals = residuals = residuals.with_noise(NoiseLevel())
         if not of_fit.is_poor(residuals):  # or it would only be a symptom
             symptoms += of_image.diagnose_twin(result)

@@ -41,10 +41,6 @@ def validate(problem: Problem) -> dict[str, float]:
     return {"val_loss": goodness.deviance_per_pixel, "val_misfit": goodness.misfit}
 
 
-def final_figures(problem: Problem) -> dict[str, float]:
-    return {"misfit": evaluate(problem, problem.partition.fitted_lanes).misfit, **validate(problem)}
-
-
 def blank_deviance_per_pixel(problem: Problem, rounds: np.ndarray) -> float:
     """The deviance of a few rounds of frames from the mean frame, which knows nothing of the object."""
     batch = problem.batch(torch.cat(problem.own_rows(rounds)))

@@ -9,7 +9,7 @@ from ptyrecon.cluster.buffer import FlatBuffer
 from ptyrecon.model.problem import Problem
 from ptyrecon.physics.batch import Batch
 from ptyrecon.physics.noise import AMPLITUDE_FLOOR_COUNTS
-from ptyrecon.train.evaluation import final_figures, validate
+from ptyrecon.train.evaluation import validate
 
 # Added to the model in a χ²'s denominator, so that one stray count in the dark cannot dominate.
 FLOOR_COUNTS = 1.0
@@ -36,15 +36,22 @@ def _summed_over_frames(problem: Problem, sample: int) -> FlatBuffer:
     shapes |= dict.fromkeys(
         ("squares by pixel", "sample measured", "sample modelled"), problem.experiment.setup.frame_shape
     )
+    shapes |= dict.fromkeys(("squares by frame", "noise by frame"), (problem.experiment.num_frames,))
     shapes |= dict.fromkeys(
-        ("squares by frame", "noise by frame", "error by frame"), (problem.experiment.num_frames,)
+        ("adjacent products", "modelled", "measured", "errors", "all errors", "all measured"), ()
     )
-    shapes |= dict.fromkeys(("adjacent products", "modelled", "measured"), ())
     sums = problem.ranks.buffer(shapes, torch.float64)
     shared = problem.model.shared_values()
     for batch in problem.batches(problem.partition.fitted_lanes):
-        for part, modelled in problem.fitting_kernel.expected_counts(shared, batch):
-            measured = problem.fitting_kernel.forward_model.detector.measured(part, modelled)
+        for part, modelled in problem.kernel.expected_counts(shared, batch):
+            measured = problem.kernel.forward_model.detector.measured(part, modelled)
+            # The floor only keeps zeros off the slow path of the CPU's square root.
+            errors = (measured + AMPLITUDE_FLOOR_COUNTS).sqrt_().sub_(modelled.sqrt()).square_()
+            if problem.fitting_kernel is not problem.kernel:
+                sums["all errors"].add_(errors.sum())
+                sums["all measured"].add_(measured.sum())
+                for counts in (modelled, measured, errors):
+                    counts.mul_(problem.fitting_kernel.setup.good)
             frames = problem.experiment.own_frames[part.rows]
             weights = residual_weights(problem, part, modelled)
             residual = (measured - modelled).mul_(weights)
@@ -59,9 +66,7 @@ def _summed_over_frames(problem: Problem, sample: int) -> FlatBuffer:
             sums["adjacent products"].add_((along_y + along_x) / 2)
             sums["modelled"].add_(modelled.sum())
             sums["measured"].add_(measured.sum())
-            # The floor only keeps zeros off the slow path of the CPU's square root.
-            errors = measured.add_(AMPLITUDE_FLOOR_COUNTS).sqrt_().sub_(torch.sqrt(modelled, out=residual))
-            sums["error by frame"][frames] = errors.square_().sum((1, 2)).double()
+            sums["errors"].add_(errors.sum())
     problem.ranks.sum_(sums.flat)
     return sums
 
@@ -89,7 +94,8 @@ def gather_residuals(problem: Problem) -> Residuals:
         blank_chi2=float(blank_squares / blank_noise),
         neighbour_correlation=float(sums["adjacent products"]) / float(squares.sum() + TINY),
         counts_ratio=float(sums["modelled"] / sums["measured"]),
-        misfit=float(sums["error by frame"].sum()) / (float(sums["measured"]) or 1),
+        misfit=float(sums["errors"]) / (float(sums["measured"]) or 1),
+        whole_misfit=float(sums["all errors"] / sums["all measured"]) if sums["all measured"] else None,
         by_pixel=image("squares by pixel") / len(training),
         by_frame=by_frame,
         sample_frame=int(source.input_indices(np.array(sample))),
@@ -99,7 +105,8 @@ def gather_residuals(problem: Problem) -> Residuals:
 
 
 def figures_beside(residuals: Residuals, problem: Problem) -> dict[str, float]:
-    """The final figures, on all ranks. The misfit needs its own pass if not all pixels are fitted."""
-    if problem.fitting_kernel is not problem.kernel:
-        return final_figures(problem) | {"fitted_misfit": residuals.misfit, "chi2": residuals.chi2}
-    return {"misfit": residuals.misfit, **validate(problem), "chi2": residuals.chi2}
+    """The final figures, on all ranks."""
+    figures = {"misfit": residuals.whole_misfit or residuals.misfit, **validate(problem)}
+    if residuals.whole_misfit:
+        figures["fitted_misfit"] = residuals.misfit
+    return figures | {"chi2": residuals.chi2}

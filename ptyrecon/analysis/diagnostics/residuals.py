@@ -26,6 +26,7 @@ class Residuals:
     neighbour_correlation: float  # of adjacent pixels' residuals: none for noise, much for a wrong model
     counts_ratio: float  # of the model over the frames
     misfit: float  # Σ(√model - √counts)² over the counts, in the pixels that are fitted
+    whole_misfit: float | None  # in all good pixels, if some are not fitted
     by_pixel: np.ndarray  # a χ² that is at most about 1 where counts are few
     by_frame: np.ndarray  # (input frames,) χ²; NaN for frames that were not used
     sample_frame: int

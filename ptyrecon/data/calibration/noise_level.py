@@ -101,22 +101,29 @@ def _dimmest(mean_frame: np.ndarray, good: np.ndarray) -> list[np.ndarray]:
     return floors
 
 
+def _moments(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(4, y, x), of one pair of frames."""
+    difference = (first - second.astype(float)) / math.sqrt(2)  # whose noise has the variance of one frame's
+    adjacent = (np.roll(difference, 1, 0) + np.roll(difference, 1, 1)) / 2
+    fine = _filtered(difference, HIGH_PASS)
+    return np.stack([first / 2 + second / 2, fine**2, difference**2, difference * adjacent])
+
+
 class _Transfer:
     """The moments of pairs of frames: the mean, the variance in fine detail and in all, and the covariance
     of adjacent pixels. What the dimmest pixels have of each is the floor, which all pixels have."""
 
     def __init__(self, first: np.ndarray, second: np.ndarray, good: np.ndarray) -> None:
-        differences = (first - second) / math.sqrt(2)  # whose noise has the variance of one frame's
-        adjacent = (np.roll(differences, 1, 1) + np.roll(differences, 1, 2)) / 2
+        self.moments = sum(map(_moments, first, second)) / len(first)  # by pairs, which stay in the cache
         coverage = _filtered(good.astype(float), HIGH_PASS**2)
-        terms = (_filtered(differences, HIGH_PASS) ** 2, differences**2, differences * adjacent)
-        self.moments = np.stack([(first + second).mean(0) / 2, *(term.mean(0) for term in terms)])
         self.moments[1] /= coverage.clip(min=1e-9)
         dimmest = _dimmest(self.moments[0], good)
         self.floors = np.array([self.moments.reshape(4, -1)[:, pixels].mean(1) for pixels in dimmest])
         self.floor = np.stack([tiled(each.reshape(2, 2), good.shape) for each in self.floors.T])
         self.readings = [
-            np.concatenate([frames.reshape(len(frames), -1)[:, pixels] for frames in (first, second)])
+            np.concatenate(
+                [frames.reshape(len(frames), -1)[:, pixels] for frames in (first, second)], dtype=float
+            )
             for pixels in dimmest
         ]
 
@@ -238,7 +245,7 @@ def measure_noise(frames: np.ndarray, positions_m: np.ndarray, good: np.ndarray)
     if len(frames) < 2 or not good.any():
         return NoiseLevel()
     first, second = (np.where(good, frames[each], 0.0) for each in pairs_to_measure(positions_m, good.size))
-    transfer = _Transfer(first.astype(float), second.astype(float), good)
+    transfer = _Transfer(first, second, good)
     noise = _white(transfer)
     spread = _correlated(transfer, first, second)
     if spread and not spread.is_white and spread.gain > MAX_SIGNAL_EXCESS * noise.gain:

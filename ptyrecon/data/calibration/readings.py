@@ -42,5 +42,7 @@ def noise_as_read(source: ScanSource, sample: Sample, saturation: float | None) 
     typical = np.median(totals)
     is_usual = (typical <= 0) | ((totals < BURST_FACTOR * typical) & (totals > typical / BURST_FACTOR))
     good = good & (is_read & (stored < (saturation or np.inf)))[is_usual].all(0)
-    frames = (frames[is_usual] - (0 if cleaning.dark is None else cleaning.dark)) / cleaning.gain
+    frames = frames if is_usual.all() else frames[is_usual]
+    frames -= 0 if cleaning.dark is None else cleaning.dark
+    frames /= cleaning.gain
     return measure_noise(frames, source.positions_m[is_usual], good)

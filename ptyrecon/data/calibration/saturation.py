@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ptyrecon.data.calibration.readings import in_memory, is_count
+from ptyrecon.data.calibration.readings import is_count
 from ptyrecon.data.source import ScanSource
 
 # The highest value must be met this often, and so many times as often as one of those just below it.
@@ -14,8 +14,8 @@ NEIGHBOUR_SHARE = 0.1
 
 
 def find_saturation(source: ScanSource) -> float | None:
-    """In the frames' stored unit. None if they do not saturate."""
-    frames = in_memory(source).frames.read()
+    """Of a few frames, in their stored unit. None if they do not saturate."""
+    frames = source.frames.read()
     frames = np.where(is_count(source, frames), frames, 0)
     brightest = frames.max(0).astype(float)
     neighbours = [np.roll(brightest, step, axis) for step in (-1, 1) for axis in (0, 1)]
