@@ -43,7 +43,7 @@ def measure_compiling() -> None:
                 f"  {side}² for {architecture}: {took_s:.1f} s; {most_bytes} of {shared_bytes} shared bytes"
             )
             for kernel, spilled_bytes, registers in RESOURCES.findall(log):
-                if kernel.startswith("sweep") or int(spilled_bytes):
+                if kernel.startswith(("sweep", "lines")) or int(spilled_bytes):
                     print(f"    {kernel}: {registers} registers, {spilled_bytes} bytes spilled")
 
 
@@ -70,8 +70,9 @@ def count_steps() -> None:
     _count_step("with a complex object", replace(scan, kind="complex"), scan.epochs // 2)
     _count_step("refining positions", replace(scan, refine=WITH_POSITIONS), scan.epochs // 2)
     _count_step("the same while a potential warms up", replace(scan, refine=WITH_POSITIONS), 2)
+    _count_step("with frames of 256²", replace(scan, window_px=256), scan.epochs // 2)
     with _as_torch_kernel():
-        _count_step("the standard step by the torch kernel", scan, scan.epochs // 2)
+        _count_step("the standard step by the torch kernel, as on AMD", scan, scan.epochs // 2)
 
 
 def count_between_epochs(scan: MadeUpScan) -> list[int]:

@@ -20,6 +20,7 @@ TOLERANCE = 1e-4
 # Each window costs a second or two to compile, so the quick tests share these.
 ODD = (15, 22)
 SMALLEST_ON_CHIP = (64, 64)
+IN_LINES = (256, 256)
 NOT_FUSED = ("object_modes", "blur", "point_spread")
 
 
@@ -39,18 +40,18 @@ def assert_equals_autograd(case, noise, device, **options):
 
 
 @pytest.mark.parametrize("noise", NOISE_MODELS)
-@pytest.mark.parametrize("window", [ODD, SMALLEST_ON_CHIP, (128, 128), slow((256, 256)), slow((200, 144))])
+@pytest.mark.parametrize("window", [ODD, SMALLEST_ON_CHIP, (128, 128), slow(IN_LINES), slow((200, 144))])
 def test_every_fused_effect_at_once_equals_autograd(window, noise, gpu):
     assert_equals_autograd(fused_case(window), noise, gpu)
 
 
-@pytest.mark.parametrize("window", [ODD, SMALLEST_ON_CHIP, (128, 128)])
+@pytest.mark.parametrize("window", [ODD, SMALLEST_ON_CHIP, (128, 128), IN_LINES])
 def test_threads_and_blocks_may_run_in_the_other_order(window):
     with pretend_gpu(is_reversed=True):
         assert_equals_autograd(fused_case(window), "poisson", GPU)
 
 
-@pytest.mark.parametrize("window", [ODD, SMALLEST_ON_CHIP, slow((128, 128))])
+@pytest.mark.parametrize("window", [ODD, SMALLEST_ON_CHIP, slow((128, 128)), slow(IN_LINES)])
 @pytest.mark.parametrize(("slices", "modes", "is_real"), [(1, 1, False), (1, 2, True), slow(6, 6, False)])
 def test_plainer_models_equal_autograd(window, slices, modes, is_real, gpu):
     assert_equals_autograd(make_case(slices, modes, window, frames=2, is_real=is_real), "poisson", gpu)
@@ -168,13 +169,16 @@ def barrier_removed(file, before, barrier):
         slow(barrier_removed("fft.cuh", "&root.x);\n    }", "__syncthreads()")),
         slow(barrier_removed("basics.cuh", "= of_own_warp;", "__syncthreads()")),
         slow(barrier_removed("basics.cuh", "of_warps[warp];\n    }", "__syncthreads()")),
+        slow(barrier_removed("in_lines.cuh", "SIGN * root.y};\n    }", "__syncthreads()")),
+        slow(barrier_removed("in_lines.cuh", "&root.x);", "__syncthreads()")),
     ],
 )
 def test_no_barrier_can_be_left_out(edit):
+    window = IN_LINES if edit[0] == "in_lines.cuh" else SMALLEST_ON_CHIP
     with pytest.raises(AssertionError, match="figures"):
         for is_reversed in (False, True):
             with pretend_gpu(is_reversed=is_reversed, edit=edit):
-                assert_equals_autograd(fused_case(SMALLEST_ON_CHIP), "poisson", GPU)
+                assert_equals_autograd(fused_case(window), "poisson", GPU)
 
 
 @pytest.mark.slow

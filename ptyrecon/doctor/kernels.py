@@ -19,8 +19,8 @@ from ptyrecon.kernels.selector import select_kernel
 from ptyrecon.messages import RunWarning
 from ptyrecon.train.kernel_check import TOLERANCE, largest_error
 
-# Two that fit on a GPU's chip, and one that takes its passes.
-WINDOWS_PX = (64, 128, 200)
+# On a GPU two fit on the chip, one goes by lines, and one between cuFFT's transforms.
+WINDOWS_PX = (64, 128, 256, 200)
 SMALL_SCAN = MadeUpScan(
     window_px=64,
     scanned_px=30,

@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from ptyrecon.physics.batch import Batch, Gradients, SharedValues
+from ptyrecon.physics.patches import Patches, patches_for
 
 # Takes the loss's derivative by an operator's output, which it may overwrite, and returns that by its input.
 Pullback = Callable[[Tensor], Tensor]
@@ -73,6 +75,12 @@ class Chunk:
         self.gradients = gradients
         for by_row in gradients.by_row.values():
             by_row.index_fill_(0, batch.rows, 0)
+
+    @cached_property
+    def patches(self) -> Patches:
+        """Its frames' windows, which are the same on every slice."""
+        height, width = self.values["probe"].shape[-2:]
+        return patches_for(self.batch.corners, (height, width), self.values["object"])
 
     def add_complex_derivative(self, name: str, derivative: Tensor) -> None:
         """Add dL/dψ for a correction that holds ψ real-split, and so takes a gradient."""

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ptyrecon.physics.operator import Chunk, Operator, Pullback, Setup
 from ptyrecon.physics.optics import sum_along_
-from ptyrecon.physics.patches import Patches, patches_for
 from ptyrecon.physics.ramps import PhaseRamps
 
 
@@ -65,14 +64,11 @@ class Transmit(Operator):
         super().__init__(setup)
         self._index = index
 
-    def _patches(self, chunk: Chunk) -> Patches:
-        return patches_for(chunk.batch.corners, self.setup.window, chunk.values["object"])
-
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
         return self.vjp(signal, chunk)[0]
 
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
-        patches = self._patches(chunk)
+        patches = chunk.patches
         transmission = patches.gather(chunk.values["object"][self._index])[:, None]
         if "object_modes" in chunk.values:
             return self._through_modes(signal, transmission, chunk)
@@ -86,7 +82,7 @@ class Transmit(Operator):
         return signal * transmission, pullback
 
     def _through_modes(self, signal: Tensor, mean: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
-        patches = self._patches(chunk)
+        patches = chunk.patches
         departures = torch.view_as_complex(chunk.values["object_modes"])[:, self._index]
         factors = 1 + torch.stack([patches.gather(each) for each in departures], 1)  # (frames, modes, y, x)
         transmission = (mean * factors).repeat_interleave(signal.shape[1] // len(departures), 1)

@@ -19,6 +19,9 @@ WARP = 32
 SUMS_BYTES = THREADS // WARP * torch.float64.itemsize
 
 CHIP_WINDOWS = ((64, 64), (128, 128))
+LINES_WINDOW = (256, 256)
+LINES_PER_BLOCK = 16
+LINES_BYTES = (LINES_PER_BLOCK * (16 * 17 + 1) + 256) * torch.complex64.itemsize  # as in in_lines.cuh
 LOSS_CONSTANTS = (
     "AMPLITUDE_FLOOR_COUNTS",
     "POISSON_FLOOR_COUNTS",
@@ -55,13 +58,24 @@ class Build:
     def is_on_chip(self) -> bool:
         return self.window in CHIP_WINDOWS and self.chip_bytes <= self.most_shared_bytes
 
+    @property
+    def is_in_lines(self) -> bool:
+        return self.window == LINES_WINDOW
+
     def block_shapes(self) -> dict[str, tuple[int, int]]:
         """For each kernel that it has: a block's threads, and its bytes of shared memory."""
-        left_out = "pass_" if self.is_on_chip else "sweep_"
+        usual = (THREADS, SUMS_BYTES)
+        by_order = {
+            "sweep": (self.chip_threads, self.chip_bytes),
+            "lines": (THREADS, LINES_BYTES),
+            "pass": usual,
+        }
+        own = "sweep" if self.is_on_chip else "lines" if self.is_in_lines else "pass"
+        orders = {name: name.partition("_")[0] for name in struct_by_kernel()}
         return {
-            name: (self.chip_threads, self.chip_bytes) if name.startswith("sweep_") else (THREADS, SUMS_BYTES)
-            for name in struct_by_kernel()
-            if not name.startswith(left_out)
+            name: by_order.get(order, usual)
+            for name, order in orders.items()
+            if order == own or order not in by_order
         }
 
     def options(self) -> list[str]:
@@ -69,6 +83,8 @@ class Build:
             "HEIGHT": self.window[0],
             "WIDTH": self.window[1],
             "ON_CHIP": int(self.is_on_chip),
+            "IN_LINES": int(self.is_in_lines),
+            "LINES_BYTES": LINES_BYTES,
             "CHIP_THREADS": self.chip_threads,
             "CHIP_BYTES": self.chip_bytes,
             "THREADS": THREADS,

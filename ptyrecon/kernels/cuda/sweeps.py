@@ -1,11 +1,11 @@
-"""Launches the waves' way to the far field and back: as one kernel each, or in passes between FFTs."""
+"""Launches the waves' way to the far field and back: as one kernel each, or in passes."""
 
 import math
 from abc import ABC, abstractmethod
 
 import torch
 
-from ptyrecon.kernels.cuda.program import PIXELS_PER_THREAD, Program, blocks_for
+from ptyrecon.kernels.cuda.program import LINES_PER_BLOCK, PIXELS_PER_THREAD, Program, blocks_for
 from ptyrecon.kernels.cuda.signatures import Arguments
 
 
@@ -30,6 +30,30 @@ class OnChip(Sweeps):
 
     def back(self) -> None:
         self._program.launch("sweep_back", self._waves, self._job)
+
+
+class InLines(Sweeps):
+    def forward(self) -> None:
+        self._pass("lines_illuminate")
+        for index in range(self._job.packed.slices):
+            self._job.update(slice=index)
+            if index > 0:
+                self._pass("lines_cross_gap")
+            self._pass("lines_transmit")
+        self._pass("lines_reach_far_field")
+
+    def back(self) -> None:
+        self._pass("lines_reach_far_field_back")
+        for index in reversed(range(self._job.packed.slices)):
+            self._job.update(slice=index)
+            self._pass("lines_transmit_back")
+            if index > 0:
+                self._pass("lines_cross_gap_back")
+        self._pass("lines_illuminate_back")
+
+    def _pass(self, kernel: str) -> None:
+        blocks_per_wave = self._program.build.window[0] // LINES_PER_BLOCK
+        self._program.launch(kernel, self._waves * blocks_per_wave, self._job)
 
 
 class InPasses(Sweeps):
@@ -63,4 +87,6 @@ class InPasses(Sweeps):
 
 
 def sweeps_of(program: Program, job: Arguments) -> Sweeps:
-    return OnChip(program, job) if program.build.is_on_chip else InPasses(program, job)
+    if program.build.is_on_chip:
+        return OnChip(program, job)
+    return InLines(program, job) if program.build.is_in_lines else InPasses(program, job)

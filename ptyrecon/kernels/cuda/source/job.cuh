@@ -16,7 +16,7 @@ struct Job {
     int count_type;      // a CountType
     int begins_sums;     // whether to clear the figures and the shared gradients, all but the object's
     int is_by_exponent;  // whether `by_object` is by the logarithm of the transmission
-    int slice;           // the present one, for in_passes.cuh
+    int slice;           // the present one, for a sweep in passes
     double gap_y_rad;    // a gap turns a spectrum's phase by minus this times (cycles a pixel)^2
     double gap_x_rad;
     float pupil_floor;

@@ -13,14 +13,14 @@
 //   measure_pupil, step_probe      probe_step.cuh    the first only for a large batch
 //
 // The sweeps' physics is in optics.cuh. A wave that does not fit on the chip takes the same steps as
-// separate passes between cuFFT's transforms, in in_passes.cuh.
+// separate passes: over its rows and columns in in_lines.cuh, or between cuFFT's transforms in in_passes.cuh.
 //
 // Each kernel takes one struct, which signatures.py reads from this source, so a field is declared only once.
 // A null pointer means that an effect is not modelled, or that its gradient is not wanted.
 // A complex gradient is dL/dRe + i dL/dIm, as in torch.
 //
-// program.py defines HEIGHT and WIDTH of the window, ON_CHIP, the blocks' sizes, FIGURES and the losses'
-// constants.
+// program.py defines HEIGHT and WIDTH of the window, ON_CHIP, IN_LINES, the blocks' sizes, FIGURES and the
+// losses' constants.
 
 #include "basics.cuh"
 #include "job.cuh"
@@ -28,9 +28,12 @@
 #include "frames.cuh"
 #include "varying_probe.cuh"
 #include "optics.cuh"
+#include "short_fft.cuh"
 #if ON_CHIP
 #include "fft.cuh"
 #include "on_chip.cuh"
+#elif IN_LINES
+#include "in_lines.cuh"
 #else
 #include "in_passes.cuh"
 #endif
