@@ -36,8 +36,11 @@ SIMULATED = {
 
 
 @cache
-def simulated(name: str, folder: Path, descan_px: float = 0, frame_px: int = FRAME_PX) -> Path:
+def simulated(name: str, folder: Path, descan_px: float = 0, frame_px: int = FRAME_PX, side: int = 0) -> Path:
     design, *settings = SIMULATED[name]
+    if side:  # in frames
+        name = f"{name}-{side**2}-frames"
+        settings.append(f"simulate.scan_shape={side}")
     if descan_px:
         name = f"{name}-drifting"
         settings.append(f"simulate.descan={descan_px}")

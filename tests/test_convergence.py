@@ -18,7 +18,8 @@ STALLED = [2, 1.2, 1.002, 1.001, 1, 1]
     [
         (STALLED, 36, 8),
         (STALLED[:-1], 36, 0),
-        (STALLED, 10, 0),  # too few steps to tell
+        (STALLED, 10, 8),
+        (STALLED, 2, 0),  # much for so few steps
         ([1.006, 1.005, 1.004, 1.003, 1.002, 1.001], 36, 0),  # a faint scan that still improves
         ([2, 1.2, 1, 1, 1, 1.1], 36, 0),  # as when the loss has changed its kind
     ],

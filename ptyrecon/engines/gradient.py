@@ -44,7 +44,9 @@ LEAST_ROUGH_COUNTS = 20  # in a bright pixel; with fewer, the amplitude loss is 
 
 # The slowest variations of the phase on a scan of so many RMS radii of the probe need a step of their own.
 WIDE_SCAN_RADII = 20
-LONG_RANGE_AT = (0.3, 0.5, 0.7, 0.8, 0.9)  # shares of the stage, since each costs a pass over the frames
+# Each costs a pass over the frames. These are shares of the stage, the most useful first.
+LONG_RANGE_AT = (0.7, 0.5, 0.9, 0.8, 0.3)
+EPOCHS_PER_LONG_RANGE = 4  # after a coarse start, which has taken the first
 
 
 class GradientEngine(StochasticEngine):
@@ -175,11 +177,16 @@ class GradientEngine(StochasticEngine):
                 smooth_in_depth_(self.problem.model, pace)
             if self._has_loose_brightness:
                 hold_brightness_(self.problem.model)
-            is_due = any(epoch.in_stage + 1 == round(share * self.stage.epochs) for share in LONG_RANGE_AT)
-            if is_due and self._has_free_long_range:
+            if epoch.in_stage + 1 in self._long_range_epochs and self._has_free_long_range:
                 step_smooth_phase_(self.problem, epoch.step_scale)
         self.move_jointly(epoch)
         return tally
+
+    @property
+    def _long_range_epochs(self) -> set[int]:
+        epochs = self.stage.epochs
+        count = epochs // EPOCHS_PER_LONG_RANGE if self.problem.model.began_coarse else None
+        return {round(share * epochs) for share in LONG_RANGE_AT[:count]}
 
     @property
     def _has_loose_brightness(self) -> bool:

@@ -1,13 +1,11 @@
 """When full steps have done all that they can, so that only shorter ones will improve the image."""
 
-import math
 from collections.abc import Sequence
 
 from ptyrecon.design.stages import Stage
 
-# The loss is watched for at least so long, as that of one epoch scatters by about 0.3%.
-WATCHED_EPOCHS = 3
-WATCHED_STEPS = 100
+WATCHED_EPOCHS = 3  # as the loss of one scatters by about 0.3%
+USUAL_STEPS = 100  # in those. The change over fewer is extrapolated to so many
 MAX_CHANGE = 0.01  # of the loss, in that time
 # In a faint scan the loss is nearly all noise, so the change must also be small beside the fall so far.
 MAX_SHARE_OF_FALL = 0.1
@@ -15,9 +13,9 @@ MAX_SHARE_OF_FALL = 0.1
 
 def epochs_to_skip(stage: Stage, losses: Sequence[float], steps_per_epoch: int) -> int:
     """Those that are left at full steps, once a stage has converged. `losses` are of its epochs so far."""
-    watched = max(WATCHED_EPOCHS, math.ceil(WATCHED_STEPS / steps_per_epoch))
-    if not stage.stop_early or stage.engine != "gradient" or len(losses) <= watched:
+    if not stage.stop_early or stage.engine != "gradient" or len(losses) <= WATCHED_EPOCHS:
         return 0
-    change = abs(losses[-1 - watched] - losses[-1])
+    change = abs(losses[-1 - WATCHED_EPOCHS] - losses[-1])
+    change *= max(1, USUAL_STEPS / (WATCHED_EPOCHS * steps_per_epoch))
     has_converged = change < min(MAX_CHANGE * losses[-1], MAX_SHARE_OF_FALL * (losses[0] - losses[-1]))
     return max(0, stage.full_step_epochs - len(losses)) if has_converged else 0

@@ -6,7 +6,7 @@ from ptyrecon.model.problem import Problem
 BOLD_STEPS_PER_EPOCH = (36, 18)
 BOLD_BATCH_FRAMES = (8, 24)
 # The decay's long tail averages out the noise of the batches. It must not take up most of a few steps.
-STEPS_PER_DECAY_POWER = 16
+STEPS_PER_DECAY_POWER = 32
 
 
 def _ramp(value: float, at_0: float, at_1: float) -> float:
