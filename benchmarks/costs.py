@@ -69,3 +69,11 @@ def measure_report(bench: Bench, design: Path) -> None:
     print(
         f"  recon.png and report.html: {median(times_s):.1f} s; the page, {page.stat().st_size / 1e6:.2f} MB"
     )
+
+
+def measure_length(bench: Bench, short: Path, long: Path) -> None:
+    """Training should grow no faster than the frames."""
+    rounds = [[bench.train(design, "--epochs=3") for design in (long, short)] for _ in range(bench.repeats)]
+    ratio = median_ratio([(first.train_s, second.train_s) for first, second in rounds])
+    frames = [run.summary["num_frames"] for run in rounds[0]]
+    print(f"  3 epochs of {frames[0]} frames, over {frames[1]}: {ratio:.1f} x")

@@ -11,21 +11,22 @@ from matplotlib.ticker import NullFormatter
 TARGETS = {"xray": 0.08, "electron": 0.15}
 EPOCHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 30, 40)
 PLOTTED_EPOCHS = 12
-LARGE_BATCH = 120
+LARGE_BATCH = 960
+LONG_SIDE = 100  # in frames
+NEAR_FINAL = 1.2
+UNTIL_CONVERGED = ("--set=train_conf={epochs: null, stages: [{engine: gradient}]}", "--set=search=false")
 
 
-def _runs(
-    bench: Bench, design: Path, target: float, least_epochs: int, *flags: str
-) -> list[tuple[float, float]]:
+def _runs(bench: Bench, design: Path, target: float, least_epochs: int) -> list[tuple[float, float]]:
     """(train_s, nrmse) of ever longer runs. Prints the first that reaches the target."""
     points, is_reached = [], False
     for epochs in EPOCHS:
         if is_reached and epochs > least_epochs:
             return points
-        runs = [bench.train(design, f"--epochs={epochs}", *flags)]
+        runs = [bench.train(design, f"--epochs={epochs}")]
         nrmse = runs[0].summary["final"]["nrmse"]
         if nrmse <= target and not is_reached:
-            runs += [bench.train(design, f"--epochs={epochs}", *flags) for _ in range(bench.repeats - 1)]
+            runs += [bench.train(design, f"--epochs={epochs}") for _ in range(bench.repeats - 1)]
             train_s, rest_s = (
                 median(run.train_s for run in runs),
                 median(run.wall_s - run.train_s for run in runs),
@@ -48,7 +49,6 @@ def measure(bench: Bench, designs: Mapping[str, Path], plot: Path | None) -> Non
         points = _runs(bench, design, TARGETS[name], PLOTTED_EPOCHS if plot else 0)
         (line,) = axes.loglog(*zip(*points, strict=True), "o-", label=design.name.removesuffix(".hpar.yaml"))
         axes.axhline(TARGETS[name], color=line.get_color(), linestyle=":", linewidth=1)
-    _runs(bench, designs["xray"], TARGETS["xray"], 0, f"--set=batch_size={LARGE_BATCH}")
     if plot:
         axes.set(xlabel=f"training time on {bench.device}, one thread (s)", ylabel="nrmse of the phase")
         for axis in (axes.xaxis, axes.yaxis):
@@ -60,3 +60,19 @@ def measure(bench: Bench, designs: Mapping[str, Path], plot: Path | None) -> Non
             axis.set_minor_formatter(NullFormatter())
         axes.legend()
         figure.savefig(plot, dpi=110)
+
+
+def measure_batches(bench: Bench, designs: Mapping[str, Path]) -> None:
+    """Both batches must come near the final error of the automatic one."""
+    for design in designs.values():
+        histories = {
+            batch: bench.train(design, *UNTIL_CONVERGED, f"--set=batch_size={batch}").summary["history"]
+            for batch in ("auto", LARGE_BATCH)
+        }
+        target = NEAR_FINAL * histories["auto"][-1]["nrmse"]
+        for batch, history in histories.items():
+            reached = next((entry["epoch"] for entry in history if entry["nrmse"] <= target), "none")
+            print(
+                f"  {design.name}, batch {batch}: below {target:.3f} from epoch {reached}; "
+                f"{history[-1]['nrmse']:.4f} after {len(history)}"
+            )

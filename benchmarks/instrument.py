@@ -7,7 +7,7 @@ from commands import Bench, median_ratio
 
 # Enough for every unknown to have begun moving. As in any run, the last 30% of them make no joint steps.
 EPOCHS = 10
-SIDES_PX = (100, 180)
+SIDES_PX = (94, 100, 129, 180)
 
 
 def _refining(name: str) -> str:

@@ -24,6 +24,8 @@ from scans import FRAME_PX, SIMULATED, simulated
 
 PARTS = (
     "error",
+    "batches",
+    "length",
     "floor",
     "engines",
     "descan",
@@ -52,6 +54,7 @@ PARTS = (
     "card",
 )
 DESCAN_PX = 2
+LENGTH_SIDES = (30, 95)
 
 
 def _arguments() -> argparse.Namespace:
@@ -64,7 +67,6 @@ def _arguments() -> argparse.Namespace:
         parser.add_argument(
             f"--{name}", type=Path, metavar="DESIGN", help="your own scan, which needs a truth"
         )
-    parser.add_argument("--gpu-frame-us", default=100, type=float, help="for the projection")
     parser.add_argument("--seed", default=1000, type=int, help="the first of the scorecard's scans")
     parser.add_argument("--jobs", default=1, type=int, help="so many of those at once")
     given = parser.parse_args()
@@ -74,11 +76,11 @@ def _arguments() -> argparse.Namespace:
 
 
 def _measure(given: argparse.Namespace, bench: Bench) -> None:
-    def design(name: str) -> Path:
-        return getattr(given, name) or simulated(name, bench.folder)
+    def design(name: str, side: int = 0) -> Path:
+        return getattr(given, name) or simulated(name, bench.folder, side=side)
 
-    def both() -> dict[str, Path]:
-        return {name: design(name) for name in SIMULATED}
+    def both(side: int = 0) -> dict[str, Path]:
+        return {name: design(name, side) for name in SIMULATED}
 
     def measure_descan() -> None:
         for name in SIMULATED:
@@ -90,6 +92,10 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
 
     parts: dict[str, Callable[[], None]] = {
         "error": lambda: error.measure(bench, both(), given.plot),
+        "batches": lambda: error.measure_batches(bench, both(error.LONG_SIDE)),
+        "length": lambda: costs.measure_length(
+            bench, *(simulated("xray", bench.folder, side=side) for side in LENGTH_SIDES)
+        ),
         "floor": lambda: floor.measure(bench, both()),
         "engines": lambda: costs.measure_engines(bench, design("xray")),
         "descan": measure_descan,
@@ -112,7 +118,7 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "steps": lambda: ranks.measure_steps(bench),
         "split": lambda: memory.measure_split(bench),
         "link": lambda: slow_link.measure(bench),
-        "projection": lambda: projection.project(given.gpu_frame_us * 1e-6),
+        "projection": projection.project,
         "nvrtc": gpu.measure_compiling,
         "launches": gpu.count_work,
         "card": gpu.measure_epochs,

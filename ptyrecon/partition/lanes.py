@@ -16,7 +16,8 @@ from ptyrecon.physics.randomness import Stream, generator
 
 # More steps find the coarse features sooner. Fewer leave less noise, and spend less time between kernels.
 FIRST_STEPS_PER_EPOCH = 72
-AUTO_STEPS_PER_EPOCH = 36
+THIN_STEPS_PER_EPOCH = 24
+SLICED_STEPS_PER_EPOCH = 36
 MIN_AUTO_BATCH = 2
 
 
@@ -44,7 +45,8 @@ def _batch_size_for(steps_per_epoch: int, num_training: int) -> int:
 
 def global_batch_size(design: DesignValues, num_training: int, world_size: int) -> int:
     if design.batch_size is None:
-        wanted = _batch_size_for(AUTO_STEPS_PER_EPOCH, num_training)
+        steps = THIN_STEPS_PER_EPOCH if design.model.object.slices == 1 else SLICED_STEPS_PER_EPOCH
+        wanted = _batch_size_for(steps, num_training)
     else:
         wanted = design.batch_size * (world_size if design.const_local_batch else 1)
     return min(wanted, num_training)

@@ -2,7 +2,7 @@
 
 from ptyrecon.model.problem import Problem
 
-# Where the boldness is 0, and where it is 1. The automatic batch and the trials of a search have none.
+# Where the boldness is 0, and where it is 1.
 BOLD_STEPS_PER_EPOCH = (36, 18)
 BOLD_BATCH_FRAMES = (8, 24)
 # The decay's long tail averages out the noise of the batches. It must not take up most of a few steps.
