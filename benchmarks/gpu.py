@@ -70,7 +70,11 @@ def count_steps() -> None:
     _count_step("with a complex object", replace(scan, kind="complex"), scan.epochs // 2)
     _count_step("refining positions", replace(scan, refine=WITH_POSITIONS), scan.epochs // 2)
     _count_step("the same while a potential warms up", replace(scan, refine=WITH_POSITIONS), 2)
-    _count_step("with frames of 256²", replace(scan, window_px=256), scan.epochs // 2)
+    _count_step(
+        "with 8 frames of 256²",
+        replace(scan, window_px=256, batch_size=8, frames_a_side=18),
+        scan.epochs // 2,
+    )
     with _as_torch_kernel():
         _count_step("the standard step by the torch kernel, as on AMD", scan, scan.epochs // 2)
 

@@ -1,11 +1,16 @@
 """A stage that states no epochs ends once it has converged."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
-from running import assert_same_run, train
+from running import assert_same_run, invoke, plan_of, train
 from scans import make_scan
 
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.stages import Stage
+from ptyrecon.messages import InputError
+from ptyrecon.series.settled import refuse_changes
 from ptyrecon.train.convergence import epochs_to_skip
 from ptyrecon.train.trainer import Trainer
 
@@ -55,3 +60,26 @@ def test_it_resumes_exactly_and_its_resolved_design_repeats_it(scan, monkeypatch
         patch.setattr(Trainer, "_skip_if_converged", stop_once_skipped)
         train(OPEN, status=75)
     assert_same_run(train(OPEN, "--resume"), unbroken)
+
+
+def test_a_stage_that_refines_positions_runs_in_full(scan):
+    assert train(OPEN, "--set=train_conf.refine=[object, probe, positions]").summary["epochs_done"] == 20
+
+
+def test_stated_epochs_hold_in_a_design_that_simulate_wrote():
+    open_demo = (
+        "--set=train_conf={epochs: null, stages: [{engine: gradient}]}",
+        "--set=simulate.scan_shape=4",
+    )
+    assert invoke("simulate", "--design=demo", "--out=scan", *open_demo).exit_code == 0
+    for assignments, stops_early in (((), True), (("train_conf.stages.0.epochs=40",), False)):
+        assert plan_of("scan", *assignments).design.train_conf.stages[0].stop_early is stops_early
+
+
+def test_a_series_from_before_the_early_stop_may_be_resumed(scan):
+    design = plan_of("scan", OPEN.removeprefix("--set=")).design
+    stored = design.as_written()
+    del stored["coarse_start"], stored["train_conf"]["stages"][0]["stop_early"]
+    refuse_changes(Path("series"), SimpleNamespace(design=stored), design)
+    with pytest.raises(InputError, match="seed changed"):
+        refuse_changes(Path("series"), SimpleNamespace(design=stored | {"seed": 1}), design)

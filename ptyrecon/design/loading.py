@@ -217,7 +217,7 @@ def _complete_stages(tree: dict[str, Any], last_epochs: int | None) -> list[RunW
     ]
     tree["train_conf"] = {"stages": [merged(defaults, stage) for stage in stages]}
     if last_epochs is not None:
-        tree["train_conf"]["stages"][-1]["epochs"] = last_epochs
+        tree["train_conf"]["stages"][-1] |= {"epochs": last_epochs, "stop_early": False}
     for stage in tree["train_conf"]["stages"]:
         stage.setdefault("stop_early", "epochs" not in stage and "decay_epochs" not in stage)
     return unused

@@ -97,6 +97,8 @@ def _identity(design: DesignValues) -> dict[str, Any]:
     """Without the files' folders, so that they may move."""
     tree = {key: value for key, value in design.as_written().items() if key not in FREE_KEYS}
     map_paths(tree, lambda path, key: "" if key == "data.file" else Path(path).name)
+    for stage in tree["train_conf"]["stages"]:
+        del stage["stop_early"]  # which a series of an earlier release did not store
     return dict(flattened(tree))
 
 

@@ -38,6 +38,9 @@ def _training_design(design: DesignValues, source: ScanSource, scan: Path, truth
     # Without defaults, which would count as choices. The stages can then still take theirs from train_conf.
     tree["model"] = design.model.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     stages = [stage.model_dump(mode="json", exclude_defaults=True) for stage in design.train_conf.stages]
+    for written, stage in zip(stages, design.train_conf.stages, strict=True):
+        if not written.pop("stop_early", False):  # which follows from stating no epochs
+            written["epochs"] = stage.epochs
     tree["train_conf"] = {"stages": stages}
     data = {"file": scan.name, "frames": "frames", "positions": "positions", "position_unit": "m"}
     data_section = data | {"validation_fraction": design.validation_fraction}

@@ -195,10 +195,12 @@ class Trainer:
 
     def _skip_if_converged(self) -> None:
         progress = self.progress
-        if not progress.skipped_epochs:
+        stage = self.stages[progress.stage]
+        # A correction can go on improving the image long after the loss has stalled.
+        has_corrections = self.problem.model.unknowns(stage.refine).keys() - {"object", "probe"}
+        if not (progress.skipped_epochs or has_corrections):
             losses = [entry["loss"] for entry in progress.history[-progress.epoch_in_stage :]]
-            steps = self.problem.partition.steps_per_epoch
-            progress.skipped_epochs = epochs_to_skip(self.stages[progress.stage], losses, steps)
+            progress.skipped_epochs = epochs_to_skip(stage, losses, self.problem.partition.steps_per_epoch)
 
     def _history_entry(self, tally: dict[str, float]) -> dict[str, Any]:
         counts = tally["counts"] or 1
