@@ -42,16 +42,17 @@ def _summed_over_frames(problem: Problem, sample: int) -> FlatBuffer:
     )
     sums = problem.ranks.buffer(shapes, torch.float64)
     shared = problem.model.shared_values()
+    is_fitted = None if problem.fitting_kernel is problem.kernel else problem.fitting_kernel.setup.good
     for batch in problem.batches(problem.partition.fitted_lanes):
         for part, modelled in problem.kernel.expected_counts(shared, batch):
             measured = problem.kernel.forward_model.detector.measured(part, modelled)
             # The floor only keeps zeros off the slow path of the CPU's square root.
             errors = (measured + AMPLITUDE_FLOOR_COUNTS).sqrt_().sub_(modelled.sqrt()).square_()
-            if problem.fitting_kernel is not problem.kernel:
+            if is_fitted is not None:
                 sums["all errors"].add_(errors.sum())
                 sums["all measured"].add_(measured.sum())
                 for counts in (modelled, measured, errors):
-                    counts.mul_(problem.fitting_kernel.setup.good)
+                    counts.mul_(is_fitted)
             frames = problem.experiment.own_frames[part.rows]
             weights = residual_weights(problem, part, modelled)
             residual = (measured - modelled).mul_(weights)

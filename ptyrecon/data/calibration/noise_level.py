@@ -114,7 +114,8 @@ class _Transfer:
     of adjacent pixels. What the dimmest pixels have of each is the floor, which all pixels have."""
 
     def __init__(self, first: np.ndarray, second: np.ndarray, good: np.ndarray) -> None:
-        self.moments = sum(map(_moments, first, second)) / len(first)  # by pairs, which stay in the cache
+        by_pair = map(_moments, first, second)  # one pair at a time stays in the cache
+        self.moments = sum(by_pair, np.zeros(())) / len(first)
         coverage = _filtered(good.astype(float), HIGH_PASS**2)
         self.moments[1] /= coverage.clip(min=1e-9)
         dimmest = _dimmest(self.moments[0], good)
