@@ -11,9 +11,9 @@ from torch import Tensor
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.engines.slow_modes.polynomials import polynomial_factors, polynomials, terms_up_to
 from ptyrecon.engines.slow_modes.strain import pupil_phases_rad, strain_stiffness
+from ptyrecon.model.corrections.positions import PositionStepper
 from ptyrecon.model.light import probe_radius_px
 from ptyrecon.model.problem import Problem
-from ptyrecon.model.stepper import Stepper
 from ptyrecon.model.warping import pixel_grid
 
 MAX_DEGREE = 6
@@ -55,6 +55,14 @@ class _Warps:
     def scalings(self) -> list[int]:
         """Which of the warps only scale an axis."""
         return [0] if self._is_stretch else [0, 3]
+
+    @property
+    def even_stretch(self) -> Tensor:
+        """(warps,): the multiples of the polynomials that scale both axes alike."""
+        low_px, high_px = self._bounds_px
+        multiples = self.recipes.new_zeros(self.recipes.shape[2])
+        multiples[self.scalings] = (high_px - low_px + 1) / 2
+        return multiples
 
     def terms_at(self, places_px: Tensor) -> Tensor:
         """(..., terms) at (..., 2) places."""
@@ -128,12 +136,20 @@ def _newton_step(equations: _Equations, warps: _Warps, share: float, frames: int
     return step / (strain / MAX_STRAIN).clamp(min=1)
 
 
+def _at_first_scale(step: Tensor, equations: _Equations, warps: _Warps) -> Tensor:
+    """The same, but it also takes back any even stretch that the scan would then have."""
+    stretch = warps.even_stretch
+    overlap = stretch @ (equations.overlaps[:, 1] + equations.gram @ step)
+    return step - stretch * overlap / (stretch @ equations.gram @ stretch)
+
+
 def warp_scan_(
     problem: Problem,
     pulls: Tensor,
-    positions: Stepper | None,
+    positions: PositionStepper | None,
     step_scale: float,
     share_left: float,
+    holds_scale: bool,
 ) -> None:
     """On all ranks together. Unless `positions` are refined, the warp is an even stretch."""
     model = problem.model
@@ -143,10 +159,9 @@ def warp_scan_(
     so_far_px = torch.zeros_like(pulls)
     is_settled = True
     if positions:
-        so_far_px = positions.correction.value
-        is_settled = bool(
-            positions.precondition(pulls).cpu()[training].norm(dim=1).median() < SETTLED_STEP_PX
-        )
+        so_far_px = positions.correction.value - positions.first_moves_px
+        own_step_px = positions.precondition(pulls).cpu()[training].norm(dim=1).median()
+        is_settled = bool(own_step_px < SETTLED_STEP_PX)
     if not is_settled:
         scan_px = scan_px - so_far_px[problem.experiment.training_frames]
     degree = MAX_DEGREE if is_settled else UNSETTLED_DEGREE
@@ -159,7 +174,9 @@ def warp_scan_(
         # The last steps are short, so that their noise is not left in the scan.
         share = step_scale * min(1, share_left / FADING_SHARE)
         step = _newton_step(equations, warps, share, len(scan_px))
-    else:  # the prior is that the recorded positions are right on average
+        if holds_scale and positions:
+            step = _at_first_scale(step, equations, warps)
+    else:  # the prior is that the stage's first positions are right on average
         step = -_solved(equations.gram, equations.overlaps[:, 1])
 
     moves_px = warps.moves_px(all_px, step)

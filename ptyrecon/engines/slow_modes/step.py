@@ -12,7 +12,11 @@ from ptyrecon.engines.slow_modes.lost_frames import search_lost_frames_
 from ptyrecon.engines.slow_modes.scan_warp import warp_scan_
 from ptyrecon.engines.slow_modes.slice_lean import straighten_slices_
 from ptyrecon.engines.slow_modes.smooth_phase import step_smooth_phase_
+from ptyrecon.model.corrections.positions import PositionStepper
 from ptyrecon.model.problem import Problem
+
+# For about so long a new object stands in for some of a refined blur, and its pulls stretch the scan.
+HELD_SCALE_EPOCHS = 10
 
 
 def step_slow_modes_(
@@ -29,7 +33,10 @@ def step_slow_modes_(
     moves_scan = ("positions" if "positions" in stage.refine else "pixel_size") in awake
     if moves_scan and pulls is not None:
         positions = corrections.steppers.get("positions")
-        warp_scan_(problem, pulls, positions, epoch.step_scale, epochs_left / stage.full_step_epochs)
+        assert positions is None or isinstance(positions, PositionStepper)
+        holds_scale = "blur" in awake and epoch.in_run < HELD_SCALE_EPOCHS
+        share_left = epochs_left / stage.full_step_epochs
+        warp_scan_(problem, pulls, positions, epoch.step_scale, share_left, holds_scale)
     if "positions" in awake:
         search_lost_frames_(problem)
     if "beam_shift" in awake:

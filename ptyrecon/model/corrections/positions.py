@@ -64,10 +64,12 @@ class PositionStepper(Stepper):
     max_step = 1.0
 
     compliance: Tensor  # (all frames, 2, 2): the inverse of the loss's curvature
+    first_moves_px: Tensor  # (all frames, 2): the value when the stage began
 
     def __init__(self, correction: Correction, problem: Problem) -> None:
         super().__init__(correction, problem)
         self.register_buffer("compliance", self.experiment.zeros(self.experiment.num_frames, 2, 2))
+        self.register_buffer("first_moves_px", correction.value.clone())
 
     def measure_curvature(self) -> None:
         """Moving a frame changes its wave by probe · ∇object, and the detector sees about half of that."""
