@@ -193,6 +193,15 @@ def test_a_warp_moves_the_object_as_it_moves_the_frames():
         first, below, beside = warps.moves_px(grid_px[(20, 21, 20), (20, 20, 21)], steps[scaling])
         strains = torch.stack([below - first, beside - first])
         assert strains.nonzero().tolist() == [[axis, axis]]
+    first, *others = warps.moves_px(grid_px[(20, 21, 20), (20, 20, 21)], warps.even_stretch)
+    torch.testing.assert_close(torch.stack(others) - first, torch.eye(2, dtype=torch.float64))
+
+
+def test_a_blur_that_is_still_being_found_does_not_stretch_the_scan():
+    simulate("simulate.detector.blur=1.0")
+    stages = "[{epochs: 10, decay_epochs: 9, refine: [object, probe, blur, positions]}]"
+    found = train(f"--set=train_conf.stages={stages}").summary["refinement"]
+    assert np.mean(found["scan_scale"]) == pytest.approx(1, abs=0.002)
 
 
 def test_aberrations_are_read_out_with_their_signs():
