@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ptyrecon.design.schema import DesignValues
-from ptyrecon.partition.lanes import FIRST_STEPS_PER_EPOCH, Partition
+from ptyrecon.partition.lanes import AUTO_STEPS_PER_EPOCH, Partition
 from ptyrecon.partition.territories import Split
 from ptyrecon.physics.canvas import MARGIN_PX, Canvas
 from ptyrecon.plan.splitting import Traffic, traffic_of
@@ -82,7 +82,7 @@ def _project_time(gpus: int) -> None:
         reduced_bytes=START_PIXEL_SHARE * traffic.reduced_bytes,
         neighbour_bytes=START_PIXEL_SHARE * traffic.neighbour_bytes,
     )
-    start_waiting_s = THICK_EPOCHS * FIRST_STEPS_PER_EPOCH * GPU_LINK.seconds(of_start, gpus)
+    start_waiting_s = THICK_EPOCHS * AUTO_STEPS_PER_EPOCH * GPU_LINK.seconds(of_start, gpus)
     epoch_waiting_s = math.ceil(STANDARD_SIDE**2 / (gpus * FRAMES_PER_GPU)) * GPU_LINK.seconds(traffic, gpus)
     for cost, frame_s in FRAME_S.items():
         for epochs in EPOCHS:

@@ -58,7 +58,7 @@ def test_all_holds_on_a_gpu_and_nothing_is_left(quick, gpu):
 @pytest.mark.parametrize(
     ("edit", "subject"),
     [
-        (("fft.cuh", "0.707106781f", "0.717106781f"), "CUDA kernel"),
+        (("short_fft.cuh", "0.707106781f", "0.717106781f"), "CUDA kernel"),
         (("object_step.cuh", "+ boost * turning", ""), "object step"),
         (("probe_step.cuh", "job.momentum * velocity;", "velocity;"), "probe step"),
         (("windows.cuh", "*job.share * newton_px", "newton_px / 2"), "positions step"),

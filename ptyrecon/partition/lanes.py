@@ -14,10 +14,8 @@ import scipy
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.physics.randomness import Stream, generator
 
-# More steps find the coarse features sooner. Fewer leave less noise, and spend less time between kernels.
-FIRST_STEPS_PER_EPOCH = 72
-THIN_STEPS_PER_EPOCH = 24
-SLICED_STEPS_PER_EPOCH = 36
+# Fewer would suit ranks better, but the faults of a small scan are then found less surely.
+AUTO_STEPS_PER_EPOCH = 72
 MIN_AUTO_BATCH = 2
 
 
@@ -39,14 +37,13 @@ def bisected(frames: np.ndarray, positions_m: np.ndarray, sizes: np.ndarray) -> 
     return bisected(ordered[:cut], positions_m, first) + bisected(ordered[cut:], positions_m, second)
 
 
-def _batch_size_for(steps_per_epoch: int, num_training: int) -> int:
-    return max(MIN_AUTO_BATCH, round(num_training / steps_per_epoch))
+def _auto_batch_size(num_training: int) -> int:
+    return max(MIN_AUTO_BATCH, round(num_training / AUTO_STEPS_PER_EPOCH))
 
 
 def global_batch_size(design: DesignValues, num_training: int, world_size: int) -> int:
     if design.batch_size is None:
-        steps = THIN_STEPS_PER_EPOCH if design.model.object.slices == 1 else SLICED_STEPS_PER_EPOCH
-        wanted = _batch_size_for(steps, num_training)
+        wanted = _auto_batch_size(num_training)
     else:
         wanted = design.batch_size * (world_size if design.const_local_batch else 1)
     return min(wanted, num_training)
@@ -132,8 +129,8 @@ class Partition:
         )
 
     def in_turns(self) -> "Partition":
-        """With the small batch that suits a fit's start. Every frame keeps its owner."""
-        wanted = _batch_size_for(FIRST_STEPS_PER_EPOCH, len(self.training))
+        """With about the automatic batch, which suits a fit's start. Every frame keeps its owner."""
+        wanted = _auto_batch_size(len(self.training))
         return replace(self, turns=max(1, round(self.lanes.shape[1] / wanted)))
 
     def _used(self, frames: np.ndarray) -> np.ndarray:
