@@ -24,7 +24,7 @@ class SliceSteps(NamedTuple):
         return (shared * self.real_shared, shared), (differing * self.real_differing, differing)
 
 
-_COMPLEX = SliceSteps(shared=0.5, differing=0.2, most_differing=0.7)
+_COMPLEX = SliceSteps(shared=0.8, differing=0.3, most_differing=1.1)
 # Absorption is weak in a potential, and runs away if the slices may trade it among themselves.
 _POTENTIAL = SliceSteps(shared=0.8, differing=0.5, most_differing=3.0, real_shared=0.1, real_differing=0.0)
 STEPS = {"complex": _COMPLEX, "potential": _POTENTIAL}
