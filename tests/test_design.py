@@ -215,9 +215,8 @@ def test_bad_flags(flags, message):
 @pytest.mark.parametrize(
     ("changes", "world_size", "sizes"),
     [
-        ([], 1, (3, 3)),
-        ([], 8, (3, 1)),
-        (["model.object={slices: 2, thickness: 2 um}"], 1, (2, 2)),
+        ([], 1, (2, 2)),
+        ([], 8, (2, 1)),
         (["batch_size=13"], 4, (13, 4)),
         (["batch_size=3", "const_local_batch=true"], 4, (12, 3)),
         (["batch_size=1000"], 2, (64, 32)),
