@@ -27,7 +27,7 @@ FRAME_S = {"PtyRAD's measured cost": 1.37 / STANDARD_SIDE**2, "our assumed cost"
 START_PIXEL_SHARE = 1 / 16
 START_PASS_COST = 1 / 8
 # As the part `batches` finds for several slices: to come near the final error, and to the run's end.
-EPOCHS = (1, 12)
+EPOCHS = (2, 15)
 
 
 @dataclass(frozen=True)
