@@ -1,19 +1,23 @@
 """Made-up experiments for the kernels, and their right results under autograd."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import torch
 from reference import plain_counts, plain_loss
 
+from ptyrecon.kernels.base import INDIRECT
 from ptyrecon.kernels.reference import ReferenceKernel
 from ptyrecon.model.corrections import KINDS
 from ptyrecon.physics.batch import Batch, Gradients
+from ptyrecon.physics.colours import Colours
 from ptyrecon.physics.comparisons import FitCounts
+from ptyrecon.physics.detector_grid import DetectorGrid
 from ptyrecon.physics.forward_model import ForwardModel
 from ptyrecon.physics.noise import NOISE_MODELS, deviance
 from ptyrecon.physics.operator import Setup
+from ptyrecon.physics.optics import Optics
 
-FIXED = {"tilt", "pixel_size", "point_spread"}  # these have no gradient
+FIXED = {"tilt", "point_spread", "travel", *INDIRECT}  # these have no gradient
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,9 @@ class Case:
     def to(self, device, dtype):
         def moved(item):
             if isinstance(item, Case | Batch | Setup):
-                return type(item)(*map(moved, vars(item).values()))
+                return type(item)(*(moved(getattr(item, field.name)) for field in fields(item)))
+            if isinstance(item, DetectorGrid):
+                return item.to(device, dtype)
             if isinstance(item, torch.dtype | torch.device):
                 return dtype if isinstance(item, torch.dtype) else torch.device(device)
             if isinstance(item, dict):
@@ -44,7 +50,7 @@ class Case:
 
     def kernel(self, kind=ReferenceKernel):
         operators = [each.correction.operator for name, each in KINDS.items() if name in self.values]
-        return kind(ForwardModel(self.setup, [operator(self.setup) for operator in operators if operator]))
+        return kind(ForwardModel(self.setup, [operator for operator in operators if operator]))
 
     def gradients(self, names):
         """Full of NaN, which a kernel must overwrite."""
@@ -99,6 +105,31 @@ def make_case(slices, modes, window, frames=5, is_real=False, is_near=False, is_
     rows = torch.randperm(frames)
     is_recorded = (uniform(frames, *frame_shape) > 0.1).double() if is_real else None
     return Case(setup, shared, Batch(counts, corners, rows, own, is_recorded))
+
+
+def with_states(case, moments=1, ratios=(1.0,), incidence_rad=None):
+    """As a fly scan, in several colours, or in reflection."""
+    colours = Colours(ratios, ratios)
+    optics = Optics("photon", case.setup.window, (1.0, 1.0), 0.3, colours=colours)
+    grid = DetectorGrid.of(optics if incidence_rad is None else optics.at_incidence(incidence_rad))
+    setup = replace(case.setup, colours=colours, detector_grid=grid, flies=moments > 1)
+    probe = case.shared["probe"]
+    shared = case.shared | {
+        "probe": torch.cat([torch.randn_like(probe) * 2 / len(ratios) ** 0.5 for _ in ratios])
+    }
+    own_values = dict(case.batch.own_values)
+    if moments > 1:
+        own_values["travel"] = 3 * torch.randn(len(case.batch), moments, 2, dtype=torch.float64)
+    case = Case(setup, shared, replace(case.batch, own_values=own_values))
+    return without(case, "probe_basis", "probe_weights") if len(ratios) > 1 else case
+
+
+STATES = [
+    {"moments": 3},
+    {"ratios": (0.8, 1.0, 1.25)},
+    {"incidence_rad": 1.2},
+    {"moments": 2, "ratios": (1.15, 0.9), "incidence_rad": -0.7},
+]
 
 
 def without(case, *names):

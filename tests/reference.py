@@ -3,8 +3,38 @@
 import torch
 
 
+def _interpolated(waves, taps, colour):
+    """Along the last axis, by a matrix for each line."""
+    side = waves.shape[-1]
+    places = (taps.first[colour, ..., None].long() + torch.arange(taps.weights.shape[-1])) % side
+    matrices = torch.zeros(*places.shape[:2], side, dtype=torch.float64).scatter_add(
+        2, places, taps.weights[colour]
+    )
+    return (matrices.to(waves.dtype) @ waves[..., None])[..., 0]
+
+
+def _to_the_power(patch, strength):
+    height, width = patch.shape[-2:]
+    middle = patch[..., height // 4 : height - height // 4, width // 4 : width - width // 4]
+    return (patch / middle.sum((-2, -1), keepdim=True).sgn().detach()) ** strength
+
+
 def plain_waves(values, corners, setup):
-    """(frames, modes, y, x) at the detector. `values` holds the unknowns by name."""
+    """(frames, waves, y, x) at the detector. `values` holds the unknowns by name."""
+    moves_px = values["travel"].unbind(1) if "travel" in values else [0]
+    states = []
+    for colour, probe in enumerate(values["probe"].chunk(len(setup.colours))):
+        for move_px in moves_px:
+            own = values | {"probe": probe, "positions": values["positions"] + move_px}
+            waves = _waves_of_state(own, corners, setup, colour) / len(moves_px) ** 0.5
+            if grid := setup.detector_grid:
+                waves = _interpolated(_interpolated(waves, grid.along_x, colour).mT, grid.along_y, colour).mT
+            states.append(waves)
+    return torch.cat(states, 1)
+
+
+def _waves_of_state(values, corners, setup, colour):
+    ratio, strength = setup.colours.ratios[colour], setup.colours.strengths[colour]
     height, width = setup.window
     k_y, k_x = (torch.fft.fftfreq(size, dtype=torch.float64) for size in (height, width))
 
@@ -25,15 +55,18 @@ def plain_waves(values, corners, setup):
             change = (values["probe_weights"][frame, :, None, None] * basis).sum(0)
             turn_rad = (change / main).imag * main.abs() ** 2 / (main.abs() ** 2 + setup.pupil_floor)
             spectrum[0] = change + main * (torch.exp(4j * torch.atan(turn_rad / 4)) - 1j * turn_rad)
-        gap_rad = phase_rad(setup.gap_rad, values["tilt"][frame] if "tilt" in values else (0, 0))
+        gap_rad = phase_rad(
+            [ratio * rad for rad in setup.gap_rad], values["tilt"][frame] if "tilt" in values else (0, 0)
+        )
         gap = torch.exp(1j * gap_rad * (values["thickness"].exp() if "thickness" in values else 1))
         wave = torch.fft.ifft2(spectrum * ramp, norm="ortho") / len(specimens) ** 0.5
         for index in range(setup.slices):
             if index:
                 wave = torch.fft.ifft2(torch.fft.fft2(wave) * gap)
-            wave = wave * specimens[:, None, index, top : top + height, left : left + width]
+            patch = specimens[:, None, index, top : top + height, left : left + width]
+            wave = wave * (patch if strength == 1 else _to_the_power(patch, strength))
         if "beam_shift" in values:
-            beam_y, beam_x = setup.oversample * values["beam_shift"][frame]
+            beam_y, beam_x = setup.oversample * values["beam_shift"][frame] / ratio
             y = torch.arange(height, dtype=torch.float64)[:, None]
             x = torch.arange(width, dtype=torch.float64)
             wave = wave * torch.exp(2j * torch.pi * (beam_y * y / height + beam_x * x / width))

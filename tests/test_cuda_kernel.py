@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from kernel_cases import FIXED, assert_close, by_autograd, make_case, run_kernel, without
+from kernel_cases import FIXED, STATES, assert_close, by_autograd, make_case, run_kernel, with_states, without
 from pretend_gpu import GPU, pretend_gpu
 from running import slow
 
@@ -68,6 +68,17 @@ def test_a_detector_that_blurs_or_has_other_pixels_is_left_to_torch(sampling, gp
     window = ODD if sampling is None or sampling[1] == 1 else (24, 24)
     case = without(make_case(2, 2, window, is_rich=True, sampling=sampling), "object_modes")
     assert_equals_autograd(case, "poisson", gpu)
+
+
+@pytest.mark.parametrize("states", STATES)
+def test_moments_colours_and_reflection_equal_autograd(states, gpu):
+    case = with_states(fused_case(ODD), **states)
+    assert_equals_autograd(case, "poisson", gpu)
+    ours, kernel = on_gpu(case, gpu)
+    gradients = replace(ours.gradients(["object"]), is_by_exponent=True)
+    kernel.run(ours.shared, [ours.batch], FitCounts(NOISE_MODELS["poisson"]), gradients)
+    by_exponent = by_autograd(case, "poisson")["object"] * case.shared["object"].conj()
+    assert_close(gradients.summed, {"object": by_exponent}, TOLERANCE)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.uint32, torch.float64])

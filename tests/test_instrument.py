@@ -181,9 +181,7 @@ def test_a_stated_tilt_is_the_simulated_one():
 
 def test_a_warp_moves_the_object_as_it_moves_the_frames():
     torch.manual_seed(0)
-    warps = _Warps(
-        5 + 40 * torch.rand(400, 2, dtype=torch.float64), radius_px=4, is_stretch=False, most_degree=6
-    )
+    warps = _Warps(5 + 40 * torch.rand(400, 2, dtype=torch.float64), radius_px=4, stretched=[], most_degree=6)
     grid_px = pixel_grid(Box(0, 0, 50, 57), torch.zeros(1, dtype=torch.float64))
     steps = torch.eye(warps.recipes.shape[-1], dtype=torch.float64)
     step = torch.randn_like(steps[0])

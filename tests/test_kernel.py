@@ -4,12 +4,22 @@ from dataclasses import replace
 
 import pytest
 import torch
-from kernel_cases import FIXED, assert_close, by_autograd, make_case, rich_case, run_kernel
+from kernel_cases import (
+    FIXED,
+    STATES,
+    assert_close,
+    by_autograd,
+    make_case,
+    rich_case,
+    run_kernel,
+    with_states,
+)
 from reference import plain_penalty
 
 from ptyrecon.cluster.territory import Territory
 from ptyrecon.engines.priors.regularizers import Penalty
 from ptyrecon.kernels import reference as reference_module
+from ptyrecon.kernels.base import INDIRECT
 from ptyrecon.kernels.cpu import kernel as compiled_module
 from ptyrecon.kernels.cpu.kernel import CompiledKernel
 from ptyrecon.kernels.cpu.library import why_not_compiled
@@ -27,8 +37,12 @@ needs_compiler = pytest.mark.skipif(UNCOMPILED is not None, reason=str(UNCOMPILE
 
 
 def test_the_cases_hold_every_correction():
-    held = {name for sampling in (None, ((4, 4), 2)) for name in rich_case(sampling=sampling).values}
-    assert held == {"object", "probe", *KINDS} - {"pixel_size"}  # which only rescales others
+    held = {
+        name
+        for sampling in (None, ((4, 4), 2))
+        for name in with_states(rich_case(sampling=sampling), moments=2).values
+    }
+    assert held == {"object", "probe", *KINDS} - set(INDIRECT)
 
 
 @pytest.mark.parametrize("kind", [ReferenceKernel, pytest.param(CompiledKernel, marks=needs_compiler)])
@@ -48,6 +62,24 @@ def test_every_effect_at_once_equals_autograd(kind, slices, window, changes, mon
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     case = make_case(slices, 2, window, is_rich=True, **changes)
     dtype, tolerance = (torch.float64, 1e-10) if kind is ReferenceKernel else (torch.float32, 5e-4)
+    ours = case.to("cpu", dtype)
+    assert_close(run_kernel(ours, "poisson", ours.kernel(kind)), by_autograd(case, "poisson"), tolerance)
+
+
+@pytest.mark.parametrize("kind", [ReferenceKernel, pytest.param(CompiledKernel, marks=needs_compiler)])
+@pytest.mark.parametrize("states", STATES)
+@pytest.mark.parametrize(
+    ("slices", "window", "changes"),
+    [
+        (1, (16, 24), {}),
+        (2, (15, 22), {"is_rich": True}),
+        (3, (18, 28), {"is_rich": True, "sampling": ((7, 12), 2)}),
+    ],
+)
+def test_moments_colours_and_reflection_equal_autograd(kind, states, slices, window, changes, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    case = with_states(make_case(slices, 2, window, **changes), **states)
+    dtype, tolerance = (torch.float64, 1e-6) if kind is ReferenceKernel else (torch.float32, 5e-4)
     ours = case.to("cpu", dtype)
     assert_close(run_kernel(ours, "poisson", ours.kernel(kind)), by_autograd(case, "poisson"), tolerance)
 

@@ -37,7 +37,7 @@ class _PupilSlopes:
         self._wavelength_m = wavelength_m
         pixels = np.indices(pupil.shape)
         from_axis = pixels - pixels[:, is_lit].mean(1)[:, None, None]
-        k_per_m = from_axis / np.multiply(pupil.shape, result.pixel_m)[:, None, None]
+        k_per_m = from_axis / np.multiply(pupil.shape, result.beam_pixel_m)[:, None, None]
         # (y and x, first and second, pairs)
         self._k_per_m = torch.from_numpy(k_per_m.reshape(2, -1)[:, [firsts[pairs], seconds[pairs]]])
 

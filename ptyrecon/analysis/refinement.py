@@ -58,7 +58,7 @@ def probe_defocus_m(result: Reconstruction) -> float | None:
     pupil = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(result.probe[0].astype(complex))))
     moment = 0.0
     spread = 0.0
-    for lines, pixel_m in ((pupil, result.pixel_m[0]), (pupil.T, result.pixel_m[1])):
+    for lines, pixel_m in zip((pupil, pupil.T), result.beam_pixel_m, strict=True):
         products = lines[1:] * lines[:-1].conj()
         step_per_m = 1 / (len(lines) * pixel_m)
         weights = abs(products) ** 2 + 1e-300
@@ -76,6 +76,8 @@ def describe_refinement(result: Reconstruction) -> dict[str, Any]:
         found["aberrations"] = aberrations
     elif result.propagation == "far" and (defocus_m := probe_defocus_m(result)) is not None:
         found["defocus_m"] = defocus_m
+    if "spectrum_weights" in result.corrections:
+        found["spectrum_weights"] = result.corrections["spectrum_weights"].tolist()
     if result.recorded_positions_m is not None:
         matrix, rest_m = affine_fit(result.recorded_positions_m[result.used], result.positions_m[result.used])
         found["affine"] = matrix.tolist()

@@ -125,7 +125,8 @@ class Scorer:
 
     def _suited_to(self, result: Reconstruction) -> "Scorer":
         """A refined pixel size makes another grid."""
-        return Scorer(self._truth, result) if "pixel_scale" in result.corrections else self
+        is_stretched = "pixel_scale" in result.corrections or result.incidence_rad is not None
+        return Scorer(self._truth, result) if is_stretched else self
 
     def scores(self, result: Reconstruction) -> dict[str, float]:
         found = self._suited_to(result)._errors(result)

@@ -10,6 +10,7 @@ from ptyrecon.physics.optics import Optics
 
 # A frame with more markers than this was never recorded. It is empty, and says nothing of the pixels.
 MAX_MARKED_SHARE = 0.9
+LEAST_FLOOR_SIGMAS = 2.0
 # The rows of `Cleaning.tallies`.
 SUMS, SQUARES, MARKERS, NEGATIVES = range(4)
 
@@ -34,6 +35,7 @@ class Cleaning:
     is_amplitude: bool = False
     ceiling: float | None = None  # stored values above it are markers
     saturation: float | None = None  # stored values from here on say only "at least so much"
+    read_noise: float = 0.0  # the sigma of a stored value
 
     @classmethod
     def none(cls, frame_shape: tuple[int, int]) -> "Cleaning":
@@ -48,9 +50,20 @@ class Cleaning:
     def frame_shape(self) -> tuple[int, int]:
         return self.crop[0] // self.binning, self.crop[1] // self.binning
 
+    @property
+    def floor_counts(self) -> float:
+        """What is added to each reading, before binning.
+
+        Counts plus the variance of their read noise are nearly Poisson (Snyder et al., J. Opt. Soc. Am. A 12,
+        272, 1995). Slight noise gets more than that, so that few readings are left below zero.
+        """
+        sigma = self.read_noise / self.gain
+        return max(sigma**2, LEAST_FLOOR_SIGMAS * sigma)
+
     def dtype(self, stored: np.dtype) -> np.dtype:
         """Integers stay integers, and widen only if they are squared or added."""
-        if self.gain != 1 or self.response is not None or (stored.kind == "f" and stored.itemsize < 4):
+        is_scaled = self.gain != 1 or self.response is not None
+        if is_scaled or self.read_noise or (stored.kind == "f" and stored.itemsize < 4):
             return np.dtype(np.float32)
         if self.is_amplitude and stored.kind in "iu":
             if stored.itemsize > 2:
@@ -131,13 +144,14 @@ class Cleaning:
             frames = np.square(frames.clip(min=0), dtype=np.float64)
         if self.dark is not None:
             frames = frames - self.cropped(self.dark)  # in floats, so nothing wraps around
-            frames = (
-                np.rint(frames.clip(0, np.iinfo(dtype).max - 1)) if dtype.kind in "iu" else frames.clip(min=0)
-            )
+            frames = np.rint(frames.clip(max=np.iinfo(dtype).max - 1)) if dtype.kind in "iu" else frames
         if self.response is not None:
             response = self.cropped(self.response)
             frames = frames / np.where(response > 0, response, np.inf)
-        return frames / self.gain if self.gain != 1 else frames
+        frames = frames / self.gain if self.gain != 1 else frames
+        if self.read_noise:
+            frames = frames + self.floor_counts
+        return frames.clip(min=0) if self.read_noise or self.dark is not None else frames
 
     def saturated_counts(self) -> np.ndarray:
         """(crop y, crop x): the counts from which on a pixel is saturated, before binning."""
@@ -160,9 +174,9 @@ class Cleaning:
         if self.saturation is not None and self.binning > 1:  # a bin's sum cannot show it
             is_marked |= frames >= self.saturation
         is_negative = frames < 0
-        is_zeroed = is_marked | is_negative
         if frames.dtype.kind == "i" and is_negative.any():
             is_marked |= negative_patches(frames)
+        is_zeroed = is_marked if self.read_noise else is_marked | is_negative
         with np.errstate(invalid="ignore"):  # of markers
             frames = self._in_counts(frames, dtype)
         if is_zeroed.any():

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ptyrecon.design.light_keys import Lines
 from ptyrecon.design.schema import Geometry, Radiation
 from ptyrecon.design.validation import validate_geometry
 from ptyrecon.messages import InputError
+from ptyrecon.physics.colours import Colours
 from ptyrecon.physics.optics import (
     Optics,
     electron_wavelength_m,
@@ -22,9 +24,13 @@ _OVERRULED_BY = {
     "detector_pixel": ("angular_pixel", "object_pixel"),
     "angular_pixel": ("distance", "detector_pixel", "object_pixel"),
     "object_pixel": ("distance", "detector_pixel", "angular_pixel"),
+    "spectrum": ("bandwidth",),
 }
 # What the detector spans until `angular_pixel: auto` is found.
 PLACEHOLDER_SPAN_RAD = 0.1
+# Beyond this, a short wave's pattern leaves most of the detector unmodelled, or a long one's the window.
+MAX_COLOUR_RATIO = 2.0
+MAX_SHORT_WAVELENGTH_M = 100e-9
 
 
 def _is_voltage(geometry: Geometry) -> bool:
@@ -74,11 +80,20 @@ def derive_optics(geometry: Geometry, frame_shape: tuple[int, int]) -> Optics:
     if geometry.energy_ev:
         from_energy = photon_wavelength_m if radiation == "photon" else electron_wavelength_m
         wavelength_m = from_energy(geometry.energy_ev)
+    incidence_rad = None if geometry.incidence_rad is None else float(geometry.incidence_rad)
     if geometry.propagation == "near":
-        return _near_field(geometry, Optics(radiation, frame_shape, (math.nan, math.nan), wavelength_m))
+        unknown_m = (math.nan, math.nan)
+        return _near_field(
+            geometry, Optics(radiation, frame_shape, unknown_m, wavelength_m, incidence_rad=incidence_rad)
+        )
+    if incidence_rad is not None and wavelength_m is None:
+        raise InputError(
+            "this needs the wavelength. Add geometry.energy or wavelength.", "geometry.incidence"
+        )
     if geometry.object_pixel_m:
         height_m, width_m = map(float, geometry.object_pixel_m)
-        return Optics(radiation, frame_shape, (height_m, width_m), wavelength_m)
+        in_surface = (height_m, width_m)
+        return Optics(radiation, frame_shape, in_surface, wavelength_m, incidence_rad=incidence_rad)
 
     if geometry.finds_angular_pixel:
         angles_rad = [PLACEHOLDER_SPAN_RAD / max(frame_shape)] * 2
@@ -96,6 +111,36 @@ def derive_optics(geometry: Geometry, frame_shape: tuple[int, int]) -> Optics:
     spans_rad = [size * angle for size, angle in zip(frame_shape, angles_rad, strict=True)]
     if not 1e-12 < min(spans_rad) <= max(spans_rad) < math.pi:
         raise InputError(f"the detector would span {max(spans_rad):.3g} rad. Check the units.", "geometry")
-    return Optics(
-        radiation, frame_shape, (wavelength_m / spans_rad[0], wavelength_m / spans_rad[1]), wavelength_m
-    )
+    pixel_m = (wavelength_m / spans_rad[0], wavelength_m / spans_rad[1])
+    optics = Optics(radiation, frame_shape, pixel_m, wavelength_m)
+    return optics if incidence_rad is None else optics.at_incidence(incidence_rad)
+
+
+def _colours_of(lines: Lines, optics: Optics) -> Colours:
+    wavelength_m = optics.wavelength_m("geometry.spectrum")
+    lines_m = lines.wavelengths_m or [photon_wavelength_m(energy_ev) for energy_ev in lines.listed]
+    ratios = tuple(line_m / wavelength_m for line_m in lines_m)
+    for line, ratio in zip(lines.listed, ratios, strict=True):
+        if not 1 / MAX_COLOUR_RATIO <= ratio <= MAX_COLOUR_RATIO:
+            raise InputError(
+                f"the line at {line.text} has {ratio:.3g} times the geometry's wavelength, but the window "
+                f"holds only {1 / MAX_COLOUR_RATIO:g} to {MAX_COLOUR_RATIO:g} times that. "
+                "Check its unit, leave it out, or give the geometry a wavelength amid the lines.",
+                "geometry.spectrum",
+            )
+    weights = lines.weights or (1.0,) * len(ratios)
+    return Colours(ratios, tuple(each / sum(weights) for each in weights), bool(lines.weights))
+
+
+def with_colours(optics: Optics, geometry: Geometry) -> Optics:
+    """Of the cleaned frames, whose size sets how finely a band is divided."""
+    if geometry.spectrum:
+        colours = _colours_of(geometry.spectrum, optics)
+    elif geometry.bandwidth:
+        colours = Colours.of_band(geometry.bandwidth, max(optics.frame_shape))
+    else:
+        return optics
+    # Matter's refraction grows as λ² for X-rays. A height or a glass is a fixed path, of fewer long waves.
+    is_short = optics.wavelength_m("geometry.bandwidth") < MAX_SHORT_WAVELENGTH_M
+    dispersion = 1 if is_short and optics.incidence_rad is None else -1
+    return replace(optics, colours=replace(colours, dispersion=dispersion))

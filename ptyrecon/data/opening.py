@@ -7,7 +7,7 @@ import numpy as np
 
 from ptyrecon.crystals.slab import Slab
 from ptyrecon.data.cleaning import Cleaning, tiled
-from ptyrecon.data.geometry import derive_optics
+from ptyrecon.data.geometry import derive_optics, with_colours
 from ptyrecon.data.given_probe import given_probe
 from ptyrecon.data.given_spread import given_spread
 from ptyrecon.data.mask import read_mask
@@ -153,6 +153,7 @@ def _read_cleaning(data: Data, file: ScanFile, frame_shape: tuple[int, int], is_
         is_amplitude=data.stored_as == "amplitude",
         ceiling=file.stated.ceiling if can_exceed else None,
         saturation=None if isinstance(data.saturation, str) else data.saturation,
+        read_noise=0.0 if data.read_noise in (None, "auto") else data.read_noise,
     )
 
 
@@ -248,7 +249,7 @@ def open_measured(design: DesignValues, file: ScanFile | None = None) -> ScanSou
     may_be_near = _may_be_near(design, stated)
     as_recorded = derive_optics(geometry, detector.frames.frame_shape)
     cleaned = detector.cleaning.optics(as_recorded)
-    optics = cleaned.modelled_as(design.model.detector)
+    optics = with_colours(cleaned.modelled_as(design.model.detector), geometry)
     if geometry.scan_step_m and not data.positions:
         _check_raster(design, raster_shape(data, stated, detector.frames), geometry.scan_step_m, optics)
     recorded = read_recorded(data, geometry, file, detector.frames)

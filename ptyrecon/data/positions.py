@@ -8,6 +8,7 @@ import numpy as np
 
 from ptyrecon.data.pairing import NONE, positions_by_frame, visiting_order
 from ptyrecon.data.scan_file import ScanFile
+from ptyrecon.data.travel import Encoder
 from ptyrecon.design.data_keys import Data, PositionSource
 from ptyrecon.design.schema import Geometry
 from ptyrecon.design.units import LENGTH
@@ -33,6 +34,7 @@ class Recorded:
     by_frame: np.ndarray  # (input frames,) indices into `listed`, or NONE
     raster_shape: tuple[int, int] | None = None
     scan_order: str = "raster"
+    encoder: Encoder | None = None  # whose means are `listed`
 
     @property
     def values(self) -> np.ndarray:

@@ -38,6 +38,12 @@ class Scan:
     descan_px: np.ndarray | None = None
     wander_px: np.ndarray | None = None
     held_out_pixels: HeldOutPixels | None = None  # only in trials
+    floor_counts: float = 0.0  # that cleaning has added to each pixel, for its read noise
+
+    @cached_property
+    def light_frame(self) -> Tensor:
+        """The mean frame without that floor."""
+        return (self.mean_frame - self.floor_counts).clamp(min=0)
 
     @cached_property
     def variance_over_mean(self) -> float:

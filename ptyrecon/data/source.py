@@ -7,6 +7,7 @@ import numpy as np
 
 from ptyrecon.data.cleaning import Cleaning
 from ptyrecon.data.positions import Recorded
+from ptyrecon.data.travel import along_neighbours
 from ptyrecon.design.schema import Geometry
 from ptyrecon.io.formats.base import StoredArray
 from ptyrecon.io.formats.views import FrameMasks, Selected
@@ -49,6 +50,20 @@ class ScanSource(FrameSource):
     def positions_m(self) -> np.ndarray:
         """(frames, 2)."""
         return self.input_positions_m if self.chosen is None else self.input_positions_m[self.chosen]
+
+    def travel_m(self, times: np.ndarray, duty: float) -> np.ndarray:
+        """(frames, times, 2): the beam's offsets in a fly scan, at times from -0.5 to 0.5 of an exposure."""
+        recorded = self.recorded
+        if recorded is None or recorded.encoder is None:
+            offsets_m = along_neighbours(self.input_positions_m, duty * times)
+        else:
+            # The positions have the axes, the rotation and the unit, even if those were found or refined.
+            to_metres = np.linalg.lstsq(
+                recorded.values - recorded.values.mean(0),
+                self.input_positions_m - self.input_positions_m.mean(0),
+            )[0]
+            offsets_m = recorded.encoder.offsets(times, duty)[recorded.by_frame] @ to_metres
+        return offsets_m if self.chosen is None else offsets_m[self.chosen]
 
     @property
     def frame_bytes(self) -> int:

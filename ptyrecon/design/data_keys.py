@@ -47,6 +47,7 @@ Indices = Annotated[tuple[Whole, ...], BeforeValidator(as_list)]
 Tiles = tuple[tuple[Number, ...], ...]  # a value for each equal part of the detector
 _TILES: TypeAdapter[Tiles] = TypeAdapter(Tiles)
 _GAIN: TypeAdapter[float] = TypeAdapter(Annotated[Number, Field(ge=1e-30, le=1e30)])
+_SIGMA: TypeAdapter[float] = TypeAdapter(Annotated[Number, Field(ge=0, le=1e30)])
 
 
 class ArrayReference(Section):
@@ -67,6 +68,7 @@ NamedArray = Annotated[ArrayReference, BeforeValidator(_name_or_file)]
 
 class PositionSource(ArrayReference):
     columns: tuple[Count | Text, Count | Text] | None = None
+    frame_column: Count | Text | None = None
 
 
 def number_or_array(value: Any) -> Any:
@@ -96,6 +98,17 @@ def _gain(value: Any) -> Any:
         return _GAIN.validate_python(value)
     except ValidationError:
         raise ValueError(f"expected auto, or a number from 1e-30 to 1e30, not {value!r:.60}.") from None
+
+
+def _read_noise(value: Any) -> Any:
+    if is_auto(value):
+        return "auto"
+    try:
+        return _SIGMA.validate_python(value)
+    except ValidationError:
+        raise ValueError(
+            f"expected auto, or the sigma of a reading in the detector's unit, not {value!r:.60}."
+        ) from None
 
 
 class RawLayout(Section):
@@ -141,6 +154,7 @@ class Data(Section):
         Annotated[Annotated[Number, Field(gt=0)] | ArrayReference, BeforeValidator(number_or_array)] | None
     ) = None
     gain: Annotated[float | Literal["auto"], BeforeValidator(_gain)] = 1.0
+    read_noise: Annotated[float | Literal["auto"], BeforeValidator(_read_noise)] | None = None
     saturation: LevelOrAuto | None = None
     center: Center | None = None
     descan: SwitchOrAuto = "auto"

@@ -21,6 +21,7 @@ HOLDING_KEYS = {
     "stored_as": ("data.stored_as",),
     "dark": ("data.dark",),
     "gain": ("data.gain",),
+    "read_noise": ("data.read_noise",),
     "angular_pixel": ("pixel_size", "geometry.distance", "geometry.angular_pixel", "geometry.object_pixel"),
     "pixel_size": (
         "train_conf.refine",
@@ -28,6 +29,9 @@ HOLDING_KEYS = {
         "geometry.angular_pixel",
         "geometry.object_pixel",
     ),
+    "incidence": ("train_conf.refine", "geometry.incidence"),
+    "fly_duty": ("geometry.fly_duty",),
+    "bandwidth": ("geometry.bandwidth", "geometry.spectrum"),
     "thickness": ("train_conf.refine", "model.object.thickness"),
     "tilt": ("train_conf.refine", "model.object.tilt"),
     "blur": ("train_conf.refine", "model.detector.blur"),

@@ -22,11 +22,12 @@ from ptyrecon.design.fields import (
     Text,
     Whole,
 )
+from ptyrecon.design.light_keys import Bandwidth, Duty, Incidence, Lines
 from ptyrecon.design.model_keys import ModelSection
 from ptyrecon.design.pins import Pins
 from ptyrecon.design.series_keys import SeriesKeys
 from ptyrecon.design.simulate_keys import Simulate
-from ptyrecon.design.stages import Stage, TrainConf
+from ptyrecon.design.stages import STRETCHES, Stage, TrainConf
 from ptyrecon.messages import InputError
 
 AUTO_KEYS = {
@@ -35,6 +36,7 @@ AUTO_KEYS = {
     "stored_as": "data.stored_as",
     "dark": "data.dark",
     "gain": "data.gain",
+    "read_noise": "data.read_noise",
     "angular_pixel_rad": "geometry.angular_pixel",
     "position_axes": "data.position_axes",
     "scan_rotation_deg": "geometry.scan_rotation",
@@ -56,11 +58,17 @@ class Geometry(Section):
     scan_rotation_rad: AngleOrAuto = Field(default="0 deg", alias="scan_rotation")  # type: ignore[assignment]
     propagation: Annotated[Literal["far", "near"], AnyCase] | None = None
     focus_to_sample_m: PositiveLength | None = Field(default=None, alias="focus_to_sample")
+    fly_duty: Duty | None = None
+    bandwidth: Bandwidth | None = None
+    spectrum: Lines | None = None
+    incidence_rad: Incidence | None = Field(default=None, alias="incidence")
 
     @model_validator(mode="after")
     def _nothing_twice(self) -> Self:
         if self.energy_ev and self.wavelength_m:
             raise InputError("give energy or wavelength, not both.", "geometry.wavelength")
+        if self.bandwidth is not None and self.spectrum:
+            raise InputError("give bandwidth or spectrum, not both.", "geometry.spectrum")
         routes = {
             "distance with detector_pixel": self.distance_m or self.detector_pixel_m,
             "angular_pixel": self.angular_pixel_rad,
@@ -185,7 +193,7 @@ class DesignValues(Section):
                     f"one slice has no {name}. Add model.object.slices and thickness, or remove {name}.",
                     f"{key}.refine",
                 )
-            if name in ("tilt", "pixel_size") and "object" not in stage.refine:
+            if name in ("tilt", *STRETCHES) and "object" not in stage.refine:
                 raise InputError(f"{name} changes together with the object. Add object.", f"{key}.refine")
             if name == "blur" and self.model.detector.point_spread:
                 raise InputError(
@@ -216,6 +224,7 @@ class DesignValues(Section):
             "center": data and data.center == "auto",
             "saturation": data and data.saturation == "auto",
             "gain": data and data.gain == "auto",
+            "read_noise": data and data.read_noise == "auto",
             "angular_pixel_rad": self.geometry.finds_angular_pixel,
             "position_axes": data and is_free and data.position_axes == "auto",
             "scan_rotation_deg": is_free and self.geometry.scan_rotation_rad.text == "auto",

@@ -33,10 +33,15 @@ CORRECTIONS = [
     "object_modes",
     "probe_weights",
     "probe_basis",
+    "travel",
+    "incidence",
+    "read_noise",
 ]
-# Keys under `model` call for these, so `refine` does not list them.
-IMPLIED = ("point_spread", "object_modes", "probe_weights", "probe_basis")
-REFINABLE = ["object", "probe", *(name for name in CORRECTIONS if name not in IMPLIED)]
+# Other keys call for these, so `refine` does not list them.
+IMPLIED = ("point_spread", "object_modes", "probe_weights", "probe_basis", "travel", "read_noise")
+# These change the object's pixel, and so stretch the scan over it.
+STRETCHES = ("pixel_size", "incidence")
+REFINABLE = ["object", "probe", *(name for name in CORRECTIONS if name not in IMPLIED), "spectrum"]
 
 NoiseName = Literal["amplitude", "poisson", "gaussian"]
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ptyrecon.cluster.buffer import FlatBuffer
+from ptyrecon.design.stages import STRETCHES
 from ptyrecon.engines.base import Epoch
 from ptyrecon.model.corrections import KINDS
 from ptyrecon.model.problem import Problem
@@ -37,7 +38,7 @@ class CorrectionSteps(Stateful):
         self.shared = [each for each in self.steppers.values() if each.correction.scope is Scope.SHARED]
         # Where a kernel leaves the per-frame gradients, each (rows, ...).
         shapes = {key: each.correction.shape() for each in self.per_frame for key in _keys_of(each)}
-        self.moves_scan = any(name in self._changing for name in ("positions", "pixel_size"))
+        self.moves_scan = any(name in self._changing for name in ("positions", *STRETCHES))
         shapes |= {"positions": (2,)} if self.moves_scan else {}
         self.by_row = {
             key: experiment.zeros(len(problem.scan.frames), *shape) for key, shape in shapes.items()

@@ -40,7 +40,9 @@ class CompiledObjectStep(ObjectStep):
 
     def take(self, is_warming_up: bool, depth_gain: float = 1.0) -> None:
         shared, differing = slice_steps(self._object, is_warming_up, depth_gain).by_part(len(self._gradient))
-        weights, by_phase, power = self._passes.weigh(float(self._size()), float(self._floor))
+        weights, by_phase, power = self._passes.weigh(
+            float(self._size()), float(self._sizes.pace), float(self._floor)
+        )
         boost_rad = self._coarse.boost_rad(by_phase / power.clamp(min=1), weights * shared[1])
         is_sinking = is_warming_up and self._object.is_unwrapped
         lit_squares = self._passes.step(boost_rad, shared, differing, is_clamped=not is_sinking)

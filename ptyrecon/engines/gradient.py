@@ -66,7 +66,7 @@ class GradientEngine(StochasticEngine):
         self.coarse_phase = CoarsePhase(problem)
         self.register_buffer("object_velocity", torch.zeros_like(model.object.value))
         self.register_buffer("depth_gain", torch.tensor(1.0, dtype=torch.float64))
-        self._is_bright = bright_level(problem.scan.mean_frame.numpy()) > LEAST_ROUGH_COUNTS
+        self._is_bright = bright_level(problem.scan.light_frame.numpy()) > LEAST_ROUGH_COUNTS
         self._object_sums = ObjectSums(problem, self.sums)
         self._object_step = best_object_step(problem)(
             problem,

@@ -72,8 +72,10 @@ class ObjectStep:
     def take(self, is_warming_up: bool, depth_gain: float = 1.0) -> None:
         """Use up the sums, and leave the view up to date."""
         usual = self._sizes.usual_light
-        # The larger of this batch's light and the usual, so that a rarely lit pixel takes no leap.
-        weights = self._size() / (torch.maximum(self._light, usual) + self._floor)
+        # This batch's light keeps a rarely lit pixel from leaping. But it also weighs a frame's bright middle
+        # less than its rim, so the fit would miss the likelihood's peak. It therefore fades with the steps.
+        light = torch.maximum(self._sizes.pace * self._light, usual)
+        weights = self._size() / (light + self._floor)
         step = self._coarse.step_from_(
             self._gradient, weights, slice_steps(self._object, is_warming_up, depth_gain)
         )

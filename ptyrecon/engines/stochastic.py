@@ -14,6 +14,7 @@ from ptyrecon.engines.priors.compact_probe import shrink_probe_noise_
 from ptyrecon.engines.priors.gauges import hold_phase_ramp_
 from ptyrecon.engines.priors.regularizers import penalty_of
 from ptyrecon.engines.probe_step import best_probe_step
+from ptyrecon.engines.slow_modes.colour_weights import weigh_colours_
 from ptyrecon.engines.slow_modes.step import step_slow_modes_
 from ptyrecon.engines.slow_modes.weak_modes import WeakModes
 from ptyrecon.model.problem import Problem
@@ -82,6 +83,8 @@ class StochasticEngine(Engine):
             self.problem.model.project_()
         if self._has_compact_probe:
             shrink_probe_noise_(self.problem.model, decay(self.stage, epoch.in_stage + 0.5))
+        if self.problem.model.probe.colours > 1:
+            weigh_colours_(self.problem, epoch.step_scale)
         return self.empty_tally()
 
     @property

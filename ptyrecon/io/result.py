@@ -1,5 +1,6 @@
 """`recon.h5`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -33,6 +34,7 @@ _CORE_DATASETS = {
     "projected_potential",
     "projected_phase",
     "projected_amplitude",
+    "height",
     "scanned",
     "empty_space",
 }
@@ -107,6 +109,35 @@ class Reconstruction:
         split = self.corrections.get(name)
         return None if split is None else split[..., 0] + 1j * split[..., 1]
 
+    def probes_for(self, wavelengths_m: np.ndarray) -> np.ndarray | None:
+        """(colours, modes, y, x), if it was fitted with these colours."""
+        own_m = self.corrections.get("wavelengths_m", np.zeros(0))
+        probes = self.complex_correction("probe_by_colour")
+        if probes is None or probes.shape != (*wavelengths_m.shape, *self.probe.shape):
+            return None
+        return (
+            probes
+            if own_m.shape == wavelengths_m.shape and np.allclose(own_m, wavelengths_m, atol=0)
+            else None
+        )
+
+    @property
+    def incidence_rad(self) -> float | None:
+        stored = self.corrections.get("incidence_rad")
+        return None if stored is None else float(stored.flat[0])
+
+    @property
+    def beam_pixel_m(self) -> tuple[float, float]:
+        """The pixel as the beam sees it."""
+        return self.pixel_m[0], self.pixel_m[1] * math.cos(self.incidence_rad or 0)
+
+    @property
+    def height_m_per_rad(self) -> float | None:
+        """In reflection. A raised area shortens the wave's way, on the way in and on the way out."""
+        if self.incidence_rad is None or self.wavelength_m is None:
+            return None
+        return -self.wavelength_m / (4 * math.pi * math.cos(self.incidence_rad))
+
     def projected_potential_va(self, rows: slice = slice(None)) -> np.ndarray | None:
         """(y, x) in V·Å, up to an offset; None unless the beam is of electrons of a known wavelength."""
         if self.radiation != "electron" or self.wavelength_m is None:
@@ -139,6 +170,13 @@ def _write_potential(result: Reconstruction, file: h5py.File) -> None:
     file["projected_potential"].attrs["units"] = "V Å"
 
 
+def _write_height(phase_rad: np.ndarray, height_m_per_rad: float, file: h5py.File) -> None:
+    height = file.create_dataset("height", phase_rad.shape, phase_rad.dtype)
+    height.attrs["units"] = "m"
+    for rows in bands(phase_rad.shape):
+        height[rows] = phase_rad[rows, :] * height_m_per_rad
+
+
 def write_result(result: Reconstruction, folder: Path) -> None:
     with (
         replacing(folder / RESULT_NAME) as partial,
@@ -166,6 +204,8 @@ def write_result(result: Reconstruction, folder: Path) -> None:
         file.update(result.corrections)
         if result.projection:
             _write_projection(result.projection, file)
+        if result.projection and result.height_m_per_rad:
+            _write_height(result.projection.phase_rad, result.height_m_per_rad, file)
 
 
 def _check_version(container: Container, path: Path, key: str) -> None:

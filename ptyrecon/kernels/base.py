@@ -16,6 +16,9 @@ from ptyrecon.physics.comparisons import Comparison
 from ptyrecon.physics.forward_model import ForwardModel
 from ptyrecon.physics.optics import Optics
 
+# These corrections reach a kernel only through other values, or through its setup.
+INDIRECT = ("pixel_size", "incidence", "read_noise")
+
 
 def is_plain_asked_for() -> bool:
     return os.environ.get("PTYRECON_KERNEL", "").lower() == "plain"

@@ -26,6 +26,7 @@ def frames_per_chunk(wave_bytes: int, slices: int, device_type: str) -> int:
 def in_chunks(batch: Batch, shared: SharedValues, setup: Setup) -> Iterator[Batch]:
     """With their corners on the shared object."""
     wave_bytes = shared["probe"].nbytes * (len(shared["object_modes"]) if "object_modes" in shared else 1)
+    wave_bytes *= batch.moments
     return batch.on_object_of(shared).split(frames_per_chunk(wave_bytes, setup.slices, setup.device.type))
 
 

@@ -15,6 +15,7 @@ from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.partition.lanes import Partition
 from ptyrecon.physics.canvas import Canvas
+from ptyrecon.physics.detector_grid import DetectorGrid
 from ptyrecon.physics.operator import Setup
 from ptyrecon.physics.windows import Windows
 
@@ -59,9 +60,10 @@ class Experiment:
     def setup(self) -> Setup:
         specimen = self.design.model.object
         optics = self.source.optics
-        pupil_level = bright_level(self.scan.mean_frame.numpy()) / optics.oversample**2
+        pupil_level = bright_level(self.scan.light_frame.numpy()) / optics.oversample**2
         saturated_counts = self.source.saturated_counts()
         spacing_m = specimen.slice_spacing_m if specimen.slices > 1 else 0
+        grid = DetectorGrid.of(optics)
         return Setup(
             slices=specimen.slices,
             window=optics.window,
@@ -74,6 +76,9 @@ class Experiment:
             pupil_floor=math.inf if self.is_near else PUPIL_FLOOR * pupil_level,
             good=None if self.scan.good.all() else self.on_device(self.scan.good),
             saturation=None if saturated_counts is None else self.on_device(saturated_counts),
+            colours=optics.colours,
+            detector_grid=grid and grid.to(self.device, self.dtype),
+            flies=bool(self.source.geometry.fly_duty),
         )
 
     @cached_property

@@ -11,6 +11,7 @@ from ptyrecon.data.beam import bright_level, with_gaps_filled
 from ptyrecon.design.model_keys import ProbeModel
 from ptyrecon.messages import InputError
 from ptyrecon.physics.aberrations import pupil_factor
+from ptyrecon.physics.colours import Colours
 from ptyrecon.physics.optics import Optics, frequencies_per_m, power
 from ptyrecon.physics.sampling import to_window
 
@@ -43,7 +44,7 @@ def check_probe(settings: ProbeModel, optics: Optics) -> None:
 
 def _pupil(settings: ProbeModel, optics: Optics, mean_frame: Tensor) -> Tensor:
     """The (y, x) spectrum of one mode: the bright part of the mean frame, aberrated and centred."""
-    k_y, k_x = frequencies_per_m(optics.window, optics.pixel_m)
+    k_y, k_x = frequencies_per_m(optics.window, optics.beam_pixel_m)
     mean_frame = to_window(mean_frame, optics.window, optics.oversample)
     bright = mean_frame * (mean_frame > PUPIL_THRESHOLD * bright_level(mean_frame.numpy()))
     # Measuring angles from the beam's own axis keeps an off-centre beam's probe in the middle of its window.
@@ -76,6 +77,50 @@ def with_modes(spectrum: Tensor, modes: int) -> Tensor:
     return torch.cat([spectrum, fresh * EXTRA_MODE_AMPLITUDE * torch.linalg.norm(main)])
 
 
+def _focusing_rad(spectrum: Tensor, axis: int) -> Tensor:
+    """(pixels,): the parabola in the phase of a (modes, y, x) spectrum along one of its last two axes."""
+    lines = spectrum.movedim(axis, -1)
+    orders = torch.fft.fftfreq(lines.shape[-1], 1 / lines.shape[-1], dtype=torch.float64)
+    products = (lines.roll(-1, -1) * lines.conj()).sum((0, 1))
+    weights = products.abs() / products.abs().sum()
+    slopes_rad = (products * products[weights.argmax()].conj()).angle()
+    offsets = orders - weights @ orders
+    return (
+        (weights * offsets)
+        @ slopes_rad
+        / (weights @ offsets**2).clamp(min=1)
+        * (orders - weights @ orders - 0.5) ** 2
+        / 2
+    )
+
+
+def in_colour(spectrum: Tensor, ratio: float) -> Tensor:
+    """A (modes, y, x) spectrum at another wavelength, through optics of the same aperture and focus."""
+    if ratio == 1:
+        return spectrum
+    for axis in (-2, -1):
+        side = spectrum.shape[axis]
+        orders = torch.fft.fftfreq(side, 1 / side, dtype=torch.float64)
+        places = (torch.arange(side, dtype=torch.float64) - side // 2) / side
+        focusing_rad = _focusing_rad(spectrum, axis)
+        in_focus = torch.fft.ifft(spectrum.movedim(axis, -1) * torch.exp(-1j * focusing_rad))
+        scaled = in_focus @ torch.exp(-2j * math.pi * ratio * places.outer(orders))
+        scaled *= (ratio * orders).abs() <= side / 2
+        centring_rad = -2 * math.pi * orders * (side // 2) / side
+        spectrum = (scaled * torch.exp(1j * (ratio * focusing_rad + centring_rad))).movedim(-1, axis)
+    return spectrum
+
+
+def in_colours(spectrum: Tensor, colours: Colours) -> Tensor:
+    """(colours, modes, y, x), which are together as bright as the (modes, y, x) spectrum."""
+    spectra = [in_colour(spectrum, ratio) for ratio in colours.ratios]
+    gains = [
+        math.sqrt(weight) * spectrum.norm() / each.norm()
+        for weight, each in zip(colours.weights, spectra, strict=True)
+    ]
+    return torch.stack([gain * each for gain, each in zip(gains, spectra, strict=True)])
+
+
 def is_hidden(spectrum: Tensor, optics: Optics, good: Tensor) -> bool:
     """Whether a beamstop takes all of this probe, so that the frames hold only what the specimen scatters."""
     return bool((optics.frame_of(spectrum) * good).sum() < MIN_SEEN_SHARE * power(spectrum).sum())
@@ -84,7 +129,10 @@ def is_hidden(spectrum: Tensor, optics: Optics, good: Tensor) -> bool:
 def initial_probe(
     settings: ProbeModel, stored: np.ndarray | None, optics: Optics, mean_frame: Tensor, good: Tensor
 ) -> tuple[Tensor, float]:
-    """The (modes, y, x) unitary FFT of the centred probe, and the factor that scales it to the counts."""
+    """The centred probe's (colours, modes, y, x) unitary FFT, and the factor that scales it to the counts.
+
+    A `stored` probe may have those four axes already.
+    """
     if stored is not None:
         spectrum = torch.fft.fft2(torch.from_numpy(stored), norm="ortho")
     elif (near := optics.near_propagator()) is not None:
@@ -93,11 +141,12 @@ def initial_probe(
         ]
     else:
         spectrum = _pupil(settings, optics, with_gaps_filled(mean_frame, good))[None]
-    spectrum = with_modes(spectrum, settings.modes or len(spectrum))
+    if not power(spectrum).sum() > 0:
+        raise InputError("the first probe is dark. Check it and data.mask.", "model.probe")
+    by_colour = spectrum if spectrum.ndim == 4 else in_colours(spectrum, optics.colours)
+    spectrum = torch.stack([with_modes(each, settings.modes or len(each)) for each in by_colour])
     counts = float(mean_frame.sum())
     brightness = float(power(spectrum).sum())
-    if not brightness > 0:
-        raise InputError("the first probe is dark. Check it and data.mask.", "model.probe")
     if not is_hidden(spectrum, optics, good):
         return spectrum, math.sqrt(counts / float((optics.frame_of(spectrum) * good).sum()))
     is_in_counts = SCATTERED_SHARES[0] < counts / brightness < SCATTERED_SHARES[1]

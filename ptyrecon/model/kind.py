@@ -32,12 +32,16 @@ class Kind:
     has_place: Condition = always  # in the design's model, if an earlier result offers it
     is_required: Condition = never  # by the design's model, even if no stage refines it
     is_stated: Condition = never  # then the design's value replaces an earlier result's, unless it is refined
+    is_in_scan: Callable[[ScanSource], bool] | None = None  # for one that the experiment has, or has not
+    if_not_in_scan: str | None = None  # the refusal, if it is refined all the same
     not_in_near_field: str | None = None  # the refusal, if it needs the far field
 
     def check(self, source: ScanSource, key: str) -> None:
         """`key` is the design key that asked for it."""
         if self.not_in_near_field and source.optics.near_distance_m is not None:
             raise InputError(self.not_in_near_field, key)
+        if self.if_not_in_scan and self.is_in_scan and not self.is_in_scan(source):
+            raise InputError(self.if_not_in_scan, key)
 
     def dataset_of(self, correction: Correction) -> Dataset | None:
         return self.dataset(self.saved_as, correction) if self.saved_as else None

@@ -11,6 +11,7 @@ from ptyrecon.model.correction import Correction
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.objects import Object
 from ptyrecon.model.probe import Probe
+from ptyrecon.model.stretch import Stretch
 from ptyrecon.model.unknown import Unknown
 from ptyrecon.model.view import View
 from ptyrecon.model.warping import sampled
@@ -56,9 +57,7 @@ class Model(nn.Module):
         return self.object.is_unwrapped and self.slices >= MIN_CONTINUOUS_SLICES
 
     def forward_model_in(self, setup: Setup) -> ForwardModel:
-        return ForwardModel(
-            setup, [each.operator(setup) for each in self.corrections.values() if each.operator]
-        )
+        return ForwardModel(setup, [each.operator for each in self.corrections.values() if each.operator])
 
     def unknowns(self, names: Collection[str] | None = None) -> dict[str, Unknown]:
         """All of them, or those of the names that a stage's `refine` lists."""
@@ -109,18 +108,27 @@ class Model(nn.Module):
         corners, shifts_px = self.located(torch.arange(self.experiment.num_frames, device=device))
         return corners + shifts_px + torch.tensor(self.canvas.window, device=device) // 2
 
+    def stretches(self, refine: Collection[str]) -> list[Stretch]:
+        return [each for each in self.unknowns(refine).values() if isinstance(each, Stretch)]
+
     def move_scan_(self, moves_px: Tensor, refine: Collection[str]) -> Tensor:
-        """Add (all frames, 2) moves: their scale to any refined pixel size, and the rest to the positions.
+        """Add (all frames, 2) moves: their scales to any refined stretches, and the rest to the positions.
 
         Returns the (2,) move that all frames have made beyond that.
         """
-        if "pixel_size" in refine:
+        if stretches := self.stretches(refine):
             before_px = self.centres_px()
             offsets_px = before_px - before_px.mean(0)
+            fields_px = torch.stack(
+                [offsets_px * offsets_px.new_tensor(each.axes) for each in stretches]
+            ).flatten(1)
             # Single frames' own steps may have stretched the scan too.
             so_far_px = self.corrections["positions"].value if "positions" in refine else 0
-            stretch = ((moves_px + so_far_px) * offsets_px).sum() / offsets_px.square().sum()
-            self.corrections["pixel_size"].value -= stretch.log1p()
+            inverse = torch.linalg.pinv(fields_px @ fields_px.T, hermitian=True)
+            for stretch, share in zip(
+                stretches, inverse @ fields_px @ (moves_px + so_far_px).flatten(), strict=True
+            ):
+                stretch.value -= share.log1p()
             moves_px = moves_px - (self.centres_px() - before_px)
         if "positions" not in refine:
             return -moves_px.mean(0)

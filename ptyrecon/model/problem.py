@@ -16,7 +16,7 @@ from ptyrecon.messages import RunWarning
 from ptyrecon.model.false_ring import without_false_ring
 from ptyrecon.model.model import Model
 from ptyrecon.model.unknown import Scope
-from ptyrecon.physics.batch import Batch, Gradients
+from ptyrecon.physics.batch import Batch, Gradients, SharedValues
 from ptyrecon.physics.comparisons import FitCounts
 from ptyrecon.physics.noise import Noise
 
@@ -24,6 +24,7 @@ from ptyrecon.physics.noise import Noise
 ROUNDS_PER_POLL = 12
 PIXELS_PER_POLL = 2**22
 GPU_POLL_FACTOR = 16
+SAMPLED_BATCH_PIXELS = 2**17
 
 
 class Problem:
@@ -77,6 +78,18 @@ class Problem:
             if index:
                 self.poll()
             yield self.batch(rows)
+
+    def sampled_batches(self, count: int) -> Iterator[Batch]:
+        """This rank's share of up to so many training frames, from all over the scan."""
+        training = self.partition.training
+        sampled = training[np.linspace(0, len(training) - 1, count).round().astype(int)]
+        rows = torch.from_numpy(self.scan.rows_of(np.intersect1d(sampled, self.scan.frames)))
+        parts = rows.to(self.device).split(max(1, SAMPLED_BATCH_PIXELS // self.scan.good.numel()))
+        return (self.batch(part) for part in parts if len(part))
+
+    def modelled_counts(self, shared: SharedValues, batch: Batch) -> Tensor:
+        """(frames, y, x), zero where a pixel is not fitted."""
+        return torch.cat([counts.clone() for _, counts in self.fitting_kernel.expected_counts(shared, batch)])
 
     def fit_counts(
         self, batches: Iterable[Batch], noise: Noise, gradients: Gradients | None = None

@@ -24,6 +24,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.counts)
 
+    @property
+    def moments(self) -> int:
+        """Of each exposure, in a fly scan."""
+        return self.own_values["travel"].shape[1] if "travel" in self.own_values else 1
+
     def on_object_of(self, shared: SharedValues) -> "Batch":
         """With its corners counted from that object's first pixel."""
         return replace(self, corners=self.corners - shared["origin"]) if "origin" in shared else self

@@ -6,13 +6,39 @@ import torch
 from torch import Tensor
 
 from ptyrecon.physics.batch import Batch
-from ptyrecon.physics.operator import Chunk, Operator, Pullback, Setup, forward_through, vjp_through
+from ptyrecon.physics.detector_grid import DetectorGrid
+from ptyrecon.physics.operator import (
+    Chunk,
+    Operator,
+    Pullback,
+    Setup,
+    by_colour,
+    forward_through,
+    vjp_through,
+)
 from ptyrecon.physics.sampling import to_frame, to_window
 from ptyrecon.physics.scalars import scalar
 
 
+class ToDetectorGrid(Operator):
+    def __init__(self, setup: Setup, grid: DetectorGrid) -> None:
+        super().__init__(setup)
+        self._grid = grid
+
+    def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
+        in_columns = self._grid.along_x.apply(by_colour(signal, chunk, self.setup))
+        return self._grid.along_y.apply(in_columns.mT).mT.flatten(1, 3).contiguous()
+
+    def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+        def pullback(back: Tensor) -> Tensor:
+            in_columns = self._grid.along_y.transpose(by_colour(back, chunk, self.setup).mT).mT
+            return self._grid.along_x.transpose(in_columns).flatten(1, 3).contiguous()
+
+        return self.forward(signal, chunk), pullback
+
+
 class Intensity(Operator):
-    """Adds the intensities of a (frames, modes, y, x) wave's modes."""
+    """Adds the intensities of a frame's (frames, waves, y, x) waves, one for each state of the experiment."""
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
         first, *others = torch.view_as_real(signal).unbind(1)
@@ -48,7 +74,8 @@ class Detector:
     def __init__(self, setup: Setup, operators: Sequence[Operator] = ()) -> None:
         """`operators` act on the intensity."""
         self._setup = setup
-        self.operators = [Intensity(setup), Sample(setup), *operators]
+        to_grid = [ToDetectorGrid(setup, setup.detector_grid)] if setup.detector_grid else []
+        self.operators = [*to_grid, Intensity(setup), Sample(setup), *operators]
 
     def masked_(self, counts: Tensor, batch: Batch) -> Tensor:
         good = self._setup.good_in(batch)

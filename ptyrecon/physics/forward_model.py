@@ -10,9 +10,11 @@ from ptyrecon.physics.propagation import FarField, FreeSpace, Illuminate, NearFi
 class ForwardModel:
     """`to_detector` turns the probe's spectrum into waves there, and `detector` those into counts."""
 
-    def __init__(self, setup: Setup, corrections: Sequence[Operator] = ()) -> None:
+    def __init__(self, setup: Setup, corrections: Sequence[type[Operator]] = ()) -> None:
+        """Corrections may share an operator, which then acts once."""
+
         def at(place: Place) -> list[Operator]:
-            return [operator for operator in corrections if operator.place is place]
+            return [operator(setup) for operator in dict.fromkeys(corrections) if operator.place is place]
 
         self.setup = setup
         self.illuminate = Illuminate(setup)

@@ -16,6 +16,8 @@ import torch
 from torch import Tensor
 
 from ptyrecon.physics.batch import Batch, Gradients, SharedValues
+from ptyrecon.physics.colours import Colours
+from ptyrecon.physics.detector_grid import DetectorGrid
 from ptyrecon.physics.patches import Patches, patches_for
 
 # Takes the loss's derivative by an operator's output, which it may overwrite, and returns that by its input.
@@ -49,6 +51,14 @@ class Setup:
     pupil_floor: float = math.inf  # the power in the probe's spectrum below which its phase means little
     good: Tensor | None = None  # (y, x), 1 or 0; None when all pixels are good
     saturation: Tensor | None = None  # (y, x): counts from here on say only "at least so many"
+    colours: Colours = Colours()  # noqa: RUF009
+    detector_grid: DetectorGrid | None = None
+    flies: bool = False  # whether its batches have a "travel"
+
+    @cached_property
+    def strengths(self) -> Tensor:
+        """(colours,), as `Colours` has them."""
+        return torch.tensor(self.colours.strengths, dtype=self.dtype, device=self.device)
 
     def good_in(self, batch: Batch) -> Tensor | None:
         """`good`; or (frames, y, x), if some of these frames have lost further pixels."""
@@ -92,6 +102,15 @@ class Chunk:
             self.gradients.by_row[name].index_add_(0, self.batch.rows, derivative)
         else:
             self.gradients.summed[name].add_(derivative)
+
+
+def by_colour(waves: Tensor, chunk: Chunk, setup: Setup) -> Tensor:
+    """A view of (frames, waves, y, x) as (frames, object modes, colours, probe modes · moments, y, x).
+
+    Those are the states of the experiment, whose intensities add up.
+    """
+    object_modes = len(chunk.values["object_modes"]) if "object_modes" in chunk.values else 1
+    return waves.unflatten(1, (object_modes, len(setup.colours), -1))
 
 
 class Operator:

@@ -12,6 +12,7 @@ from ptyrecon.design.model_keys import DetectorModel
 from ptyrecon.design.schema import Radiation
 from ptyrecon.design.units import format_length
 from ptyrecon.messages import InputError
+from ptyrecon.physics.colours import Colours
 from ptyrecon.physics.sampling import to_frame
 
 PLANCK_TIMES_C_EV_M = 1.239841984e-6
@@ -95,6 +96,19 @@ class Optics:
     near_distance_m: float | None = None  # to the detector of the equivalent parallel beam; None if it is far
     pad_px: tuple[int, int] = (0, 0)  # by which the model reaches beyond each edge of the frames
     oversample: int = 1  # model pixels along a side of the detector's
+    colours: Colours = Colours()  # noqa: RUF009
+    incidence_rad: float | None = None  # in reflection, from the normal. The pixels then lie in the surface
+
+    @property
+    def beam_pixel_m(self) -> tuple[float, float]:
+        """The object's pixel as the beam sees it."""
+        return self.pixel_m[0], self.pixel_m[1] * math.cos(self.incidence_rad or 0)
+
+    def at_incidence(self, incidence_rad: float) -> "Optics":
+        height_m, width_m = self.beam_pixel_m
+        return replace(
+            self, pixel_m=(height_m, width_m / math.cos(incidence_rad)), incidence_rad=incidence_rad
+        )
 
     @property
     def padded_shape(self) -> tuple[int, int]:
@@ -107,8 +121,8 @@ class Optics:
 
     @property
     def unpadded_pixel_m(self) -> np.ndarray:
-        """(2,): the object pixel that the frames alone would give."""
-        return np.multiply(self.pixel_m, np.divide(self.padded_shape, self.frame_shape))
+        """(2,): the object pixel that the frames alone would give, as the beam sees it."""
+        return np.multiply(self.beam_pixel_m, np.divide(self.padded_shape, self.frame_shape))
 
     def modelled_as(self, detector: DetectorModel) -> "Optics":
         """Padding makes the object's pixels finer, and oversampling widens the window."""
@@ -150,8 +164,9 @@ class Optics:
         return spectrum if near is None else torch.fft.ifft2(spectrum * near.to(spectrum), norm="ortho")
 
     def frame_of(self, spectrum: Tensor) -> Tensor:
-        """The (y, x) counts that a probe's (modes, y, x) unitary spectrum gives with no specimen."""
-        return to_frame(power(self.at_detector(spectrum)).sum(0), self.frame_shape, self.oversample)
+        """The (y, x) counts that a probe's (..., y, x) spectrum gives with no specimen, on the FFT's grid."""
+        intensity = power(self.at_detector(spectrum)).flatten(0, -3).sum(0)
+        return to_frame(intensity, self.frame_shape, self.oversample)
 
     def describe_pixel(self) -> str:
         return " x ".join(dict.fromkeys(map(format_length, self.pixel_m)))

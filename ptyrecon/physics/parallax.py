@@ -38,12 +38,14 @@ class BrightField:
         pixel: np.ndarray,
         oversample: int = 1,
         reach_share: float = 1.0,
+        foreshortening: float = 1.0,
     ) -> None:
         """`frames` is (frames, y, x), centred; `level` is the brightness of the beam; `pixel` is (y, x).
 
         `mean_frame` has no gaps, as the pupil has none. Only frequencies up to `reach_share` of the usual
-        highest are used.
+        highest are used. The beam sees a reflecting surface shortened along x by `foreshortening`.
         """
+        self._to_beam = torch.tensor([[1.0], [1 / foreshortening]])  # on a turn of frequencies
         is_lit = mean_frame > PUPIL_THRESHOLD * level
         self._step = torch.tensor(1 / (np.array(mean_frame.shape) * pixel), dtype=torch.float32)  # of k
         self._pupil = (mean_frame.clamp(max=level) * is_lit).sqrt().float()
@@ -93,7 +95,11 @@ class BrightField:
             images = spectra.new_zeros(len(q), *shape.tolist())
             images[:, rows, columns] = spectra
             fringes = torch.view_as_real(torch.fft.ifft2(images)).square().sum(-1).flatten(1)
-            per_spread = torch.einsum("tij,qj->qti", torch.from_numpy(turns).float(), q) * self._step * shape
+            per_spread = (
+                torch.einsum("tij,qj->qti", self._to_beam * torch.from_numpy(turns).float(), q)
+                * self._step
+                * shape
+            )
             y, x = (
                 (per_spread[..., axis, None] * along).round().long() % shape[axis]
                 for axis, along in enumerate(torch.from_numpy(spreads.T).float())
@@ -106,7 +112,7 @@ class BrightField:
         stride = math.ceil(len(self._pixels) / MAX_PIXELS)
         pixels = self._pixels[::stride]
         spectra = self._spectra[:frequencies, ::stride]
-        q = self._q[:frequencies] @ torch.from_numpy(turn).float().T
+        q = self._q[:frequencies] @ (self._to_beam * torch.from_numpy(turn).float()).T
         k = self._k(pixels)
         last = torch.tensor(self._pupil.shape) - 1
 

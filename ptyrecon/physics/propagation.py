@@ -5,12 +5,14 @@ that multiply the wave anyway.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ptyrecon.physics.operator import Chunk, Operator, Pullback, Setup
+from ptyrecon.physics.dispersion import dispersed
+from ptyrecon.physics.operator import Chunk, Operator, Pullback, Setup, by_colour
 from ptyrecon.physics.optics import sum_along_
 from ptyrecon.physics.ramps import PhaseRamps
 
@@ -24,9 +26,12 @@ def _ifft(spectrum: Tensor) -> Tensor:
 
 
 class Illuminate(Operator):
-    """Turns the probe's spectrum, or each frame's own, into waves moved by a fraction of a pixel."""
+    """Turns the probe's spectrum, or each frame's own, into waves moved by a fraction of a pixel.
 
-    reads = ("positions",)
+    "travel" holds each frame's (moments, 2) further moves during its exposure. Each mode has a wave for each.
+    """
+
+    reads = ("positions", "travel")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -38,18 +43,25 @@ class Illuminate(Operator):
         return self.vjp(signal, chunk)[0]
 
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
-        ramps = self.ramps.of(chunk.values["positions"])
+        shifts_px = chunk.values["positions"][:, None]
+        if "travel" in chunk.values:
+            shifts_px = shifts_px + chunk.values["travel"]
+        frames, moments, _ = shifts_px.shape
+        ramps = self.ramps.of(shifts_px.flatten(0, 1)).view(frames, 1, moments, *self.setup.window)
+        ramps = ramps / math.sqrt(moments) if moments > 1 else ramps
+        spectra = signal.unsqueeze(-3)
 
         def pullback(back: Tensor) -> Tensor:
             is_shared = signal.ndim == 3
             if is_shared and "probe" not in chunk.gradients and "positions" not in chunk.gradients:
                 return torch.zeros_like(signal)  # which spares an FFT
-            shares = _ifft(back).mul_(ramps)
+            shares = _ifft(back).unflatten(1, (-1, moments)).mul_(ramps)
             if "positions" in chunk.gradients:
-                chunk.add_derivative("positions", self.ramps.by_shift(shares * signal))
+                chunk.add_derivative("positions", self.ramps.by_shift((shares * spectra).flatten(1, 2)))
+            shares = sum_along_(shares, 2)
             return sum_along_(shares, 0) if is_shared else shares
 
-        return _ifft(signal * ramps), pullback
+        return _ifft((spectra * ramps).flatten(1, 2)), pullback
 
 
 class Transmit(Operator):
@@ -63,41 +75,44 @@ class Transmit(Operator):
     def __init__(self, setup: Setup, index: int) -> None:
         super().__init__(setup)
         self._index = index
+        self._strengths = setup.strengths
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
         return self.vjp(signal, chunk)[0]
 
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
-        patches = chunk.patches
-        transmission = patches.gather(chunk.values["object"][self._index])[:, None]
-        if "object_modes" in chunk.values:
-            return self._through_modes(signal, transmission, chunk)
+        by_mode, scatter = self._windows(chunk)
+        by_state, undisperse = dispersed(by_mode, self._strengths)
+        transmission = by_state.unsqueeze(3)
+        waves = by_colour(signal, chunk, self.setup)
 
         def pullback(back: Tensor) -> Tensor:
-            if "object" in chunk.gradients:
-                by_patches = sum_along_(signal.mul_(back), 1)
-                patches.scatter(by_patches, chunk.gradients.summed["object"][self._index])
-            return back.mul_(transmission)
+            back = by_colour(back, chunk, self.setup)
+            if any(name in chunk.gradients for name in self.reads):
+                scatter(undisperse(sum_along_(waves.mul_(back), 3)))
+            return back.mul_(transmission).flatten(1, 3)
 
-        return signal * transmission, pullback
+        return (waves * transmission).flatten(1, 3), pullback
 
-    def _through_modes(self, signal: Tensor, mean: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
+    def _windows(self, chunk: Chunk) -> tuple[Tensor, Callable[[Tensor], None]]:
+        """(frames, object modes, y, x), and what adds the derivative by them to the chunk's."""
         patches = chunk.patches
+        summed = chunk.gradients.summed
+        mean = patches.gather(chunk.values["object"][self._index])[:, None]
+        if "object_modes" not in chunk.values:
+            return mean, lambda by_mean: patches.scatter(by_mean[:, 0], summed["object"][self._index])
         departures = torch.view_as_complex(chunk.values["object_modes"])[:, self._index]
-        factors = 1 + torch.stack([patches.gather(each) for each in departures], 1)  # (frames, modes, y, x)
-        transmission = (mean * factors).repeat_interleave(signal.shape[1] // len(departures), 1)
+        factors = 1 + torch.stack([patches.gather(each) for each in departures], 1)
 
-        def pullback(back: Tensor) -> Tensor:
-            by_modes = signal.mul_(back).unflatten(1, (len(departures), -1)).sum(2)
-            if "object" in chunk.gradients:
-                patches.scatter((by_modes * factors).sum(1), chunk.gradients.summed["object"][self._index])
-            if "object_modes" in chunk.gradients:
-                gradients = torch.view_as_complex(chunk.gradients.summed["object_modes"])[:, self._index]
+        def scatter(by_modes: Tensor) -> None:
+            if "object" in summed:
+                patches.scatter((by_modes * factors).sum(1), summed["object"][self._index])
+            if "object_modes" in summed:
+                gradients = torch.view_as_complex(summed["object_modes"])[:, self._index]
                 for mode, gradient in enumerate(gradients):
                     patches.scatter(2 * (by_modes[:, mode] * mean[:, 0]).conj_physical(), gradient)
-            return back.mul_(transmission)
 
-        return signal * transmission, pullback
+        return mean * factors, scatter
 
 
 class FreeSpace(Operator):
@@ -111,15 +126,20 @@ class FreeSpace(Operator):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.transfer = setup.fresnel_factor(setup.gap_rad) / math.prod(setup.window)  # (y, x)
-        self._phase_rad = setup.fresnel_phase_rad(setup.gap_rad).to(setup.device, setup.dtype)
+        # Both are (colours, 1, y, x). A longer wave spreads more, but walks no further.
+        phase_rad = torch.stack(
+            [ratio * setup.fresnel_phase_rad(setup.gap_rad)[None] for ratio in setup.colours.ratios]
+        )
+        self._phase_rad = phase_rad.to(setup.device, setup.dtype)
+        self.transfer = torch.exp(1j * phase_rad).to(setup.device, setup.dtype.to_complex())
+        self.transfer /= math.prod(setup.window)
         self._walks = PhaseRamps.on_spectrum(setup, 1, amplitude=1)
 
     def _phase_for(self, chunk: Chunk) -> Tensor:
-        """(y, x), or (frames, 1, y, x) with a tilt."""
+        """For spectra `by_colour`."""
         phase_rad = self._phase_rad
         if "tilt" in chunk.values:
-            phase_rad = phase_rad + self._walks.phase_rad(chunk.values["tilt"])
+            phase_rad = phase_rad + self._walks.phase_rad(chunk.values["tilt"])[:, None, None]
         return phase_rad * chunk.values["thickness"].exp() if "thickness" in chunk.values else phase_rad
 
     @cached_property
@@ -133,21 +153,21 @@ class FreeSpace(Operator):
         return self.vjp(signal, chunk)[0]
 
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
-        if not any(name in chunk.values for name in self.reads):
-            crossed = _ifft(_fft(signal).mul_(self.transfer))
-            return crossed, lambda back: _fft(_ifft(back).mul_(self.transfer))
         phase_rad = self._phase_for(chunk)
-        transfer = torch.complex(phase_rad.cos(), phase_rad.sin()) / math.prod(self.setup.window)
-        spectrum = _fft(signal).mul_(transfer)
+        transfer = self.transfer
+        if phase_rad is not self._phase_rad:
+            transfer = torch.complex(phase_rad.cos(), phase_rad.sin()) / math.prod(self.setup.window)
+        spectrum = by_colour(_fft(signal), chunk, self.setup).mul_(transfer)
+        kept = spectrum if "thickness" in chunk.gradients else None
 
         def pullback(back: Tensor) -> Tensor:
-            by_spectrum = _ifft(back)
-            if "thickness" in chunk.gradients:
-                by_phase = -2 * spectrum.mul_(by_spectrum).imag
+            by_spectrum = by_colour(_ifft(back), chunk, self.setup)
+            if kept is not None:
+                by_phase = -2 * kept.mul_(by_spectrum).imag
                 chunk.add_derivative("thickness", (by_phase * phase_rad).sum()[None])
-            return _fft(by_spectrum.mul_(transfer))
+            return _fft(by_spectrum.mul_(transfer).flatten(1, 3))
 
-        return _ifft(spectrum), pullback
+        return _ifft(spectrum.flatten(1, 3)), pullback
 
 
 class FarField(Operator):

@@ -1,5 +1,6 @@
 """`model.start_from`: checks that an earlier result suits this scan, and takes over its positions."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,12 +29,20 @@ def _with_scale_over(start: Reconstruction, optics: Optics) -> Reconstruction:
     )
 
 
+def _at_incidence_of(start: Reconstruction, optics: Optics) -> Optics:
+    """Its angle holds as well, since its pixel depends on that."""
+    if start.incidence_rad is None or optics.incidence_rad is None:
+        return optics
+    return optics.at_incidence(math.copysign(start.incidence_rad, optics.incidence_rad))
+
+
 def read_start(path: Path, source: ScanSource) -> Reconstruction:
     start = read_result(path / RESULT_NAME if path.is_dir() else path, KEY, as_start=True)
     if "pixel_scale" in start.corrections:
         start = _with_scale_over(start, source.optics)
     scale = start.corrections.get("pixel_scale", 1.0)
-    is_same_pixel = np.allclose(start.pixel_m, np.multiply(source.optics.pixel_m, scale), rtol=1e-4, atol=0)
+    pixel_m = np.multiply(_at_incidence_of(start, source.optics).pixel_m, scale)
+    is_same_pixel = np.allclose(start.pixel_m, pixel_m, rtol=1e-4, atol=0)
     for what, theirs, ours, is_same in (
         ("frames", len(start.positions_m), len(source.input_positions_m), None),
         ("frame shape", start.probe.shape[1:], source.optics.window, None),
@@ -57,9 +66,10 @@ def with_earlier_positions(source: ScanSource, start: Reconstruction) -> tuple[S
     """The stored positions already have their axes, rotation and refinement, so none is applied again."""
     _, height, width = start.transmission.shape
     canvas = Canvas((height, width), start.pixel_m, start.origin_m, source.optics.window)
-    placed = replace(source, input_positions_m=start.positions_m, canvas=canvas)
+    optics = _at_incidence_of(start, source.optics)
     if "pixel_scale" in start.corrections:
-        placed = replace(placed, optics=replace(source.optics, pixel_m=start.pixel_m))
+        optics = replace(optics, pixel_m=start.pixel_m)
+    placed = replace(source, input_positions_m=start.positions_m, canvas=canvas, optics=optics)
     corners, _ = canvas.locate(placed.positions_m)
     if corners.min() < 0 or (corners + canvas.window > canvas.shape).any():
         raise InputError(

@@ -14,6 +14,7 @@ from ptyrecon.model.corrections import KINDS
 from ptyrecon.model.initial_probe import check_probe
 from ptyrecon.plan.descan import check_descan
 from ptyrecon.plan.earlier import read_start, with_earlier_positions
+from ptyrecon.plan.states import check_states
 from ptyrecon.simulation.experiment import open_simulated
 from ptyrecon.train.spec import corrections_for
 
@@ -36,9 +37,10 @@ class Inputs:
 def check_model(design: DesignValues, source: ScanSource) -> None:
     """Refuse a model that does not suit the scan."""
     check_probe(design.model.probe, source.optics)
+    check_states(design, source)
     if design.model.object.slices > 1:
         source.optics.wavelength_m("model.object.slices")
-    for name in corrections_for(design, start=None):
+    for name in corrections_for(design, source, start=None):
         KINDS[name].check(source, "train_conf.refine")
     check_descan(design, source)
 

@@ -48,7 +48,8 @@ def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
     partition = spec.partition
     patch_bytes = math.prod(spec.source.optics.window) * complex_bytes
     object_modes = spec.design.model.object.modes
-    wave_bytes = spec.modes * object_modes * patch_bytes
+    modes = spec.modes * len(spec.source.optics.colours)
+    wave_bytes = modes * object_modes * patch_bytes
     own_px = _largest_px(spec.split.owned) if spec.split else math.prod(spec.source.canvas.shape)
     slice_bytes = own_px * complex_bytes
     frames = max(len(partition.frames_of(rank)) for rank in range(partition.world_size))
@@ -64,7 +65,7 @@ def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
         object_bytes += VIEW_COPIES * slices * _largest_px(spec.split.seen) * complex_bytes
     if object_modes > 1:
         object_bytes += OBJECT_MODE_COPIES * object_modes * slices * slice_bytes
-    probes = spec.modes + spec.design.model.probe.varying
+    probes = modes + spec.design.model.probe.varying
     memory["model"] = object_bytes + PROBE_COPIES * probes * patch_bytes
     memory["kernel"] = chunk * (slices * (wave_bytes + patch_bytes) + PASSING_WAVES * wave_bytes)
     return memory

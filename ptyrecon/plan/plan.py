@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ptyrecon.design.stages import STRETCHES
 from ptyrecon.design.units import format_length
 from ptyrecon.kernels.base import Demands
 from ptyrecon.kernels.selector import select_kernel
@@ -121,8 +122,8 @@ def make_plan(
     A round that goes on from an `earlier` one keeps them too, but may add to the last two.
     """
     design = inputs.loaded.design
-    corrections = set(corrections_for(design, inputs.start))
-    scales = design.refines("pixel_size")
+    corrections = set(corrections_for(design, inputs.source, inputs.start))
+    scales = any(map(design.refines, STRETCHES))
     room_px = inputs.source.canvas.room_to_refine_px(scales) if scales or "positions" in corrections else 0
     corrects_descan = wants_descan(design, inputs.source)
     if resumed:

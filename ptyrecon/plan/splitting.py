@@ -108,7 +108,7 @@ def choices(spec: FitSpec, device_type: str = "cpu") -> dict[str, Layout]:
             spec.partition,
             split,
             slices=spec.design.model.object.slices,
-            modes=spec.modes,
+            modes=spec.modes * len(spec.source.optics.colours),
             real_bytes=COMPLEX_BYTES[spec.design.precision] // 2,
         )
         memory = memory_bytes(replace(spec, split=split), device_type)

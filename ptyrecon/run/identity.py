@@ -28,6 +28,7 @@ def _instrument_identity(plan: Plan) -> dict[str, Any]:
     """Each is None where it is not used, as it is for a checkpoint from before its key."""
     model = plan.design.model
     source = plan.source
+    colours = source.optics.colours
     defocus_m = [float(each) for each in model.probe.defocus_yx_m]
     return {
         "model.object.tilt in radians": model.object.tilt_rad
@@ -42,6 +43,11 @@ def _instrument_identity(plan: Plan) -> dict[str, Any]:
         "model.detector.pad": model.detector.pad if model.detector.pad > 1 else None,
         "model.detector.oversample": model.detector.oversample if model.detector.oversample > 1 else None,
         "data.saturation": source.cleaning.saturation,
+        "geometry.fly_duty": source.geometry.fly_duty or None,
+        "the spectrum": _checksum(np.float32([colours.ratios, colours.weights]))
+        if len(colours) > 1
+        else None,
+        "geometry.incidence in radians": source.optics.incidence_rad,
     }
 
 

@@ -1,13 +1,14 @@
 """The faults that a design can be changed to model, what points to each, and the change that cures it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ptyrecon.analysis.diagnostics.outliers import Outliers
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.changes import ENGINE, OUTLYING_FRAMES, OUTLYING_PIXELS, REFINE, REGULARIZE, Change
 from ptyrecon.design.schema import DesignValues
+from ptyrecon.design.stages import STRETCHES
 from ptyrecon.selection.evidence import Evidence
 
 MORE_MODES = 2
@@ -17,6 +18,27 @@ BASIS_PROBES = 4
 WIDER_WINDOW: Change = {"model.detector.oversample": 2}
 # For a specimen that was taken to be thin: so many slices, over so many depths of field.
 FIRST_SLABS = ((4, 1.0), (8, 2.5))
+# The values that are tried. Half a step from the truth costs an image a few percent.
+DUTIES = (0.33, 0.41, 0.51, 0.64, 0.8, 1.0)
+FIRST_DUTY = 0.64
+BANDWIDTHS = (
+    0.011,
+    0.015,
+    0.02,
+    0.026,
+    0.034,
+    0.044,
+    0.057,
+    0.074,
+    0.096,
+    0.125,
+    0.16,
+    0.21,
+    0.27,
+    0.35,
+    0.45,
+)
+FIRST_SMEAR_PX = 8  # the bandwidth times the frame's side
 # The scores from which on a fault is suspected.
 LEAST_SHARE = 0.004  # of the residuals
 LEAST_SHARED_SHARE = 0.012  # for what fitting the noise also leaves in them
@@ -37,6 +59,7 @@ FAULTS = {
     "twin": "the image is the twin of the specimen",
     "outliers": "some frames or pixels are bad",
     "pixel_size": "the distance or the camera length is off",
+    "incidence": "the angle of incidence is off",
     "thickness": "the specimen's thickness is off",
     "tilt": "the specimen is tilted or bent",
     "blur": "the detector blurs",
@@ -44,6 +67,8 @@ FAULTS = {
     "background": "there is a background",
     "beam_shift": "the beam wanders over the detector",
     "positions": "the positions are off",
+    "fly_duty": "the stage moves during each exposure",
+    "bandwidth": "the beam has a broad spectrum",
     "modes": "the beam is less coherent than modelled",
     "slices": "the specimen is too thick for its slices",
     "oversample": "the probe is wider than its window",
@@ -57,7 +82,7 @@ FAULTS = {
 ARRANGEMENTS = ("frame_order", "scan_order", "chip_gaps")
 PRIORS = ("regularize", "engine")
 # Faults that leave much the same residuals.
-ALIKE = ({"positions", "pixel_size"}, {"blur", "modes"}, {"slices"})
+ALIKE = ({"positions", "pixel_size", "incidence"}, {"blur", "modes", "fly_duty", "bandwidth"}, {"slices"})
 
 
 @dataclass(frozen=True)
@@ -67,6 +92,8 @@ class Cure:
     strength: float = 0.0
     starts_anew: bool = False  # whether the fit so far is of no use to it
     reason: str | None = None  # for taking it untried, where no loss could judge it
+    # For a number that is found by trials: the changes to ever larger ones, and those to ever smaller ones.
+    ladders: tuple[Sequence[Change], ...] = ()
 
     @property
     def complexity(self) -> int:
@@ -76,7 +103,7 @@ class Cure:
         return any({self.name, other.name} <= names for names in ALIKE)
 
 
-def _refinements(design: DesignValues, evidence: Evidence) -> Iterator[Cure]:
+def _refinements(design: DesignValues, source: ScanSource, evidence: Evidence) -> Iterator[Cure]:
     score = evidence.score
     # Object and probe can make up for most of a blur or a wrong scale, so any loose fit hints at those.
     strengths = {
@@ -90,6 +117,8 @@ def _refinements(design: DesignValues, evidence: Evidence) -> Iterator[Cure]:
     }
     if design.model.object.slices > 1:
         strengths["thickness"] = HINT
+    if source.optics.incidence_rad is not None:
+        strengths["incidence"] = HINT
     for name, strength in strengths.items():
         if not design.refines(name):
             # A probe that has taken up a background as its halo does not give it back.
@@ -134,13 +163,31 @@ def _richer_probes(design: DesignValues, source: ScanSource, evidence: Evidence)
         yield Cure("varying", {"model.probe.varying": BASIS_PROBES}, evidence.score("varying") / LEAST_SHARE)
 
 
+def _on_ladder(name: str, values: Sequence[float], first: float, strength: float) -> Cure:
+    """It starts at the value nearest to `first`."""
+    changes: list[Change] = [{f"geometry.{name}": value} for value in values]
+    start = min(range(len(values)), key=lambda index: abs(values[index] - first))
+    return Cure(name, changes[start], strength, ladders=(changes[start + 1 :], changes[:start][::-1]))
+
+
+def _more_states(design: DesignValues, source: ScanSource, evidence: Evidence) -> Iterator[Cure]:
+    """Travel has a sign of its own. A spectrum leaves the residuals of a lack of coherence."""
+    geometry = design.geometry
+    if geometry.fly_duty is None and evidence.score("fly_duty") > LEAST_SHARE:
+        yield _on_ladder("fly_duty", DUTIES, FIRST_DUTY, evidence.score("fly_duty") / LEAST_SHARE)
+    is_stated = geometry.bandwidth is not None or len(source.optics.colours) > 1
+    if not is_stated and source.optics.radiation == "photon":
+        strength = evidence.score("modes") / LEAST_SHARED_SHARE
+        yield _on_ladder("bandwidth", BANDWIDTHS, FIRST_SMEAR_PX / max(source.optics.frame_shape), strength)
+
+
 def _priors(design: DesignValues) -> Iterator[Cure]:
     """No residual points to these. A penalty would bias a scale that is free to change.
 
     They start anew, as a fit to all pixels would remember the noise of the held-out ones.
     """
     last = design.train_conf.stages[-1]
-    if design.refines("pixel_size") or design.refines("positions"):
+    if any(map(design.refines, ("positions", *STRETCHES))):
         return
     if not last.regularize.is_used:
         yield Cure("regularize", {REGULARIZE: {"tv": True}}, starts_anew=True)
@@ -175,7 +222,12 @@ def needs_wider_window(design: DesignValues, evidence: Evidence) -> bool:
 
 def cures_for(design: DesignValues, source: ScanSource, evidence: Evidence) -> list[Cure]:
     """Those that need no look at the frames. The scan may yet prove to have no place for some."""
-    cures = [*_refinements(design, evidence), *_more_slices(design, source, evidence), *_priors(design)]
+    cures = [
+        *_refinements(design, source, evidence),
+        *_more_slices(design, source, evidence),
+        *_priors(design),
+    ]
+    cures += _more_states(design, source, evidence)
     if design.refines("probe"):
         cures += _richer_probes(design, source, evidence)
     # It costs four times as much, so only its own sign calls for it.

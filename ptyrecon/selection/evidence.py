@@ -52,7 +52,7 @@ def beyond_noise(chi2: float) -> float:
 
 def _edge_share(problem: Problem) -> float:
     """Of the counts, at the detector's edge."""
-    frame = problem.experiment.source.as_centred(problem.scan.mean_frame.numpy())
+    frame = problem.experiment.source.as_centred(problem.scan.light_frame.numpy())
     y, x = np.ceil(np.multiply(frame.shape, EDGE_SHARE)).astype(int)
     return 1 - float(frame[y:-y, x:-x].sum() / frame.sum())
 

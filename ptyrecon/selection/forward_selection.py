@@ -9,8 +9,11 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ptyrecon.analysis.gain import Gain, gain_of, least_gain
 from ptyrecon.design.changes import REFINE, Change, changed, joined
+from ptyrecon.design.stages import STRETCHES
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import InputError
 from ptyrecon.report.wording import gain_in_words
@@ -90,7 +93,10 @@ class Selection:
 
     def _pays(self, cure: Cure, outcome: Outcome, control: Outcome) -> bool:
         # The steps that find the pixel also speed up the probe, so they can gain with no fault to find.
-        if cure.name == "pixel_size" and abs(outcome.result.corrections["pixel_scale"] - 1) < LEAST_RESCALING:
+        stretch = (
+            np.divide(outcome.result.pixel_m, control.result.pixel_m) - 1 if cure.name in STRETCHES else 1
+        )
+        if np.abs(stretch).max() < LEAST_RESCALING:
             return False
         least = LEAST_EXPLAINED * beyond_noise(control.residuals.over_noise)
         if self._is_thorough:
@@ -117,6 +123,19 @@ class Selection:
         is_to_blame = gain.value > LEAST_TO_BLAME * beyond_noise(control.residuals.over_noise)
         return Weighed(cure, gain, outcome if pays else None, is_to_blame=is_to_blame)
 
+    def _tuned(self, cure: Cure) -> Weighed:
+        """If it pays, it goes up its ladder, or else down, for as long as each rung does better."""
+        first = best = self._weigh(cure)
+        for ladder in cure.ladders if first.outcome else ():
+            for change in ladder:
+                rung = self._weigh(replace(cure, change=change))
+                if not (rung.outcome and rung.gain.value > best.gain.value):
+                    break
+                best = rung
+            if best is not first:
+                break
+        return best
+
     def alone(self, cure: Cure) -> Weighed:
         """Of a cure that comes before all others."""
         weighed = self._weigh(cure)
@@ -140,7 +159,7 @@ class Selection:
             is_settled = any(each.strength >= POINTED for each in paying)
             is_alternative = any(cure.is_confused_with(each) for each in paying)
             if not cure.reason and (is_alternative or (cure.strength >= least_strength and not is_settled)):
-                weighed.append(self._weigh(cure))
+                weighed.append(self._tuned(cure))
         return weighed
 
     def select(self, evidence: Evidence, direct: Sequence[Cure], follows_hints: bool) -> list[Weighed]:

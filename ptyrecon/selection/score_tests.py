@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ptyrecon.model.curvature import NUDGE
 from ptyrecon.model.problem import Problem
@@ -23,18 +24,22 @@ MOVE_PX = 0.3
 DAMPING = 1e-6
 # Each frame has its own amount of these faults; the others are alike in all frames.
 BY_FRAME = ("flux", "beam_shift", "positions", "varying")
-SHARED = {"blur": 1, "modes": 2}  # with the number of their patterns
+SHARED = {"blur": 1, "modes": 2, "fly_duty": 1}  # with the number of their patterns
 TINY = 1e-30
 
 
-def _modelled(problem: Problem, shared: SharedValues, batch: Batch) -> Tensor:
-    return torch.cat([counts.clone() for _, counts in problem.fitting_kernel.expected_counts(shared, batch)])
+def _both_ways(problem: Problem, shared: SharedValues, batch: Batch, directions: Tensor) -> list[Tensor]:
+    """The counts after a small move along (2,) or (frames, 2) directions, and after the opposite one."""
+    own = batch.own_values
+    moved = [{**own, "positions": own["positions"] + sign * MOVE_PX * directions} for sign in (1, -1)]
+    return [problem.modelled_counts(shared, replace(batch, own_values=values)) for values in moved]
 
 
-def _moved(batch: Batch, axis: int, move_px: float) -> Batch:
-    positions = batch.own_values["positions"].clone()
-    positions[:, axis] += move_px
-    return replace(batch, own_values={**batch.own_values, "positions": positions})
+def _headings(problem: Problem) -> Tensor:
+    """(rows, 2): the direction in which the stage would move, if this were a fly scan."""
+    source = problem.experiment.source
+    ends_px = source.travel_m(np.array([-0.5, 0.5]), duty=1)[problem.scan.frames] / source.canvas.pixel_m
+    return normalize(problem.experiment.on_device(ends_px[:, 1] - ends_px[:, 0]))
 
 
 def _refocused(probe: Tensor) -> list[Tensor]:
@@ -48,13 +53,12 @@ def _refocused(probe: Tensor) -> list[Tensor]:
 
 
 def _patterns(
-    problem: Problem, shared: SharedValues, batch: Batch, modelled: Tensor
+    problem: Problem, shared: SharedValues, batch: Batch, modelled: Tensor, headings: Tensor
 ) -> dict[str, list[Tensor]]:
     """By fault; each is (frames, y, x)."""
-    moved = [
-        [_modelled(problem, shared, _moved(batch, axis, move_px)) for move_px in (MOVE_PX, -MOVE_PX)]
-        for axis in (0, 1)
-    ]
+    moved = [_both_ways(problem, shared, batch, axis) for axis in torch.eye(2).to(modelled)]
+    smears = [first + second - 2 * modelled for first, second in moved]
+    along_path = sum(_both_ways(problem, shared, batch, headings[batch.rows])) - 2 * modelled
     # Beside a pixel that is not modelled, the frame counts as level.
     beside = [
         [torch.where(each > 0, each, modelled) for each in (modelled.roll(1, axis), modelled.roll(-1, axis))]
@@ -65,9 +69,10 @@ def _patterns(
         "flux": [modelled],
         "beam_shift": [first - second for first, second in beside],
         "positions": [first - second for first, second in moved],
-        "varying": [_modelled(problem, values, batch) - modelled for values in refocused],
+        "varying": [problem.modelled_counts(values, batch) - modelled for values in refocused],
         "blur": [sum(first + second for first, second in beside) - 4 * modelled],
-        "modes": [first + second - 2 * modelled for first, second in moved],
+        "modes": smears,
+        "fly_duty": [along_path - sum(smears) / 2],  # beyond what a smear in all directions gives
     }
 
 
@@ -77,15 +82,17 @@ def _explained(normal: Tensor, pull: Tensor) -> Tensor:
     return (pull * torch.linalg.solve_ex(normal + damping, pull)[0]).sum(-1)
 
 
-def _add_batch_(sums: Mapping[str, Tensor], problem: Problem, shared: SharedValues, batch: Batch) -> None:
-    modelled = _modelled(problem, shared, batch)
+def _add_batch_(
+    sums: Mapping[str, Tensor], problem: Problem, shared: SharedValues, batch: Batch, headings: Tensor
+) -> None:
+    modelled = problem.modelled_counts(shared, batch)
     measured = problem.fitting_kernel.forward_model.detector.measured(batch, modelled)
     weights = (modelled > 0) * residual_weights(problem, batch, modelled)
     residuals = ((measured - modelled) * weights).double()
     squares = residuals.square()
     sums["squares"].add_(squares.sum())
     sums["by pixel"].add_(residuals.sum(0))
-    for name, patterns in _patterns(problem, shared, batch, modelled).items():
+    for name, patterns in _patterns(problem, shared, batch, modelled, headings).items():
         columns = (
             (torch.stack(patterns, 1) * weights[:, None]).flatten(2).double()
         )  # (frames, patterns, pixels)
@@ -108,7 +115,6 @@ def score_tests(problem: Problem) -> dict[str, float]:
     training = problem.partition.training
     frame_shape = problem.experiment.setup.frame_shape
     count = min(len(training), SAMPLED_FRAMES, max(16, MAX_SAMPLED_PIXELS // problem.scan.good.numel()))
-    sampled = training[np.linspace(0, len(training) - 1, count).round().astype(int)]
     shapes: dict[str, tuple[int, ...]] = {"by pixel": frame_shape}
     shapes |= dict.fromkeys(("squares", *BY_FRAME), ())
     for name, size in SHARED.items():
@@ -116,10 +122,9 @@ def score_tests(problem: Problem) -> dict[str, float]:
     buffer = problem.ranks.buffer(shapes, torch.float64)
     sums = {name: buffer[name] for name in shapes}
     shared = problem.model.shared_values()
-    rows = torch.from_numpy(problem.scan.rows_of(np.intersect1d(sampled, problem.scan.frames)))
-    for part in rows.to(problem.device).split(max(1, MAX_SAMPLED_PIXELS // 8 // problem.scan.good.numel())):
-        if len(part):
-            _add_batch_(sums, problem, shared, problem.batch(part))
+    headings = _headings(problem)
+    for batch in problem.sampled_batches(count):
+        _add_batch_(sums, problem, shared, batch, headings)
     problem.ranks.sum_(buffer.flat)
 
     explained = {name: sums[name] for name in BY_FRAME}

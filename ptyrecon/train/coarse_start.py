@@ -42,7 +42,8 @@ FULL_STEP_EPOCHS = 3
 MAX_PIXEL_SHARE = 0.5  # of a frame, or ordinary epochs do as well
 # An object that has settled on wrong positions holds them there, so they move from the start.
 REFINED = ("object", "probe", "positions")
-HELD = ("background", "tilt")  # at their first guesses. The other corrections depend on the grid
+# These stay at their first guesses. The other corrections depend on the grid.
+HELD = ("background", "tilt", "travel", "read_noise")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +92,7 @@ def _spec_on(grid: CoarseGrid, spec: FitSpec, first: Stage, spectrum: torch.Tens
     values |= {
         "optics": grid.optics,
         "canvas": canvas,
-        "probe": torch.fft.ifft2(spectrum, norm="ortho").numpy(),
+        "probe": torch.fft.ifft2(spectrum, norm="ortho").unflatten(0, (len(grid.fine.colours), -1)).numpy(),
     }
     return FitSpec(
         design=with_stages(spec.design, [stage]),

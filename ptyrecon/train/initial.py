@@ -39,8 +39,8 @@ def _transmitted_share(start: Reconstruction) -> float:
 
 
 def _initial_spectrum(spec: FitSpec, scan: Scan, corrections: list[Correction]) -> tuple[Tensor, float]:
-    """The probe's (modes, y, x) spectrum, and the factor that has brought it to the counts."""
-    beam = scan.mean_frame
+    """The probe's (colours, modes, y, x) spectrum, and the factor that has brought it to the counts."""
+    beam = scan.light_frame
     for correction in corrections:
         beam = correction.beam_only(beam, correction.initial_value)
     spectrum, scale = initial_probe(
@@ -95,7 +95,8 @@ def initial_model(spec: FitSpec, scan: Scan, ranks: Ranks, beam_from: Model | No
     with ranks.refusing_together():
         corrections = [kind.build(experiment) for name, kind in KINDS.items() if name in names]
         spectrum, scale = _initial_spectrum(spec, scan, corrections)
-    probe = Probe(experiment.on_device(spectrum))
+    holds_weights = spec.source.optics.colours.has_known_weights and not spec.design.refines("spectrum")
+    probe = Probe(experiment.on_device(spectrum), holds_weights)
     object_type = OBJECT_KINDS[spec.object_kind]
     territory = (
         Territory(spec.split.owned, ranks)
@@ -109,6 +110,7 @@ def initial_model(spec: FitSpec, scan: Scan, ranks: Ranks, beam_from: Model | No
     if beam_from:
         for unknown in (probe, *corrections):
             unknown.value.copy_(beam_from.unknowns()[unknown.name].value)
+            unknown.project_()
     elif spec.start:
         specimen.assign_(resliced(_exponent_of(spec.start, spec.room_px, territory.own), model.slices))
         model.began_empty = False

@@ -83,7 +83,7 @@ def _made_up(
         rows=torch.arange(FRAMES, device=device),
         own_values=own_values,
     )
-    return _Experiment(ForwardModel(setup, [operator(setup) for operator in operators]), shared, batch)
+    return _Experiment(ForwardModel(setup, operators), shared, batch)
 
 
 def _results(kind: type[Kernel], experiment: _Experiment) -> dict[str, Tensor]:

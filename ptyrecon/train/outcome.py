@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from ptyrecon.io.large_images import new_images
 from ptyrecon.io.result import Reconstruction
@@ -20,7 +21,7 @@ def _probe_scale(model: Model, gain: float) -> float:
         return 1.0
     if not experiment.design.refines("object") or model.probe_is_hidden:
         return gain
-    beam = experiment.scan.mean_frame
+    beam = experiment.scan.light_frame
     for correction in model.corrections.values():
         beam = correction.beam_only(beam, correction.value.cpu())
     seen = experiment.source.optics.frame_of(model.probe.as_complex.cpu()) * experiment.scan.good
@@ -64,12 +65,18 @@ def outline_of(model: Model) -> Reconstruction:
     datasets = datasets_of(model)
     scale = _probe_scale(model, _common_gain(model))
     blank = np.broadcast_to(np.nan, (model.slices, *model.canvas.shape))
-    probe = model.probe.waves().cpu()
+    probes = torch.fft.ifft2(model.probe.by_colour, norm="ortho").cpu()
     saved = {dataset.name: dataset.saved() for dataset in datasets}
     if "probe_basis" in saved:  # which adds to the first mode, so that must not be mixed with the others
         saved["probe_basis"] *= scale
     elif experiment.design.refines("probe") or model.given_probe_scale is None:
-        probe = orthogonal_modes(probe)
+        probes = torch.stack([orthogonal_modes(modes) for modes in probes])
+    probes *= scale
+    colours = source.optics.colours
+    if len(colours) > 1:
+        saved["probe_by_colour"] = torch.view_as_real(probes).numpy()
+        saved["spectrum_weights"] = model.probe.colour_shares().cpu().numpy()
+        saved["wavelengths_m"] = np.multiply(colours.ratios, source.optics.known_wavelength_m or 1)
 
     input_frames = source.input_indices(np.arange(experiment.num_frames))
     positions_m = source.input_positions_m.copy()
@@ -82,7 +89,7 @@ def outline_of(model: Model) -> Reconstruction:
         transmission=blank,
         phase_rad=blank,
         is_unwrapped=model.object.is_unwrapped,
-        probe=(probe * scale).numpy(),
+        probe=(probes[colours.main] / model.probe.colour_shares()[colours.main].cpu().sqrt()).numpy(),
         positions_m=positions_m,
         pixel_m=model.canvas.pixel_m,
         origin_m=model.canvas.origin_m,

@@ -32,20 +32,31 @@ class FitSpec:
 
     @property
     def given_probe(self) -> np.ndarray | None:
-        return self.start.probe if self.start else self.source.probe
+        """(modes, y, x); or (colours, modes, y, x), if it was fitted with this scan's colours."""
+        if self.start is None:
+            return self.source.probe
+        optics = self.source.optics
+        by_colour = self.start.probes_for(np.multiply(optics.colours.ratios, optics.known_wavelength_m or 1))
+        return self.start.probe if by_colour is None else by_colour
 
     @property
     def modes(self) -> int:
-        return self.design.model.probe.modes or (1 if self.given_probe is None else len(self.given_probe))
+        return self.design.model.probe.modes or (
+            1 if self.given_probe is None else self.given_probe.shape[-3]
+        )
 
 
-def corrections_for(design: DesignValues, start: Reconstruction | None) -> tuple[str, ...]:
-    """The names of those that the design requires or refines, or that the earlier result holds."""
+def corrections_for(
+    design: DesignValues, source: ScanSource, start: Reconstruction | None
+) -> tuple[str, ...]:
+    """The names of those that the design or the scan calls for, or that the earlier result holds."""
     stored = start.corrections if start else {}
     return tuple(
         name
         for name, kind in KINDS.items()
         if design.refines(name)
         or kind.is_required(design)
-        or (kind.saved_as in stored and kind.has_place(design))
+        or (
+            kind.is_in_scan(source) if kind.is_in_scan else kind.saved_as in stored and kind.has_place(design)
+        )
     )

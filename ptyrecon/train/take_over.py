@@ -5,7 +5,7 @@ import torch
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.data.scan import Scan
-from ptyrecon.model.initial_probe import with_modes
+from ptyrecon.model.initial_probe import in_colours, with_modes
 from ptyrecon.model.model import Model
 from ptyrecon.model.objects import resliced
 from ptyrecon.train.initial import initial_model
@@ -25,7 +25,7 @@ def _on_canvas_of(model: Model, earlier: Model, images: torch.Tensor) -> torch.T
 
 
 def model_after(earlier: Model, spec: FitSpec, scan: Scan, ranks: Ranks) -> Model:
-    """On all ranks together. It may have more modes, slices and corrections, and a wider canvas."""
+    """On all ranks together. It may have more modes, colours, slices and corrections, and a wider canvas."""
     model = initial_model(spec, scan, ranks)
     specimen = _on_canvas_of(model, earlier, earlier.object.as_complex)
     if model.slices == earlier.slices:
@@ -33,8 +33,10 @@ def model_after(earlier: Model, spec: FitSpec, scan: Scan, ranks: Ranks) -> Mode
     else:
         exponent = specimen if model.object.is_unwrapped else specimen.log()
         model.object.assign_(resliced(exponent.cpu(), model.slices))
-    spectrum = earlier.probe.as_complex.to("cpu", torch.complex128)
-    model.probe.as_complex.copy_(with_modes(spectrum, len(model.probe.value)))
+    spectra = earlier.probe.by_colour.to("cpu", torch.complex128)
+    if len(spectra) < model.probe.colours:
+        spectra = in_colours(spectra[0], spec.source.optics.colours)
+    model.probe.by_colour.copy_(torch.stack([with_modes(each, model.probe.modes) for each in spectra]))
     for name, before in earlier.corrections.items():
         now = model.corrections[name]
         if name == "object_modes":

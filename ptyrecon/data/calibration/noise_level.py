@@ -265,5 +265,5 @@ def measure_noise(frames: np.ndarray, positions_m: np.ndarray, good: np.ndarray)
     mean = transfer.moments[0].clip(min=0)
     weights = good / (mean + min(1, noise.gain))  # as in a χ²
     read_variance = (transfer.floor[1] - noise.gain * transfer.floor[0]).clip(min=0)
-    read_chi2 = (weights * read_variance).sum() / max((weights * mean).sum(), 1e-300)
+    read_chi2 = (weights * read_variance).sum() / max((weights * mean).sum(), 1e-100)
     return replace(noise, gain=float(f"{noise.gain:.3g}"), read_chi2=float(read_chi2))

@@ -250,6 +250,7 @@ def screen_shares(
         is_marked=screening.is_marked,
         lost_value=float(lost_value(held.dtype)),
         warnings=tuple(warnings),
+        floor_counts=source.cleaning.floor_counts * source.cleaning.binning**2,
     )
 
 

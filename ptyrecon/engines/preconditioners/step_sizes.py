@@ -109,8 +109,8 @@ class StepSizes(Stateful):
             scale *= NEAR_FIELD_STEP
 
         curvature = model.object.curvature_factor(transmitted) + self._stiffness / 2
-        if "background" in model.corrections:
-            background = model.corrections["background"].value
+        background = model.shared_values_with({}).get("background")  # or a floor for read noise
+        if background is not None:
             is_outshone = 2 * background > model.experiment.scan.mean_frame.to(background)
             curvature = curvature * (1 + OUTSHONE_DAMPING * float(is_outshone.double().mean()))
         on_object = torch.as_tensor(OBJECT_STEP.at(overlap))

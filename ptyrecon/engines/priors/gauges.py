@@ -37,9 +37,13 @@ def hold_phase_ramp_(model: Model) -> None:
 
     window = model.canvas.window
     model.object.turn_(ramps_rad(-slopes_rad, territory.own, model.canvas.shape))
-    ramp = torch.exp(1j * ramps_rad(slopes_rad.sum(1, keepdim=True), Box.of_shape(window), window))
+    ramp_rad = ramps_rad(slopes_rad.sum(1, keepdim=True), Box.of_shape(window), window)
+    strengths = model.experiment.setup.strengths
     for spectra in model.probe_spectra():
-        spectra.copy_(torch.fft.fft2(torch.fft.ifft2(spectra) * ramp))
+        ramps = torch.exp(
+            1j * ramp_rad * strengths.repeat_interleave(len(spectra) // len(strengths))[:, None, None]
+        )
+        spectra.copy_(torch.fft.fft2(torch.fft.ifft2(spectra) * ramps))
 
 
 def hold_brightness_(model: Model) -> None:

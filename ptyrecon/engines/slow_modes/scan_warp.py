@@ -33,11 +33,12 @@ FRAMES_PER_BLOCK = 2**14
 
 
 class _Warps:
-    """The fields that a step may add: each polynomial along y and along x, or else one even stretch."""
+    """The fields that a step may add: each polynomial along y and along x, or else only stretches."""
 
-    def __init__(self, scan_px: Tensor, radius_px: float, is_stretch: bool, most_degree: int) -> None:
-        """`scan_px` is (frames, 2), on the host."""
-        self._is_stretch = is_stretch
+    def __init__(
+        self, scan_px: Tensor, radius_px: float, stretched: list[tuple[int, int]], most_degree: int
+    ) -> None:
+        """`scan_px` is (frames, 2), on the host. `stretched` are the axes of each stretch."""
         self._bounds_px = torch.stack(scan_px.aminmax(dim=0))
         low_px, high_px = self._bounds_px
         span_px = float((high_px - low_px).min())
@@ -46,23 +47,17 @@ class _Warps:
         terms = terms_up_to(self._degree)
         # (2, terms, warps): what each warp holds of each term, along y and along x.
         self.recipes = torch.eye(2 * terms).double().view(terms, 2, -1).transpose(0, 1)[..., 2:]
-        if is_stretch:
-            self.recipes = torch.zeros(2, terms, 1).double()
-            self.recipes[:, 0, 0] = (low_px + high_px) / 2 - scan_px.mean(0)
-            self.recipes[(0, 1), (1, 2), 0] = (high_px - low_px + 1) / 2
-
-    @property
-    def scalings(self) -> list[int]:
-        """Which of the warps only scale an axis."""
-        return [0] if self._is_stretch else [0, 3]
-
-    @property
-    def even_stretch(self) -> Tensor:
-        """(warps,): the multiples of the polynomials that scale both axes alike."""
-        low_px, high_px = self._bounds_px
-        multiples = self.recipes.new_zeros(self.recipes.shape[2])
-        multiples[self.scalings] = (high_px - low_px + 1) / 2
-        return multiples
+        self.scalings = [0, 3]  # which of the warps only scale an axis
+        half_spans_px = (high_px - low_px + 1) / 2
+        # (warps,): the multiples of the polynomials that scale both axes alike.
+        self.even_stretch = self.recipes.new_zeros(self.recipes.shape[2])
+        self.even_stretch[self.scalings] = half_spans_px
+        if stretched:
+            recipe = torch.zeros(2, terms).double()
+            recipe[:, 0] = (low_px + high_px) / 2 - scan_px.mean(0)
+            recipe[(0, 1), (1, 2)] = half_spans_px
+            self.recipes = recipe[..., None] * torch.tensor(stretched).T[:, None]
+            self.scalings = list(range(len(stretched)))
 
     def terms_at(self, places_px: Tensor) -> Tensor:
         """(..., terms) at (..., 2) places."""
@@ -151,7 +146,7 @@ def warp_scan_(
     share_left: float,
     holds_scale: bool,
 ) -> None:
-    """On all ranks together. Unless `positions` are refined, the warp is an even stretch."""
+    """On all ranks together. Unless `positions` are refined, the warp only stretches the scan."""
     model = problem.model
     training = problem.partition.training
     all_px = model.centres_px().double()
@@ -165,7 +160,8 @@ def warp_scan_(
     if not is_settled:
         scan_px = scan_px - so_far_px[problem.experiment.training_frames]
     degree = MAX_DEGREE if is_settled else UNSETTLED_DEGREE
-    warps = _Warps(scan_px.cpu(), probe_radius_px(model), positions is None, degree)
+    stretched = [] if positions else [each.axes for each in model.stretches(problem.stage.refine)]
+    warps = _Warps(scan_px.cpu(), probe_radius_px(model), stretched, degree)
     by_frame = torch.stack([pulls.cpu()[training], so_far_px.cpu()[training]], -1).double()
     by_frame = (by_frame - by_frame.mean(0)).to(problem.device)
     phases_rad = pupil_phases_rad(problem)

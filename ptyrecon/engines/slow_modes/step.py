@@ -5,7 +5,7 @@ Along such a joint move the loss is nearly flat, so separate steps on the two wo
 
 from torch import Tensor
 
-from ptyrecon.design.stages import Stage
+from ptyrecon.design.stages import STRETCHES, Stage
 from ptyrecon.engines.base import Epoch
 from ptyrecon.engines.correction_steps import CorrectionSteps
 from ptyrecon.engines.slow_modes.lost_frames import search_lost_frames_
@@ -30,7 +30,7 @@ def step_slow_modes_(
     if epochs_left <= 0 or "object" not in stage.refine:
         return
     awake = corrections.awake(epoch)
-    moves_scan = ("positions" if "positions" in stage.refine else "pixel_size") in awake
+    moves_scan = any(name in awake for name in (["positions"] if "positions" in stage.refine else STRETCHES))
     if moves_scan and pulls is not None:
         positions = corrections.steppers.get("positions")
         assert positions is None or isinstance(positions, PositionStepper)

@@ -19,14 +19,15 @@ class WeakModes(Stateful):
 
     def __init__(self, probe: Probe) -> None:
         super().__init__()
-        self._modes = probe.value
-        self.register_buffer("noted", probe.value.new_zeros(len(probe.value) - 1))
+        self._modes = probe.by_colour
+        self.register_buffer("noted", probe.value.new_zeros(probe.modes - 1))
 
     def _amplitudes(self) -> Tensor:
-        """Of what in each is unlike the first mode, over that of the whole probe."""
-        modes = torch.view_as_complex(self._modes).flatten(1)
-        main = modes[0] / modes[0].norm()
-        return (modes[1:] - (modes[1:] @ main.conj()).outer(main)).norm(dim=1) / modes.norm()
+        """Of what in each is unlike the first mode of its colour, over that of the whole probe."""
+        modes = self._modes.flatten(2)
+        main = modes[:, :1] / modes[:, :1].norm(dim=2, keepdim=True)
+        unlike = modes[:, 1:] - (modes[:, 1:] @ main.mH) * main
+        return torch.linalg.vector_norm(unlike, dim=(0, 2)) / modes.norm()
 
     def note(self) -> None:
         self.noted.copy_(self._amplitudes())
@@ -34,5 +35,5 @@ class WeakModes(Stateful):
     def hasten_(self) -> None:
         kept = (self._amplitudes() / self.noted).nan_to_num(1.0).clamp(max=1) ** EPOCHS_AHEAD
         brightness = self._modes.norm()
-        self._modes[1:] *= kept.clamp(min=LEAST_KEPT).view(-1, 1, 1, 1)
+        self._modes[:, 1:] *= kept.clamp(min=LEAST_KEPT).view(-1, 1, 1)
         self._modes *= brightness / self._modes.norm()

@@ -1,4 +1,4 @@
-"""PtyLab's conventional ptychography. Its units are SI, and its encoder is (y, x)."""
+"""PtyLab's conventional ptychography. Its units are SI but for theta's, and its encoder is (y, x)."""
 
 from functools import partial
 
@@ -20,24 +20,21 @@ def describe(file: h5py.File) -> Stated | None:
         return None
     if "zled" in file and "zo" not in file:
         raise Unmodelled("it holds Fourier ptychography")
-    if (theta := numbers(file, "theta")) is not None and np.nan_to_num(theta).any():
-        raise Unmodelled(f"its theta of {theta.flat[0]:g} makes it a scan in reflection")
     frames = array_in(file, "ptychogram")
     orientation = numbers(file, "orientation")
     if orientation is not None and orientation.flat[0] in range(1, 8) and len(frames.shape) > 2:
         frames = Turned(frames, partial(_oriented, orientation=int(orientation.flat[0])))
+    theta_deg = numbers(file, "theta")
+    lines_m = numbers(file, "spectralDensity")
     geometry = known(
         radiation="photon",
         wavelength=quantity(numbers(file, "wavelength"), "m"),
         distance=quantity(numbers(file, "zo"), "m"),
         detector_pixel=pair(numbers(file, "dxd"), "m"),
+        incidence=f"{theta_deg.flat[0]} deg"
+        if theta_deg is not None and np.nan_to_num(theta_deg).any()
+        else None,
     )
-    spectrum = numbers(file, "spectralDensity")
-    is_broadband = spectrum is not None and spectrum.size > 1
-    return Stated(
-        "PtyLab",
-        frames,
-        geometry,
-        array_in(file, "encoder") if "encoder" in file else None,
-        unused=("a spectrum of several wavelengths, of which only `wavelength` is modelled",) * is_broadband,
-    )
+    if lines_m is not None and lines_m.size > 1:
+        geometry["spectrum"] = {"wavelengths": [f"{line_m} m" for line_m in lines_m.ravel().tolist()]}
+    return Stated("PtyLab", frames, geometry, array_in(file, "encoder") if "encoder" in file else None)

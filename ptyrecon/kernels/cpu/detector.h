@@ -5,6 +5,7 @@
 
 #include "counts.h"
 #include "free_space.h"
+#include "grid.h"
 #include "pixels.h"
 
 INLINE float flux_of(const Job *job, int64_t frame) { return job->flux.value ? expf(job->flux.value[frame]) : 1; }
@@ -53,6 +54,41 @@ static void detect_far_back(const Job *job, Work *work, const float *slopes, flo
     }
 }
 
+/* From the waves in `back`. */
+static void detect_columns(const Job *job, Work *work, int64_t strip) {
+    const Complex *wave = work->back + columns_at(work, 0, strip);
+    for (int64_t y = 0; y < job->height; y++)
+        store(work->intensity + y * work->row + strip * LANES, summed_power(work, wave + y));
+}
+
+/* The gradient by one of them, into `line`. */
+static void detect_columns_back(const Job *job, Work *work, int64_t mode, int64_t strip, const float *slopes, float gain) {
+    const Complex *wave = work->back + columns_at(work, mode, strip);
+    for (int64_t y = 0; y < job->height; y++)
+        work->line[y] = scaled(wave[y], gain * load(slopes + y * work->row + strip * LANES));
+}
+
+static void detect_on_grid(const Job *job, Work *work) {
+    reach_grid(job, work);
+    for (int64_t strip = 0; strip < strips_in(job->width); strip++) detect_columns(job, work, strip);
+}
+
+static void detect_on_grid_back(const Job *job, Work *work, const float *slopes, float gain) {
+    for (int64_t mode = 0; mode < work->modes; mode++) {
+        const int64_t colour = colour_of(job, mode);
+        for (int64_t strip = 0; strip < strips_in(job->width); strip++) {
+            detect_columns_back(job, work, mode, strip, slopes, gain);
+            interpolate_back(taps_of(&job->along_y, colour, strip, job->height), job->height, work->line, work->other_line);
+            hand_over(work->other_line, job->height, strip, work->fourier + mode * work->plane, job->width);
+        }
+        for (int64_t strip = 0; strip < strips_in(job->height); strip++) {
+            const Complex *gradient = work->fourier + rows_at(work, mode, strip);
+            interpolate_back(taps_of(&job->along_x, colour, strip, job->width), job->width, gradient, work->line);
+            leave_far(job, work, strip, mode);
+        }
+    }
+}
+
 /* The detector stays with the probe, so the probe's shift is undone. The waves there are kept in `back`. */
 static void detect_near(const Job *job, Work *work, int64_t frame) {
     const float *shift_px = job->positions.value + 2 * frame;
@@ -64,9 +100,7 @@ static void detect_near(const Job *job, Work *work, int64_t frame) {
             Complex *wave = work->back + columns_at(work, mode, strip);
             ifft(work->y, wave, wave, work->scratch);
         }
-        const Complex *wave = work->back + columns_at(work, 0, strip);
-        for (int64_t y = 0; y < job->height; y++)
-            store(work->intensity + y * work->row + strip * LANES, summed_power(work, wave + y));
+        detect_columns(job, work, strip);
     }
 }
 
@@ -74,25 +108,25 @@ static void detect_near(const Job *job, Work *work, int64_t frame) {
 static void detect_near_back(const Job *job, Work *work, int64_t frame, const float *slopes, float gain) {
     for (int64_t strip = 0; strip < strips_in(job->width); strip++)
         for (int64_t mode = 0; mode < work->modes; mode++) {
-            const Complex *wave = work->back + columns_at(work, mode, strip);
-            for (int64_t y = 0; y < job->height; y++)
-                work->line[y] = scaled(wave[y], gain * load(slopes + y * work->row + strip * LANES));
+            detect_columns_back(job, work, mode, strip, slopes, gain);
             fft(work->y, work->line, work->line, work->scratch);
             hand_over(work->line, job->height, strip, work->fourier + mode * work->plane, job->width);
         }
     clear_by_phase(job, work);
     propagate_back(job, work, work->to_detector, job->positions.gradient ? work->near_spectra : NULL);
     if (!job->positions.gradient) return;
-    const Fresnel gradient = by_fresnel(job, work);
+    const Fresnel gradient = by_fresnel(job, work, 0);
     for (int axis = 0; axis < 2; axis++) job->positions.gradient[2 * job->rows[frame] + axis] = -gradient.shift_px[axis];
 }
 
 static void compare_counts(const Job *job, Work *work, int64_t frame, int goes_back) {
     if (job->is_near) detect_near(job, work, frame);
-    for (int64_t strip = 0; !job->is_near && strip < strips_in(job->height); strip++) {
-        reach_far(job, work, strip);
-        detect_far(job, work, strip, work->fourier);
-    }
+    else if (job->along_x.taps) detect_on_grid(job, work);
+    else
+        for (int64_t strip = 0; strip < strips_in(job->height); strip++) {
+            reach_far(job, work, strip);
+            detect_far(job, work, strip, work->fourier);
+        }
     const float flux = flux_of(job, frame), *beam = to_frame(job, work);
     const Score score = score_frame(job, work, frame, spread(job, work, beam), flux, job->comparison);
     add_figures(job, frame, score);
@@ -102,6 +136,7 @@ static void compare_counts(const Job *job, Work *work, int64_t frame, int goes_b
     if (!goes_back) return;
     const float *slopes = to_window(job, work, work->slope);
     if (job->is_near) detect_near_back(job, work, frame, slopes, 2 * flux);
+    else if (job->along_x.taps) detect_on_grid_back(job, work, slopes, 2 * flux);
     else detect_far_back(job, work, slopes, 2 * flux);
 }
 

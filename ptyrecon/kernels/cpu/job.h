@@ -16,16 +16,23 @@ typedef struct {
     float *gradient, *curvature;
 } Unknown;
 
+/* An interpolation of each strip's eight lines at once; see physics/detector_grid.py. */
+typedef struct {
+    int64_t strips, taps; /* there is one strip if all are alike */
+    const int64_t *first; /* (colours, strips, pixels): the frequency under the first tap, within the line */
+    const Real *weights;  /* (colours, strips, pixels, taps) */
+} Taps;
+
 /* Arrays are row-major, and a complex one has a last axis of 2. An optional one may be NULL. A wave is
  * (y, x), and what the detector records is (frame y, frame x).
  */
 typedef struct {
     int64_t frames, slices, probe_modes, specimen_modes, basis_probes, height, width, canvas_height, canvas_width;
     int64_t frame_height, frame_width, oversample, spread_height, spread_width;
-    int64_t threads, comparison, is_near;
+    int64_t threads, comparison, is_near, colours, moments;
     double kept_share, allowed_error, pupil_floor, gap_rad[2], near_rad[2]; /* the last three as in `Setup` */
     Unknown object;        /* (slices, canvas y, canvas x) complex, the transmission */
-    Unknown probe;         /* (probe modes, y, x) complex, its spectrum */
+    Unknown probe;         /* (probe modes, y, x) complex, its spectrum. Each colour has as many of them */
     Unknown positions;     /* (frames, 2), in pixels from the corners */
     Unknown flux;          /* (frames,), its logarithm */
     Unknown background;    /* (frame y, frame x) */
@@ -37,6 +44,9 @@ typedef struct {
     Unknown object_modes;  /* (specimen modes, slices, canvas y, canvas x) complex: a mode is object·(1 + this) */
     Unknown probe_weights; /* (frames, basis probes) */
     Unknown probe_basis;   /* (basis probes, y, x) complex spectra, which add to the first mode */
+    Unknown travel;        /* (frames, moments, 2), in pixels from the position; it has no gradient */
+    Taps along_x, along_y; /* to the detector's grid, if they have taps */
+    const float *ratios, *strengths; /* (colours,), as in `Colours` */
     const float *turns_y, *turns_x;
     const int64_t *radices_y, *radices_x;
     const float *good, *saturation; /* (frame y, frame x), both optional */
@@ -59,23 +69,28 @@ typedef struct {
     Complex *along_x, *along_y;
 } Factor;
 
-/* A plane is one (y, x) array in strips. A wave has a mode for each of the probe's and each of the object's. */
+/* A plane is one (y, x) array in strips. A frame's waves are called modes. There is one for each object mode,
+ * probe mode and moment, of which the last changes fastest.
+ */
 typedef struct {
     Axis y, x;
     int64_t modes, plane;
+    int64_t sheets; /* the patches on a slice: one for each object mode and colour */
     int64_t column, row; /* the lengths of a strip in real space and in Fourier space, filled up */
     Complex *spectrum;   /* of all threads: a plane for each probe mode, and then for each basis probe */
     Complex *by_spectrum;           /* the same, this thread's gradient */
     Complex *change, *varied;       /* a plane each: this frame's sum of basis probes, and its first mode */
-    Complex *patches;               /* a plane for each slice and object mode; later their gradients */
+    Complex *patches;               /* a plane for each slice and sheet; later their gradients */
+    Complex *dispersion;            /* with several colours, the factor that each of those has got */
     Complex *incident;              /* a plane for each slice and mode */
     Complex *fourier, *back;        /* a plane for each mode */
     Complex *kept_spectra;          /* a plane for each gap and mode, if the thickness is refined */
     Complex *near_spectra;          /* a plane for each mode */
-    Complex *gap, *to_detector;     /* a plane each, the factors on the spectrum */
+    Complex *gap, *to_detector;     /* the factors on the spectrum: a plane for each colour, and one plane */
     Fresnel gap_phase;              /* what `gap` was made for */
-    Factor probe_shift, factor;
-    Real *by_row, *by_column;       /* the gradient by the phase of a factor's strips and columns */
+    Complex *probe_shifts;          /* the `Factor` of each moment */
+    Factor factor;
+    Real *by_row, *by_column;       /* the gradient by the phase of a factor's strips and columns, for each colour */
     Complex *line, *other_line, *scratch, *exit_ramp_y;
     Real *real_line;
     float *intensity;               /* (y, x) filled up; later the gradient by it */
@@ -94,4 +109,10 @@ INLINE int64_t columns_at(const Work *work, int64_t plane, int64_t strip) {
 
 INLINE int64_t rows_at(const Work *work, int64_t plane, int64_t strip) {
     return plane * work->plane + strip * work->row;
+}
+
+INLINE int64_t longer_strip(const Work *work) { return work->column > work->row ? work->column : work->row; }
+
+INLINE int64_t colour_of(const Job *job, int64_t mode) {
+    return mode / job->moments % job->probe_modes * job->colours / job->probe_modes;
 }

@@ -4,6 +4,7 @@
  * Threads take whole frames, and add their gradients in a fixed order.
  */
 #include "detector.h"
+#include "dispersion.h"
 #include "probe.h"
 #include "specimen.h"
 
@@ -25,30 +26,29 @@ static void lay_out_waves(const Job *job, uintptr_t *next, Work *work) {
     work->by_spectrum = take(next, (job->probe_modes + job->basis_probes) * plane);
     work->change = take(next, job->basis_probes ? plane : 0);
     work->varied = take(next, job->basis_probes ? plane : 0);
-    work->patches = take(next, job->slices * job->specimen_modes * plane);
+    work->patches = take(next, job->slices * work->sheets * plane);
+    work->dispersion = take(next, job->colours > 1 ? job->slices * work->sheets * plane : 0);
     work->incident = take(next, job->slices * wave);
     work->fourier = take(next, wave);
     work->back = take(next, wave);
     work->kept_spectra = take(next, job->thickness.gradient ? (job->slices - 1) * wave : 0);
     work->near_spectra = take(next, job->is_near ? wave : 0);
-    work->gap = take(next, plane);
+    work->gap = take(next, job->slices > 1 ? job->colours * plane : 0);
     work->to_detector = take(next, job->is_near ? plane : 0);
 }
 
-static void lay_out_lines(uintptr_t *next, Work *work) {
-    const int64_t longer = work->column > work->row ? work->column : work->row;
-    work->line = take(next, longer + 3);
-    work->other_line = take(next, longer + 3);
+static void lay_out_lines(const Job *job, uintptr_t *next, Work *work) {
+    const int64_t longer = longer_strip(work);
+    const int64_t taps = job->along_x.taps > job->along_y.taps ? job->along_x.taps : job->along_y.taps;
+    work->line = take(next, longer + taps + 3);
+    work->other_line = take(next, longer + taps + 3);
     work->scratch = take(next, 2 * longer);
     work->real_line = take(next, longer);
     work->exit_ramp_y = take(next, longer);
-    work->by_row = take(next, longer);
-    work->by_column = work->by_row + longer;
-    for (int index = 0; index < 2; index++) {
-        Factor *factor = index ? &work->factor : &work->probe_shift;
-        factor->along_x = take(next, work->row);
-        factor->along_y = take(next, work->column / LANES);
-    }
+    work->by_row = take(next, job->colours * longer);
+    work->by_column = work->by_row + job->colours * longer;
+    work->probe_shifts = take(next, job->moments * factor_length(work));
+    work->factor = factor_at(work, take(next, factor_length(work)));
 }
 
 static void lay_out_frames(const Job *job, uintptr_t *next, Work *work) {
@@ -67,7 +67,8 @@ static uintptr_t lay_out(const Job *job, uintptr_t start, int64_t thread, Work *
     *work = (Work){
         .y = {job->height, job->turns_y, job->radices_y, job->turns_y + 2 * job->height},
         .x = {job->width, job->turns_x, job->radices_x, job->turns_x + 2 * job->width},
-        .modes = job->probe_modes * job->specimen_modes,
+        .modes = job->specimen_modes * job->probe_modes * job->moments,
+        .sheets = job->specimen_modes * job->colours,
         .column = filled_up(job->height),
         .row = filled_up(job->width),
         .gap_phase = {{NAN}},
@@ -76,7 +77,7 @@ static uintptr_t lay_out(const Job *job, uintptr_t start, int64_t thread, Work *
     work->spectrum = take(&start, (job->probe_modes + job->basis_probes) * work->plane);
     for (int64_t passed = 0; passed <= thread; passed++) {
         lay_out_waves(job, &start, work);
-        lay_out_lines(&start, work);
+        lay_out_lines(job, &start, work);
         lay_out_frames(job, &start, work);
     }
     return start;
@@ -103,7 +104,10 @@ static void run_frame(const Job *job, Work *work, int64_t frame) {
     for (int64_t slice = 0; slice < job->slices; slice++) {
         Complex *incident = work->incident + slice * work->modes * work->plane;
         if (slice) propagate(job, work, work->gap, incident, kept_spectra(job, work, slice));
-        for (int64_t mode = 0; mode < job->specimen_modes; mode++) gather_patch(job, work, frame, slice, mode);
+        for (int64_t mode = 0; mode < job->specimen_modes; mode++) {
+            gather_patch(job, work, frame, slice, mode);
+            if (job->colours > 1) disperse(job, work, slice * work->sheets + mode * job->colours);
+        }
         if (slice == shifted_slice) shift_beam(job, work, frame);
         pass_slice(job, work, slice);
     }
@@ -115,6 +119,8 @@ static void run_frame(const Job *job, Work *work, int64_t frame) {
     for (int64_t slice = job->slices - 1; slice >= 0; slice--) {
         pass_slice_back(job, work, slice, slice || reaches_probe);
         if (slice == shifted_slice) shift_beam_back(job, work, frame);
+        for (int64_t mode = 0; job->colours > 1 && mode < job->specimen_modes; mode++)
+            disperse_back(job, work, slice * work->sheets + mode * job->colours);
         if (slice) propagate_back(job, work, work->gap, kept_spectra(job, work, slice));
     }
     if (job->thickness.gradient && job->slices > 1) add_by_thickness(job, work);

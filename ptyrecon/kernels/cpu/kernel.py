@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from ptyrecon.kernels.base import Demands, Kernel
+from ptyrecon.kernels.base import INDIRECT, Demands, Kernel
+from ptyrecon.kernels.cpu.grid import PackedTaps, StripTaps
 from ptyrecon.kernels.cpu.library import address, library, why_not_compiled
 from ptyrecon.physics import noise
 from ptyrecon.physics.batch import Batch, Gradients, SharedValues, curvature_of
@@ -17,17 +18,16 @@ from ptyrecon.physics.forward_model import ForwardModel
 # All that the kernel knows, in the order of job.h.
 UNKNOWNS = (
     *("object", "probe", "positions", "flux", "background", "beam_shift", "tilt", "thickness", "blur"),
-    *("point_spread", "object_modes", "probe_weights", "probe_basis"),
+    *("point_spread", "object_modes", "probe_weights", "probe_basis", "travel"),
 )
-# A correction that reaches a kernel only through the positions and the gap.
-_INDIRECT = ("pixel_size",)
 _LOSSES = (noise.amplitude, noise.poisson, noise.gaussian, noise.deviance)
 _REFLECT_WAVES = len(_LOSSES)
 _FIT_WAVES = _REFLECT_WAVES + 1
 _SIZES = """frames slices probe_modes specimen_modes basis_probes height width canvas_height canvas_width
-    frame_height frame_width oversample spread_height spread_width threads comparison is_near"""
-_ARRAYS = """turns_y turns_x radices_y radices_x good saturation is_recorded counts corners rows waves
-    figures modelled memory"""
+    frame_height frame_width oversample spread_height spread_width threads comparison is_near colours
+    moments"""
+_ARRAYS = """ratios strengths turns_y turns_x radices_y radices_x good saturation is_recorded counts
+    corners rows waves figures modelled memory"""
 
 MAX_RADIX = 257  # as in fft.h
 SPARE_TURNS = 2  # an odd butterfly may read so many too far
@@ -47,6 +47,7 @@ class _Job(ctypes.Structure):
         *((name, ctypes.c_double) for name in ("kept_share", "allowed_error", "pupil_floor")),
         *((name, ctypes.c_double * 2) for name in ("gap_rad", "near_rad")),
         *((name, _Unknown) for name in UNKNOWNS),
+        *((name, PackedTaps) for name in ("along_x", "along_y")),
         *((name, ctypes.c_void_p) for name in _ARRAYS.split()),
     )
 
@@ -97,13 +98,16 @@ class CompiledKernel(Kernel):
         super().__init__(forward_model)
         self._turns_y, self._turns_x = map(_turns, self.setup.window)
         self._radices_y, self._radices_x = (torch.tensor(_radices(side)) for side in self.setup.window)
+        self._ratios = torch.tensor(self.setup.colours.ratios, dtype=torch.float32)
+        grid = self.setup.detector_grid
+        self._grid = (StripTaps(grid.along_x), StripTaps(grid.along_y)) if grid else ()
         self._memory = torch.empty(0)
 
     @classmethod
     def unsupported(cls, demands: Demands) -> str | None:
         if demands.keeps_waves and demands.is_near:
             return "the engine is dm, and the propagation is near"
-        if unknown := demands.corrections.difference(UNKNOWNS, _INDIRECT):
+        if unknown := demands.corrections.difference(UNKNOWNS, INDIRECT):
             return f"the {cls.name} kernel does not model {min(unknown)}"
         if any(math.prod(_radices(side)) != side for side in demands.window):
             return f"a frame's side has a prime factor above {MAX_RADIX}"
@@ -156,6 +160,11 @@ class CompiledKernel(Kernel):
         job.gap_rad = setup.gap_rad
         job.is_near = setup.near_rad is not None
         job.near_rad = setup.near_rad or (0, 0)
+        job.colours = len(setup.colours)
+        job.ratios = address(self._ratios)
+        job.strengths = address(setup.strengths)
+        if self._grid:
+            job.along_x, job.along_y = (taps.packed() for taps in self._grid)
         job.turns_y = address(self._turns_y)
         job.turns_x = address(self._turns_x)
         job.radices_y = address(self._radices_y, torch.int64)
@@ -166,6 +175,7 @@ class CompiledKernel(Kernel):
     def _run_job(self, job: _Job, shared: SharedValues, batch: Batch, gradients: Gradients) -> Tensor:
         """The figures of a few frames, summed."""
         job.frames = len(batch)
+        job.moments = batch.moments
         self._describe_experiment(job, shared)
         # The job holds only addresses, so every array needs a name until it has run.
         given = {**shared, **batch.own_values}

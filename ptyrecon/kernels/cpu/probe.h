@@ -38,7 +38,7 @@ static void vary_probe(const Job *job, Work *work, int64_t frame, int64_t strip)
 }
 
 /* From the gradient by one strip of the first mode, which becomes that by the change. */
-static void vary_probe_back(const Job *job, Work *work, int64_t frame, int64_t strip, Complex *gradient) {
+static void vary_probe_back(const Job *job, Work *work, int64_t frame, int64_t strip, Complex *gradient, int adds) {
     const int64_t first = rows_at(work, 0, strip), width = job->width;
     const Complex *main = work->spectrum + first, *change = work->change + first;
     Complex *by_main = work->by_spectrum + first;
@@ -63,47 +63,67 @@ static void vary_probe_back(const Job *job, Work *work, int64_t frame, int64_t s
         }
         if (!job->probe_weights.gradient) continue;
         float *sum = job->probe_weights.gradient + job->rows[frame] * job->basis_probes + index;
-        *sum = total(by_weight) + (strip ? *sum : 0);
+        *sum = total(by_weight) + (adds ? *sum : 0);
     }
 }
 
-/* The shift's factor also normalises the FFTs, and shares the beam among the object's modes. */
+INLINE Factor shift_of(const Work *work, int64_t moment) {
+    return factor_at(work, work->probe_shifts + moment * factor_length(work));
+}
+
+/* A shift's factor also normalises the FFTs, and shares the beam among the object's modes and the moments. */
+static void make_shifts(const Job *job, Work *work, int64_t frame) {
+    const float pixels = job->height * job->width;
+    const float amplitude = 1 / ((job->is_near ? sqrtf(pixels) : pixels) * sqrtf(job->specimen_modes * job->moments));
+    for (int64_t moment = 0; moment < job->moments; moment++) {
+        Fresnel phase = {0};
+        for (int axis = 0; axis < 2; axis++) {
+            phase.shift_px[axis] = job->positions.value[2 * frame + axis];
+            if (job->travel.value) phase.shift_px[axis] += job->travel.value[2 * (frame * job->moments + moment) + axis];
+        }
+        make_factor(job, phase, amplitude, shift_of(work, moment));
+    }
+}
+
 static void illuminate(const Job *job, Work *work, int64_t frame) {
-    const float *shift_px = job->positions.value + 2 * frame, pixels = job->height * job->width;
-    const float amplitude = 1 / ((job->is_near ? sqrtf(pixels) : pixels) * sqrtf(job->specimen_modes));
-    make_factor(job, (Fresnel){.shift_px = {shift_px[0], shift_px[1]}}, amplitude, work->probe_shift);
+    const int64_t beams = job->probe_modes * job->moments;
+    make_shifts(job, work, frame);
     for (int64_t strip = 0; strip < strips_in(job->height); strip++) {
-        fill_strip(job, work->probe_shift, strip, work->other_line);
         if (job->basis_probes) vary_probe(job, work, frame, strip);
-        for (int64_t mode = 0; mode < job->probe_modes; mode++) {
-            const Complex *spectrum = spectrum_of(job, work, mode, strip);
-            for (int64_t x = 0; x < job->width; x++) work->line[x] = times(spectrum[x], work->other_line[x]);
-            ifft(work->x, work->line, work->line, work->scratch);
-            for (int64_t copy = mode; copy < work->modes; copy += job->probe_modes)
-                hand_over(work->line, job->width, strip, work->incident + copy * work->plane, job->height);
+        for (int64_t moment = 0; moment < job->moments; moment++) {
+            fill_strip(job, shift_of(work, moment), strip, work->other_line);
+            for (int64_t mode = 0; mode < job->probe_modes; mode++) {
+                const Complex *spectrum = spectrum_of(job, work, mode, strip);
+                for (int64_t x = 0; x < job->width; x++) work->line[x] = times(spectrum[x], work->other_line[x]);
+                ifft(work->x, work->line, work->line, work->scratch);
+                for (int64_t copy = mode * job->moments + moment; copy < work->modes; copy += beams)
+                    hand_over(work->line, job->width, strip, work->incident + copy * work->plane, job->height);
+            }
         }
     }
 }
 
 static void illuminate_back(const Job *job, Work *work, int64_t frame) {
+    const int64_t beams = job->probe_modes * job->moments;
     clear_by_phase(job, work);
-    for (int64_t strip = 0; strip < strips_in(job->height); strip++) {
-        fill_strip(job, work->probe_shift, strip, work->other_line);
-        for (int64_t mode = 0; mode < job->probe_modes; mode++) {
-            Complex *line = work->line, *by_wave = work->fourier + rows_at(work, mode, strip);
-            Complex *by_spectrum = work->by_spectrum + rows_at(work, mode, strip);
-            for (int64_t copy = job->probe_modes; copy < work->modes; copy += job->probe_modes)
-                for (int64_t x = 0; x < job->width; x++) by_wave[x] = plus(by_wave[x], by_wave[copy * work->plane + x]);
-            fft(work->x, by_wave, line, work->scratch);
-            for (int64_t x = 0; x < job->width; x++) line[x] = times_conjugate(line[x], work->other_line[x]);
-            if (job->positions.gradient) add_by_phase(job, work, strip, spectrum_of(job, work, mode, strip), line);
-            if (job->basis_probes && !mode) vary_probe_back(job, work, frame, strip, line);
-            else
-                for (int64_t x = 0; x < job->width; x++) by_spectrum[x] = plus(by_spectrum[x], line[x]);
+    for (int64_t strip = 0; strip < strips_in(job->height); strip++)
+        for (int64_t moment = 0; moment < job->moments; moment++) {
+            fill_strip(job, shift_of(work, moment), strip, work->other_line);
+            for (int64_t mode = 0; mode < job->probe_modes; mode++) {
+                Complex *line = work->line, *by_wave = work->fourier + rows_at(work, mode * job->moments + moment, strip);
+                Complex *by_spectrum = work->by_spectrum + rows_at(work, mode, strip);
+                for (int64_t copy = beams; copy < work->modes; copy += beams)
+                    for (int64_t x = 0; x < job->width; x++) by_wave[x] = plus(by_wave[x], by_wave[copy * work->plane + x]);
+                fft(work->x, by_wave, line, work->scratch);
+                for (int64_t x = 0; x < job->width; x++) line[x] = times_conjugate(line[x], work->other_line[x]);
+                if (job->positions.gradient) add_by_phase(job, work, 0, strip, spectrum_of(job, work, mode, strip), line);
+                if (job->basis_probes && !mode) vary_probe_back(job, work, frame, strip, line, strip || moment);
+                else
+                    for (int64_t x = 0; x < job->width; x++) by_spectrum[x] = plus(by_spectrum[x], line[x]);
+            }
         }
-    }
     if (!job->positions.gradient) return;
-    const Fresnel gradient = by_fresnel(job, work);
+    const Fresnel gradient = by_fresnel(job, work, 0);
     float *by_position = job->positions.gradient + 2 * job->rows[frame];
     for (int axis = 0; axis < 2; axis++) by_position[axis] = gradient.shift_px[axis] + (job->is_near ? by_position[axis] : 0);
 }

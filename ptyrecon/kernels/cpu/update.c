@@ -8,7 +8,7 @@
 typedef struct {
     int64_t slices, height, width, threads, is_potential, is_clamped, view_height, view_width;
     /* The first two pairs are factors on the real and the imaginary part. */
-    double shared[2], differing[2], size, floor, momentum;
+    double shared[2], differing[2], size, pace, floor, momentum;
     const float *usual_light;
     float *unknown, *velocity;
     /* The next three point at the territory's first pixel, in arrays that have the view's size. */
@@ -38,11 +38,12 @@ void add_windows(const float *window, int64_t height, int64_t width, const int64
 
 static void add_row(const Update *job, int64_t y, float *restrict sums) {
     const int64_t width = job->width;
-    const float size = job->size, floor = job->floor, each = 1.f / job->slices;
+    const float size = job->size, pace = job->pace, floor = job->floor, each = 1.f / job->slices;
     float *restrict light = job->light + y * job->view_width;
     const float *restrict usual = job->usual_light + y * width;
     for (int64_t x = 0; x < width; x++) {
-        light[x] = size / ((light[x] > usual[x] ? light[x] : usual[x]) + floor);
+        const float own = pace * light[x];
+        light[x] = size / ((own > usual[x] ? own : usual[x]) + floor);
         sums[x] += light[x];
     }
     for (int64_t slice = 0; slice < job->slices; slice++) {

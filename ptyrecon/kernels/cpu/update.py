@@ -20,7 +20,7 @@ class _Update(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in _SIZES),
         *((name, ctypes.c_double * 2) for name in ("shared", "differing")),
-        *((name, ctypes.c_double) for name in ("size", "floor", "momentum")),
+        *((name, ctypes.c_double) for name in ("size", "pace", "floor", "momentum")),
         *((name, ctypes.c_void_p) for name in _ARRAYS),
     )
 
@@ -62,9 +62,10 @@ class CompiledUpdate:
         self._job.mirror = None if mirror is None else mirror.data_ptr()
         self._job.squares = address(self._squares, torch.float64)
 
-    def weigh(self, size: float, floor: float) -> Tensor:
+    def weigh(self, size: float, pace: float, floor: float) -> Tensor:
         """Turn the light into weights. Returns blocks' means of: those, the gradient by phase, the power."""
         self._job.size = size
+        self._job.pace = pace
         self._job.floor = floor
         library().weigh(ctypes.byref(self._job))
         return self._blocks

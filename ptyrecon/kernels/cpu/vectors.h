@@ -58,6 +58,29 @@ INLINE Complex times_conjugate(Complex a, Complex b) {
     return (Complex){a.re * b.re + a.im * b.im, a.im * b.re - a.re * b.im};
 }
 
+/* Within an octant, the half angle's tangent is small enough for Gregory's series. */
+INLINE Real angle_of(Complex a) {
+    const Real x = choose(a.re < 0, -a.re, a.re), y = choose(a.im < 0, -a.im, a.im);
+    const Real t = choose(x < y, x, y) / (choose(x < y, y, x) + root(power(a)) + 1e-30f);
+    Real series = {0};
+    for (int order = 15; order > 0; order -= 2) series = 1.f / order - t * t * series;
+    Real angle = 2 * t * series;
+    angle = choose(x < y, 1.57079633f - angle, angle);
+    angle = choose(a.re < 0, 3.14159265f - angle, angle);
+    return choose(a.im < 0, -angle, angle);
+}
+
+/* Of numbers up to a few in size: the series of an eighth of each, squared three times. */
+INLINE Complex exponential(Complex a) {
+    const Complex z = scaled(a, all(0.125f));
+    Complex sum = {z.re * (1.f / 24) + 1.f / 6, z.im * (1.f / 24)};
+    sum = times(sum, z), sum.re += 0.5f;
+    sum = times(sum, z), sum.re += 1;
+    sum = times(sum, z), sum.re += 1;
+    for (int round = 0; round < 3; round++) sum = times(sum, sum);
+    return sum;
+}
+
 /* In memory, torch keeps each real part next to its imaginary part. */
 INLINE Complex load_pairs(const float *from) {
     Real low = load(from), high = load(from + LANES);

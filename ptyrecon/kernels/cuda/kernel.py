@@ -1,7 +1,8 @@
 """The kernel for NVIDIA GPUs: it fills in the jobs of source/job.cuh, and launches them.
 
-The waves are always its own work. A detector with a point spread or with pixels other than the model's, and
-the difference map's comparisons, are left to their torch operators between the two sweeps.
+The waves are always its own work. The sum over moments and colours, a detector with a point spread or with
+pixels other than the model's, and the difference map's comparisons are left to their torch operators between
+the two sweeps.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,9 +10,10 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from ptyrecon.kernels.base import Demands, Kernel
+from ptyrecon.kernels.base import INDIRECT, Demands, Kernel
 from ptyrecon.kernels.cuda.program import Program, blocks_for, program_for
 from ptyrecon.kernels.cuda.signatures import Arguments, enumerators
+from ptyrecon.kernels.cuda.states import Colour, States
 from ptyrecon.kernels.cuda.sweeps import sweeps_of
 from ptyrecon.kernels.reference import in_chunks
 from ptyrecon.physics.batch import Batch, Gradients, SharedValues, curvature_of
@@ -24,7 +26,7 @@ from ptyrecon.physics.windows import Windows
 ON_WAVES = ("object", "probe", "probe_basis", "probe_weights", "positions", "tilt", "thickness", "beam_shift")
 ON_COUNTS = ("flux", "background")
 LEFT_TO_TORCH = ("blur", "point_spread")
-INDIRECT = ("pixel_size",)  # it reaches a kernel only through the positions and the gap
+AS_FRAMES = ("travel",)
 
 # The job's fields for the gradients that the sweep back gives, and for those that `compare` gives.
 WAVE_GRADIENTS = {name: f"by_{name}" for name in ON_WAVES if name != "tilt"}
@@ -50,22 +52,25 @@ class CudaKernel(Kernel):
             return "the precision is float64"
         if demands.is_near:
             return "the propagation is near"
-        if unknown := demands.corrections.difference(ON_WAVES, ON_COUNTS, LEFT_TO_TORCH, INDIRECT):
+        if unknown := demands.corrections.difference(ON_WAVES, ON_COUNTS, LEFT_TO_TORCH, AS_FRAMES, INDIRECT):
             return f"the {cls.name} kernel does not model {min(unknown)}"
         return None
 
     def expected_counts(self, shared: SharedValues, batch: Batch) -> Iterator[tuple[Batch, Tensor]]:
         for part in in_chunks(batch, shared, self.setup):
-            job = self._job(shared, part)
-            self._forward(job)
+            states = States(self.setup, shared, part, {})
+            jobs = [self._job(colour) for colour in states.colours]
+            for job in jobs:
+                self._forward(job)
             if self._has_plain_detector(shared):
                 expected = self._scratch(len(part), *self.setup.frame_shape, dtype=torch.float32)
-                job.update(expected=expected)
-                self._launch_on_frames("compare", job)
+                jobs[0].update(expected=expected)
+                self._launch_on_frames("compare", jobs[0])
                 yield part, expected
             else:
                 chunk = Chunk(shared, part, Gradients())
-                yield part, self.forward_model.detector.expected(job.tensors["wave"], chunk)
+                waves = states.joined([job.tensors["wave"] for job in jobs])
+                yield part, self.forward_model.detector.expected(waves, chunk)
 
     @torch.inference_mode()
     def run(
@@ -78,24 +83,28 @@ class CudaKernel(Kernel):
         for name, total in gradients.overwritten().items():
             if name == "object" or name not in fields:  # `prepare_frames` clears the others
                 total.zero_()
+        turns_back = any(name in gradients for name in WAVE_GRADIENTS)
         is_begun = False
         for batch in batches:
             for part in in_chunks(batch, shared, self.setup):
-                job = self._job(shared, part, **own_gradients)
-                job.update(
-                    figures=figures,
-                    begins_sums=not is_begun,
-                    is_by_exponent=gradients.is_by_exponent,
-                    turns_back=any(name in gradients for name in WAVE_GRADIENTS),
-                )
+                states = States(self.setup, shared, part, own_gradients)
+                jobs = [self._job(colour) for colour in states.colours]
+                for job in jobs:
+                    job.update(
+                        figures=figures,
+                        begins_sums=not is_begun,
+                        is_by_exponent=gradients.is_by_exponent and len(jobs) == 1,
+                        turns_back=turns_back,
+                    )
+                    self._forward(job)
                 is_begun = True
-                self._forward(job)
                 if is_fused and isinstance(comparison, FitCounts):
-                    self._compare(job, part, comparison)
+                    self._compare(jobs[0], part, comparison)
                 else:
-                    self._compare_in_torch(job, Chunk(shared, part, gradients), comparison)
-                if job.packed.turns_back:
+                    self._compare_in_torch(states, jobs, Chunk(shared, part, gradients), comparison)
+                for job in jobs if turns_back else ():
                     self._back(job)
+                states.add_by_object_(gradients.is_by_exponent)
         if not is_begun:
             gradients.clear_()
             figures.zero_()
@@ -122,12 +131,16 @@ class CudaKernel(Kernel):
         return job.tensors["corners"], job.tensors["shifts_px"]
 
     def _has_plain_detector(self, shared: SharedValues) -> bool:
-        return self.setup.window == self.setup.frame_shape and shared.keys().isdisjoint(LEFT_TO_TORCH)
+        setup = self.setup
+        has_one_state = setup.detector_grid is None and not setup.flies
+        return has_one_state and setup.window == setup.frame_shape and shared.keys().isdisjoint(LEFT_TO_TORCH)
 
     def _scratch(self, *shape: int, dtype: torch.dtype = torch.complex64) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.setup.device)
 
-    def _job(self, shared: SharedValues, batch: Batch, **gradients: Tensor | None) -> Arguments:
+    def _job(self, colour: Colour) -> Arguments:
+        shared = colour.shared
+        batch = colour.batch
         setup = self.setup
         values = {**shared, **batch.own_values}
         slices, canvas_height, canvas_width = shared["object"].shape
@@ -140,9 +153,9 @@ class CudaKernel(Kernel):
             basis_probes=len(shared.get("probe_basis", ())),
             canvas_height=canvas_height,
             canvas_width=canvas_width,
-            oversample=setup.oversample,
-            gap_y_rad=setup.gap_rad[0],
-            gap_x_rad=setup.gap_rad[1],
+            ramp_scale=setup.oversample / colour.ratio,
+            gap_y_rad=colour.ratio * setup.gap_rad[0],
+            gap_x_rad=colour.ratio * setup.gap_rad[1],
             pupil_floor=setup.pupil_floor,
             corners=batch.corners.contiguous(),
             rows=batch.rows.contiguous(),
@@ -150,7 +163,7 @@ class CudaKernel(Kernel):
             is_recorded=batch.is_recorded,
             saturation=setup.saturation,
             **{name: values[name].contiguous() for name in (*ON_WAVES, *ON_COUNTS) if name in values},
-            **gradients,
+            **colour.gradients,
         )
         self._make_room(job)
         return job
@@ -193,12 +206,16 @@ class CudaKernel(Kernel):
         )
         self._launch_on_frames("compare", job)
 
-    def _compare_in_torch(self, job: Arguments, chunk: Chunk, comparison: Comparison) -> None:
-        figures, by_wave = comparison(job.tensors["wave"], chunk, self.forward_model.detector)
+    def _compare_in_torch(
+        self, states: States, jobs: list[Arguments], chunk: Chunk, comparison: Comparison
+    ) -> None:
+        waves = states.joined([job.tensors["wave"] for job in jobs])
+        figures, by_waves = comparison(waves, chunk, self.forward_model.detector)
         if figures:
-            job.tensors["figures"][: len(figures)] += torch.stack(figures)
-        if job.packed.turns_back:  # the operators carry half the gradient's conjugate
-            job.update(wave=by_wave.conj_physical_().mul_(2))
+            jobs[0].tensors["figures"][: len(figures)] += torch.stack(figures)
+        if jobs[0].packed.turns_back:
+            for job, by_wave in zip(jobs, states.parted(by_waves), strict=True):
+                job.update(wave=by_wave.view_as(job.tensors["wave"]))
 
     def _back(self, job: Arguments) -> None:
         sweeps_of(self.program, job).back()

@@ -59,8 +59,9 @@ def _steady_counts(scan: Scan) -> Tensor:
     """(y, x): the counts outside the beam that do not flicker as speckle would."""
     mean = scan.mean_frame
     speckle = (scan.variance - mean - FLICKER_VARIANCE * mean**2).clamp(min=0).sqrt()
-    is_outside = mean < BEAM_THRESHOLD * bright_level(mean.numpy())
-    return (mean - speckle).clamp(min=0) * (is_outside & scan.good)
+    light = scan.light_frame
+    is_outside = light < BEAM_THRESHOLD * bright_level(light.numpy())
+    return (light - speckle).clamp(min=0) * (is_outside & scan.good)
 
 
 class Anchor:

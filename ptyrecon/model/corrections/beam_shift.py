@@ -13,7 +13,7 @@ from ptyrecon.model.dataset import Dataset
 from ptyrecon.model.kind import Kind
 from ptyrecon.model.stepper import MeasuredStepper
 from ptyrecon.model.unknown import Scope
-from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback, Setup
+from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback, Setup, by_colour
 from ptyrecon.physics.ramps import PhaseRamps
 
 # Of the largest, so that the bowls that a line scan cannot have are left out.
@@ -29,20 +29,30 @@ class ShiftBeam(Operator):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._ramps = PhaseRamps.on_wave(setup)
+        # (colours, 1): a longer wave needs a gentler ramp to go as far on the detector.
+        self._ratios = torch.tensor(setup.colours.ratios, dtype=setup.dtype, device=setup.device)[:, None]
+
+    def _ramps_for(self, chunk: Chunk) -> Tensor:
+        """For waves `by_colour`."""
+        shifts_px = chunk.values["beam_shift"][:, None] / self._ratios
+        return self._ramps.of(shifts_px.flatten(0, 1)).unflatten(0, (len(shifts_px), 1, -1))
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
-        return signal * self._ramps.of(chunk.values["beam_shift"])
+        return (by_colour(signal, chunk, self.setup) * self._ramps_for(chunk)).flatten(1, 3)
 
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
-        ramps = self._ramps.of(chunk.values["beam_shift"])
+        ramps = self._ramps_for(chunk)
+        waves = by_colour(signal, chunk, self.setup)
 
         def pullback(back: Tensor) -> Tensor:
-            back.mul_(ramps)
+            back = by_colour(back, chunk, self.setup).mul_(ramps)
             if "beam_shift" in chunk.gradients:
-                chunk.add_derivative("beam_shift", self._ramps.by_shift(signal.mul_(back)))
-            return back
+                by_log_ramp = waves.mul_(back).transpose(1, 2).flatten(2, 3).flatten(0, 1)
+                by_shifts = self._ramps.by_shift(by_log_ramp).view(len(signal), -1, 2)
+                chunk.add_derivative("beam_shift", (by_shifts / self._ratios).sum(1))
+            return back.flatten(1, 3)
 
-        return signal * ramps, pullback
+        return (waves * ramps).flatten(1, 3), pullback
 
 
 class BeamShift(Correction):

@@ -153,6 +153,7 @@ class Search:
             optics.unpadded_pixel_m / unit_m,
             optics.oversample,
             reach_share,
+            foreshortening=math.cos(optics.incidence_rad or 0),
         )
         self._unit_m = unit_m
 

@@ -84,7 +84,7 @@ KERNEL prepare_frames(const Job job) {
         job.gap_phases[Index(frame) * LINE + entry] = gap_rad;
 
         if (job.beam_shift) {
-            const double shift_px = job.oversample * job.beam_shift[of_axis];
+            const double shift_px = job.ramp_scale * job.beam_shift[of_axis];
             const double ramp_rad = beam_shift_rad_per_px<double>(index, side) * shift_px;
             factor_of(job, frame, BEAM_SHIFT)[entry] = phasor(ramp_rad);
         }

@@ -11,7 +11,6 @@ struct Job {
     int basis_probes;
     int canvas_height;
     int canvas_width;
-    int oversample;
     int loss;            // a Loss
     int count_type;      // a CountType
     int begins_sums;     // whether to clear the figures and the shared gradients, all but the object's
@@ -20,6 +19,7 @@ struct Job {
     double gap_y_rad;    // a gap turns a spectrum's phase by minus this times (cycles a pixel)^2
     double gap_x_rad;
     float pupil_floor;
+    float ramp_scale;  // the pixels of the model's far field in one of the detector
 
     // What was measured
     const Index* corners;      // (frames, 2): the canvas's pixel under each window's first

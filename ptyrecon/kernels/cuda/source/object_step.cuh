@@ -64,9 +64,9 @@ struct ObjectPixel {
         return (Index(slice) * job.view_height + job.view_top + y) * job.view_width + job.view_left + x;
     }
 
-    // By the larger of this batch's light and the usual, so that a rarely lit pixel takes no leap.
+    // See `ObjectStep.take`.
     DEVICE float weight() const {
-        const float light = fmaxf(job.light[on_view()], job.usual_light[on_territory()]);
+        const float light = fmaxf(*job.pace * job.light[on_view()], job.usual_light[on_territory()]);
         return job.gain * *job.size * *job.pace / (light + *job.floor);
     }
 

@@ -132,7 +132,7 @@ template <class Layout> DEVICE void transmit_back(const Part<Layout>& part, int 
     // A ramp acts alike before and behind a thin slice, so the incident wave serves for the exit wave.
     if (is_shifted && job.by_beam_shift) {
         add_by_shift(part, incident, job.by_beam_shift, [&](int index, int side) {
-            return job.oversample * beam_shift_rad_per_px<float>(index, side);
+            return job.ramp_scale * beam_shift_rad_per_px<float>(index, side);
         });
     }
 }
