@@ -170,8 +170,9 @@ class Descan:
         lens = np.exp(1j * _phase_rad(bowl, *_grid_m(result.probe.shape, result.pixel_m, corner_m)))
         shifts_px = self._shifts_px + self._offsets_m @ bowl * self._px_per_slope
         corrections = {**result.corrections, "beam_shift_px": shifts_px}
-        if (basis := result.complex_correction("probe_basis")) is not None:
-            corrections["probe_basis"] = np.stack([(basis * lens).real, (basis * lens).imag], -1)
+        for name in ("probe_basis", "probe_by_colour"):
+            if (waves := result.complex_correction(name)) is not None:
+                corrections[name] = np.stack([(waves * lens).real, (waves * lens).imag], -1)
         return replace(
             result,
             transmission=transmission,

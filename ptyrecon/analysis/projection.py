@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import fft, ndimage
 
-from ptyrecon.analysis.diagnostics.twin import MIN_LIGHT_WAVELENGTH_M
 from ptyrecon.analysis.empty_space import find_empty_space
 from ptyrecon.analysis.planes import Plane, plane_through
 from ptyrecon.analysis.region import mean_step
@@ -19,6 +18,7 @@ from ptyrecon.design.fields import Box, EmptySpace
 from ptyrecon.io.large_images import bands, folder_of, is_wide, new_images, thinning, tiles
 from ptyrecon.io.projection import Projection, Reference
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.physics.optics import MIN_LIGHT_WAVELENGTH_M
 
 # Of the typical light. A little under a half, which is what the outermost positions get.
 MIN_LIGHT_SHARE = 0.4

@@ -68,6 +68,12 @@ class Result:
         return self._projection.amplitude
 
     @property
+    def height_m(self) -> "np.ndarray | None":
+        """(y, x): in reflection, the height that `projected_phase` stands for."""
+        scale = self._stored.height_m_per_rad
+        return None if scale is None else scale * self.projected_phase
+
+    @property
     def scanned(self) -> "np.ndarray":
         """(y, x) bool: where the object was lit well enough to be believed."""
         return self._projection.scanned

@@ -60,6 +60,15 @@ class Cleaning:
         sigma = self.read_noise / self.gain
         return max(sigma**2, LEAST_FLOOR_SIGMAS * sigma)
 
+    @property
+    def binned_floor_counts(self) -> float:
+        return self.floor_counts * self.binning**2
+
+    @property
+    def quiet_counts(self) -> float:
+        """The part of that floor for which there is no noise."""
+        return self.binned_floor_counts - (self.binning * self.read_noise / self.gain) ** 2
+
     def dtype(self, stored: np.dtype) -> np.dtype:
         """Integers stay integers, and widen only if they are squared or added."""
         is_scaled = self.gain != 1 or self.response is not None
@@ -179,7 +188,7 @@ class Cleaning:
         is_zeroed = is_marked if self.read_noise else is_marked | is_negative
         with np.errstate(invalid="ignore"):  # of markers
             frames = self._in_counts(frames, dtype)
-        if is_zeroed.any():
+        if is_zeroed.any() or is_negative.any():
             frames = np.where(is_zeroed, 0, frames)
             is_recorded = (is_zeroed.mean((1, 2)) <= MAX_MARKED_SHARE) | frames.any((1, 2))
             is_marked &= is_recorded[:, None, None]

@@ -11,6 +11,7 @@ from ptyrecon.design.validation import validate_geometry
 from ptyrecon.messages import InputError
 from ptyrecon.physics.colours import Colours
 from ptyrecon.physics.optics import (
+    MIN_LIGHT_WAVELENGTH_M,
     Optics,
     electron_wavelength_m,
     photon_wavelength_m,
@@ -30,7 +31,6 @@ _OVERRULED_BY = {
 PLACEHOLDER_SPAN_RAD = 0.1
 # Beyond this, a short wave's pattern leaves most of the detector unmodelled, or a long one's the window.
 MAX_COLOUR_RATIO = 2.0
-MAX_SHORT_WAVELENGTH_M = 100e-9
 
 
 def _is_voltage(geometry: Geometry) -> bool:
@@ -141,6 +141,6 @@ def with_colours(optics: Optics, geometry: Geometry) -> Optics:
     else:
         return optics
     # Matter's refraction grows as λ² for X-rays. A height or a glass is a fixed path, of fewer long waves.
-    is_short = optics.wavelength_m("geometry.bandwidth") < MAX_SHORT_WAVELENGTH_M
+    is_short = optics.wavelength_m("geometry.bandwidth") < MIN_LIGHT_WAVELENGTH_M
     dispersion = 1 if is_short and optics.incidence_rad is None else -1
     return replace(optics, colours=replace(colours, dispersion=dispersion))

@@ -84,10 +84,16 @@ def _mean_image(stored: StoredArray, frame_shape: tuple[int, int], key: str) -> 
     return np.nan_to_num(total / stored.num_frames, posinf=0, neginf=0)
 
 
+def dark_frames(data: Data, file: ScanFile) -> StoredArray | None:
+    if isinstance(data.dark, float | tuple):
+        return None
+    return find_named(data.dark, file, "data.dark") if data.dark else file.stated.dark
+
+
 def _read_dark(data: Data, file: ScanFile, frame_shape: tuple[int, int]) -> np.ndarray | None:
     if isinstance(data.dark, float | tuple):
         return tiled(np.atleast_2d(data.dark), frame_shape)
-    stored = find_named(data.dark, file, "data.dark") if data.dark else file.stated.dark
+    stored = dark_frames(data, file)
     return _mean_image(stored, frame_shape, "data.dark") if stored else None
 
 

@@ -1,7 +1,7 @@
 """Scan positions, from what was recorded to (y, x) metres on the object."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -139,7 +139,8 @@ def raster_shape(data: Data, stated: Stated, frames: StoredArray) -> tuple[int, 
     return scan_shape
 
 
-def _for_frames(stored: StoredArray, frames: StoredArray, data: Data) -> np.ndarray:
+def _rows_of(stored: StoredArray, frames: StoredArray) -> tuple[np.ndarray, tuple[int, ...]]:
+    """(rows, 2), and the axes that they were stored along."""
     shape = tuple(size for size in stored.shape if size != 1)
     is_two_rows = len(shape) > 1 and shape[0] == 2 and shape[-1] != 2
     if stored.dtype.kind not in "iuf" or not (is_two_rows or shape[-1:] == (2,)):
@@ -148,26 +149,56 @@ def _for_frames(stored: StoredArray, frames: StoredArray, data: Data) -> np.ndar
             f"shape ({frames.num_frames}, 2).",
             KEY,
         )
-    _check_count(f"{stored.label} has", math.prod(shape) // 2, frames, data, KEY)
-    scan_axes = shape[1:] if is_two_rows else shape[:-1]
+    values = read_whole(stored, KEY).astype(np.float64)
+    table = values.reshape(2, -1).T if is_two_rows else values.reshape(-1, 2)
+    broken = np.flatnonzero(~np.isfinite(table).all(1))
+    if len(broken):
+        raise InputError(f"position {broken[0]} of {stored.label} is {table[broken[0]]}. Correct it.", KEY)
+    return table, shape[1:] if is_two_rows else shape[:-1]
+
+
+def _for_frames(
+    stored: StoredArray, frame_numbers: np.ndarray | None, frames: StoredArray, data: Data, flies: bool
+) -> Recorded:
+    """In metres along y and x, unless the design says otherwise."""
+    listed, scan_axes = _rows_of(stored, frames)
     frame_axes = tuple(_scan_axes(frames))
+    rows_each, rest = divmod(len(listed), frames.num_frames)
+    if frame_numbers is None and flies and rows_each > 1 and not rest:
+        frame_numbers = np.arange(len(listed)) // rows_each
+    encoder = None if frame_numbers is None else Encoder.of(listed, frame_numbers, stored.label)
+    if encoder:
+        listed = encoder.means
+        scan_axes = scan_axes[:-1]
+    elif rows_each > 1 and not data.drops_unpaired:
+        raise InputError(
+            f"{stored.label} has {len(listed)} positions, but {frames.label} has {frames.num_frames} frames. "
+            "Correct that; or, if an encoder was read many times a frame, state geometry.fly_duty, and "
+            f"{KEY}.frame_column unless all frames have equally many rows. If the camera stopped short, "
+            "set data.unpaired: drop.",
+            KEY,
+        )
+    _check_count(f"{stored.label} has", len(listed), frames, data, KEY)
     if len(scan_axes) > 1 and len(frame_axes) > 1 and scan_axes != frame_axes:
         raise InputError(
             f"{stored.label} has the scan axes {scan_axes}, but {frames.label} has {frame_axes}. "
             "Store both in the same order.",
             KEY,
         )
-    values = read_whole(stored, KEY).astype(np.float64)
-    table = values.reshape(2, -1).T if is_two_rows else values.reshape(-1, 2)
-    broken = np.flatnonzero(~np.isfinite(table).all(1))
-    if len(broken):
-        raise InputError(f"position {broken[0]} of {stored.label} is {table[broken[0]]}. Correct it.", KEY)
-    return table
+    by_frame = positions_by_frame(frames.num_frames, len(listed), data)
+    return Recorded(
+        listed, data.position_unit or "m", data.stated_axes or ("y", "x"), by_frame, encoder=encoder
+    )
 
 
-def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArray) -> Recorded:
+def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArray, flies: bool) -> Recorded:
     table = read_position_table(
-        path, source.columns, has_axes=data.position_axes is not None, has_unit=bool(data.position_unit)
+        path,
+        source.columns,
+        has_axes=data.position_axes is not None,
+        has_unit=bool(data.position_unit),
+        num_frames=frames.num_frames,
+        frame_column=source.frame_column,
     )
     given = data.stated_axes
     if table.axes and given and tuple(axis[-1] for axis in given) != table.axes:
@@ -180,11 +211,8 @@ def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArr
         raise InputError(
             f"the header of {path} says {table.unit}. Correct one of the two.", "data.position_unit"
         )
-    listed = _for_frames(LoadedArray(str(path), table.values), frames, data)
-    by_frame = positions_by_frame(frames.num_frames, len(listed), data)
-    return Recorded(
-        listed, data.position_unit or table.unit or "m", given or table.axes or ("y", "x"), by_frame
-    )
+    recorded = _for_frames(LoadedArray(str(path), table.values), table.frame_numbers, frames, data, flies)
+    return replace(recorded, unit=table.unit or recorded.unit, axes=given or table.axes or recorded.axes)
 
 
 def _of_all_files(container: Container, name: str | None, frames: StoredArray) -> StoredArray:
@@ -221,14 +249,31 @@ def _from_arrays(container: Container, source: PositionSource, frames: StoredArr
     return LoadedArray(wide.label, read_whole(wide, KEY)[..., [int(column) - 1 for column in source.columns]])
 
 
+def _frame_numbers(container: Container, source: PositionSource, frames: StoredArray) -> np.ndarray | None:
+    """An array of their own, or a column of the positions'."""
+    column = source.frame_column
+    if not isinstance(column, int):
+        return read_whole(_of_all_files(container, column, frames), KEY).ravel() if column else None
+    wide = _of_all_files(container, source.dataset, frames)
+    if not wide.shape or column > wide.shape[-1]:
+        raise InputError(
+            f"{wide.label} has shape {wide.shape}. Number a column, from 1.", f"{KEY}.frame_column"
+        )
+    return read_whole(wide, KEY)[..., column - 1].ravel()
+
+
 def read_recorded(data: Data, geometry: Geometry, file: ScanFile, frames: StoredArray) -> Recorded:
     stated = file.stated
     stored = stated.positions
+    frame_numbers = None
+    flies = geometry.fly_duty is not None
     if data.positions:
         path = Path(data.positions.file or data.file)
         if data.positions.file and path.is_file() and is_text(path, "data.positions"):
-            return _from_text(path, data.positions, data, frames)
-        stored = _from_arrays(file.or_other(data.positions.file, KEY), data.positions, frames)
+            return _from_text(path, data.positions, data, frames, flies)
+        container = file.or_other(data.positions.file, KEY)
+        stored = _from_arrays(container, data.positions, frames)
+        frame_numbers = _frame_numbers(container, data.positions, frames)
     elif geometry.scan_step_m:
         shape = raster_shape(data, stated, frames)
         order = data.scan_order or "raster"
@@ -239,6 +284,4 @@ def read_recorded(data: Data, geometry: Geometry, file: ScanFile, frames: Stored
         raise InputError(
             "there are no positions. Add data.positions, or geometry.scan_step for a raster.", "data"
         )
-    listed = _for_frames(stored, frames, data)
-    by_frame = positions_by_frame(frames.num_frames, len(listed), data)
-    return Recorded(listed, data.position_unit or "m", data.stated_axes or ("y", "x"), by_frame)
+    return _for_frames(stored, frame_numbers, frames, data, flies)

@@ -4,8 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A path turns sharply where it bends this many times more than at a neighbouring frame.
+from ptyrecon.messages import InputError
+
+# A path turns sharply where it bends this many times more than at a neighbouring frame, and by more than
+# this share of a step. Less than that is an encoder's noise.
 SHARP_TURN = 3.0
+LEAST_SHARP_SHARE = 0.7
 
 
 def along_neighbours(positions: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -21,7 +25,8 @@ def along_neighbours(positions: np.ndarray, times: np.ndarray) -> np.ndarray:
     bends = np.linalg.norm(after - before, axis=1)
     bends[[0, -1]] = np.inf  # as they are unknown
     around = np.pad(bends, 1, constant_values=np.inf)
-    is_sharp = (bends > SHARP_TURN * np.minimum(around[:-2], around[2:]))[:, None]
+    least = LEAST_SHARP_SHARE * np.median(np.linalg.norm(steps, axis=1))
+    is_sharp = (bends > np.maximum(SHARP_TURN * np.minimum(around[:-2], around[2:]), least))[:, None]
     smoother = np.where((around[:-2] <= around[2:])[:, None], before, after)
     velocities = np.where(is_sharp, smoother, (before + after) / 2)
     accelerations = np.where(is_sharp, 0, after - before)
@@ -34,6 +39,26 @@ class Encoder:
 
     readings: np.ndarray  # (rows, 2)
     starts: np.ndarray  # (positions + 1,): each one's first row, and the end
+
+    @classmethod
+    def of(cls, readings: np.ndarray, frame_numbers: np.ndarray, label: str) -> "Encoder | None":
+        """None if no frame has more than one."""
+        key = "data.positions.frame_column"
+        if frame_numbers.shape != readings.shape[:1] or frame_numbers.dtype.kind not in "iuf":
+            raise InputError(
+                f"expected a frame's number for each of the {len(readings)} rows of {label}.", key
+            )
+        steps = np.diff(frame_numbers.astype(float))
+        if steps.all():
+            return None
+        if len(wrong := np.flatnonzero((steps != 0) & (steps != 1))):
+            before, after = frame_numbers[wrong[0] :][:2]
+            raise InputError(
+                f"in {label}, frame {after:g} follows frame {before:g}. "
+                "Sort the rows by time, and give every frame at least one.",
+                key,
+            )
+        return cls(readings, np.concatenate([[0], np.flatnonzero(steps) + 1, [len(readings)]]))
 
     @property
     def means(self) -> np.ndarray:

@@ -107,6 +107,7 @@ class LoadedDesign:
             "stored_as": data and data.stored_as is None,
             "dark": data and data.dark is None,
             "gain": data,
+            "read_noise": data and data.read_noise is None,
             "angular_pixel_rad": data,
         }
         return {name for name in is_open if is_open[name] and self.may_change(name.removesuffix("_rad"))}

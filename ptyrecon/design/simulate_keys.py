@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ptyrecon.design.fields import AnyCase, Dose, Number, PositiveAngle, PositiveLength, Section, Shape, Text
+from ptyrecon.design.light_keys import Bandwidth, Duty, Incidence, Lines
 from ptyrecon.design.model_keys import MAX_BLUR_PX, Lens, Modes, Oversample, Slab, SlightAngle
 from ptyrecon.messages import InputError
 
@@ -40,6 +41,7 @@ class SimulatedDetector(Section):
     blur_px: Annotated[Number, Field(ge=0, le=MAX_BLUR_PX)] = Field(default=0, alias="blur")
     saturation: Annotated[Number, Field(ge=1)] | None = None
     beamstop_px: Annotated[Number, Field(ge=0)] = Field(default=0, alias="beamstop")
+    read_noise: Annotated[Number, Field(ge=0, le=1e6)] = 0
     pad: Oversample = 1
     oversample: Oversample = 1
 
@@ -63,6 +65,11 @@ class Simulate(Section):
         default=0, alias="descan"
     )
     pixel_scale: Annotated[Number, Field(ge=0.5, le=2)] = 1
+    # The truth, where it is not as `geometry` states.
+    fly_duty: Duty | None = None
+    bandwidth: Bandwidth | None = None
+    spectrum: Lines | None = None
+    incidence_rad: Incidence | None = Field(default=None, alias="incidence")
     validation_fraction: Annotated[Number, Field(ge=0, le=0.5)] = 0
     object: SimulatedObject = SimulatedObject()
     probe: SimulatedProbe

@@ -10,8 +10,8 @@ from torch import Tensor
 from ptyrecon.data.beam import bright_level, with_gaps_filled
 from ptyrecon.design.model_keys import ProbeModel
 from ptyrecon.messages import InputError
+from ptyrecon.model.coloured_probe import in_colours
 from ptyrecon.physics.aberrations import pupil_factor
-from ptyrecon.physics.colours import Colours
 from ptyrecon.physics.optics import Optics, frequencies_per_m, power
 from ptyrecon.physics.sampling import to_window
 
@@ -75,50 +75,6 @@ def with_modes(spectrum: Tensor, modes: int) -> Tensor:
     basis, triangle = torch.linalg.qr(candidates.flatten(1).T)
     fresh = (basis * triangle.diagonal().sgn()).T[len(spectrum) :].reshape(-1, *main.shape)
     return torch.cat([spectrum, fresh * EXTRA_MODE_AMPLITUDE * torch.linalg.norm(main)])
-
-
-def _focusing_rad(spectrum: Tensor, axis: int) -> Tensor:
-    """(pixels,): the parabola in the phase of a (modes, y, x) spectrum along one of its last two axes."""
-    lines = spectrum.movedim(axis, -1)
-    orders = torch.fft.fftfreq(lines.shape[-1], 1 / lines.shape[-1], dtype=torch.float64)
-    products = (lines.roll(-1, -1) * lines.conj()).sum((0, 1))
-    weights = products.abs() / products.abs().sum()
-    slopes_rad = (products * products[weights.argmax()].conj()).angle()
-    offsets = orders - weights @ orders
-    return (
-        (weights * offsets)
-        @ slopes_rad
-        / (weights @ offsets**2).clamp(min=1)
-        * (orders - weights @ orders - 0.5) ** 2
-        / 2
-    )
-
-
-def in_colour(spectrum: Tensor, ratio: float) -> Tensor:
-    """A (modes, y, x) spectrum at another wavelength, through optics of the same aperture and focus."""
-    if ratio == 1:
-        return spectrum
-    for axis in (-2, -1):
-        side = spectrum.shape[axis]
-        orders = torch.fft.fftfreq(side, 1 / side, dtype=torch.float64)
-        places = (torch.arange(side, dtype=torch.float64) - side // 2) / side
-        focusing_rad = _focusing_rad(spectrum, axis)
-        in_focus = torch.fft.ifft(spectrum.movedim(axis, -1) * torch.exp(-1j * focusing_rad))
-        scaled = in_focus @ torch.exp(-2j * math.pi * ratio * places.outer(orders))
-        scaled *= (ratio * orders).abs() <= side / 2
-        centring_rad = -2 * math.pi * orders * (side // 2) / side
-        spectrum = (scaled * torch.exp(1j * (ratio * focusing_rad + centring_rad))).movedim(-1, axis)
-    return spectrum
-
-
-def in_colours(spectrum: Tensor, colours: Colours) -> Tensor:
-    """(colours, modes, y, x), which are together as bright as the (modes, y, x) spectrum."""
-    spectra = [in_colour(spectrum, ratio) for ratio in colours.ratios]
-    gains = [
-        math.sqrt(weight) * spectrum.norm() / each.norm()
-        for weight, each in zip(colours.weights, spectra, strict=True)
-    ]
-    return torch.stack([gain * each for gain, each in zip(gains, spectra, strict=True)])
 
 
 def is_hidden(spectrum: Tensor, optics: Optics, good: Tensor) -> bool:

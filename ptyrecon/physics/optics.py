@@ -20,6 +20,7 @@ ELECTRON_REST_ENERGY_EV = 510998.95
 # h² / (2π·m·e): times an atom's scattering length in Å, the volume integral of its potential in V·Å³.
 VOLT_A2_PER_SCATTERING_LENGTH = 47.8776
 SLOPE_REACH_PX = 2
+MIN_LIGHT_WAVELENGTH_M = 1e-7  # matter acts on shorter waves as it does on X-rays
 
 
 def photon_wavelength_m(energy_ev: float) -> float:

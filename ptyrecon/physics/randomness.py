@@ -23,6 +23,7 @@ class Stream(IntEnum):
     FIRST_OBJECT = 13
     DEPTH_GAIN = 14
     HELD_OUT_PIXELS = 15
+    READ_NOISE = 16
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

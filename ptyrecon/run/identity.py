@@ -44,7 +44,7 @@ def _instrument_identity(plan: Plan) -> dict[str, Any]:
         "model.detector.oversample": model.detector.oversample if model.detector.oversample > 1 else None,
         "data.saturation": source.cleaning.saturation,
         "geometry.fly_duty": source.geometry.fly_duty or None,
-        "the spectrum": _checksum(np.float32([colours.ratios, colours.weights]))
+        "the spectrum": _checksum(np.array([colours.ratios, colours.weights], "<f4"))
         if len(colours) > 1
         else None,
         "geometry.incidence in radians": source.optics.incidence_rad,

@@ -11,9 +11,11 @@ from typing import Any
 from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.data.calibration.appearance import look_like_amplitudes
 from ptyrecon.data.calibration.centering import find_center, sample_of
+from ptyrecon.data.calibration.darks import read_noise_of
 from ptyrecon.data.calibration.disc import contradicting_angle_rad, disc_radius_px
 from ptyrecon.data.calibration.readings import in_memory, is_count, noise_as_read
 from ptyrecon.data.calibration.saturation import find_saturation
+from ptyrecon.data.opening import dark_frames
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.changes import advice_for
 from ptyrecon.design.loading import LoadedDesign, as_keys
@@ -24,12 +26,15 @@ from ptyrecon.selection.geometry.finder import GeometryFinder
 
 log = logging.getLogger(__name__)
 
+LEAST_READ_NOISE_COUNTS = 0.7  # with less, it does as well to set negative readings to zero
+
 # By the summary's name of its cure: what the frames can show, and the warning where the design holds the key.
 SIGNS = {
     "saturation": ("the detector saturates", "saturated"),
     "stored_as": ("the frames look like amplitudes, the roots of counts", "like_amplitudes"),
     "dark": ("pixels without light read more than zero", "pedestal"),
     "gain": ("the frames' noise is not that of counts", "not_counts"),
+    "read_noise": ("the camera has read noise", "read_noise"),
     "angular_pixel_rad": (
         "the bright disc's size contradicts the stated pixel, if model.probe.semiangle is right",
         "disc_mismatch",
@@ -68,10 +73,11 @@ def geometry_values(chosen: Candidate, autos: dict[str, str]) -> dict[str, Any]:
     return values
 
 
-def _calibrate_counts(loaded: LoadedDesign, source: ScanSource, found: Calibration) -> None:
+def _calibrate_counts(inputs: Inputs, source: ScanSource, found: Calibration) -> None:
     """From stored values to counts. `source` is in memory."""
+    loaded = inputs.loaded
     data = loaded.design.data
-    assert data
+    assert data and inputs.file
     saturation = source.cleaning.saturation or find_saturation(source)
     if data.saturation == "auto":
         found.values["saturation"] = saturation
@@ -87,7 +93,7 @@ def _calibrate_counts(loaded: LoadedDesign, source: ScanSource, found: Calibrati
         found.cure(loaded, "stored_as", "amplitude")
         if "stored_as" in found.values:
             source = replace(source, cleaning=replace(source.cleaning, is_amplitude=True))
-        elif data.gain != "auto":  # the noise of roots says nothing of counts
+        elif "auto" not in (data.gain, data.read_noise):  # the noise of roots says nothing of counts
             return
 
     noise = noise_as_read(source, sample, saturation)
@@ -101,6 +107,16 @@ def _calibrate_counts(loaded: LoadedDesign, source: ScanSource, found: Calibrati
         found.values |= {"gain": gain, "noise_correlation": noise.correlation}
     elif noise.rules_out_counts:
         found.cure(loaded, "gain", gain, noise.gain)
+
+    sigma = read_noise_of(dark_frames(data, inputs.file), source.cleaning.as_stored(sample.good))
+    if sigma is None or source.cleaning.is_amplitude:
+        sigma = stated_gain * noise.read_sigma
+    sigma = float(f"{sigma:.3g}")
+    is_telling = sigma > LEAST_READ_NOISE_COUNTS * found.values.get("gain", stated_gain)
+    if data.read_noise == "auto":
+        found.values["read_noise"] = sigma
+    elif is_telling and data.read_noise is None:
+        found.cure(loaded, "read_noise", sigma)
 
 
 def _calibrate_angle(loaded: LoadedDesign, source: ScanSource, found: Calibration) -> None:
@@ -122,8 +138,11 @@ def calibrate(inputs: Inputs, stop: StopRequest) -> Calibration:
     loaded = inputs.loaded
     if loaded.design.data:
         few = in_memory(inputs.source)
-        _calibrate_counts(loaded, few, found)
-        few = replace(few, cleaning=_with_found(inputs, found.values).source.cleaning)
+        # Its floor would pass for a pedestal.
+        few = replace(few, cleaning=replace(few.cleaning, read_noise=0.0))
+        _calibrate_counts(inputs, few, found)
+        cleaning = _with_found(inputs, found.values).source.cleaning
+        few = replace(few, cleaning=replace(cleaning, read_noise=0.0))
         if "center" in loaded.design.autos():
             found.values["center"] = list(find_center(few))
         _calibrate_angle(loaded, few, found)

@@ -68,8 +68,8 @@ FAULTS = {
     "beam_shift": "the beam wanders over the detector",
     "positions": "the positions are off",
     "fly_duty": "the stage moves during each exposure",
-    "bandwidth": "the beam has a broad spectrum",
     "modes": "the beam is less coherent than modelled",
+    "bandwidth": "the beam has a broad spectrum",
     "slices": "the specimen is too thick for its slices",
     "oversample": "the probe is wider than its window",
     "pad": "light scatters past the detector",
@@ -97,7 +97,9 @@ class Cure:
 
     @property
     def complexity(self) -> int:
-        return list(FAULTS).index(self.name)
+        return list(FAULTS).index(
+            STRETCHES[0] if self.name in STRETCHES else self.name
+        )  # each adds one number
 
     def is_confused_with(self, other: "Cure") -> bool:
         return any({self.name, other.name} <= names for names in ALIKE)
@@ -117,8 +119,8 @@ def _refinements(design: DesignValues, source: ScanSource, evidence: Evidence) -
     }
     if design.model.object.slices > 1:
         strengths["thickness"] = HINT
-    if source.optics.incidence_rad is not None:
-        strengths["incidence"] = HINT
+    if source.optics.incidence_rad is not None:  # which is seldom known well, and leaves no sign
+        strengths["incidence"] = POINTED
     for name, strength in strengths.items():
         if not design.refines(name):
             # A probe that has taken up a background as its halo does not give it back.
@@ -173,8 +175,9 @@ def _on_ladder(name: str, values: Sequence[float], first: float, strength: float
 def _more_states(design: DesignValues, source: ScanSource, evidence: Evidence) -> Iterator[Cure]:
     """Travel has a sign of its own. A spectrum leaves the residuals of a lack of coherence."""
     geometry = design.geometry
-    if geometry.fly_duty is None and evidence.score("fly_duty") > LEAST_SHARE:
-        yield _on_ladder("fly_duty", DUTIES, FIRST_DUTY, evidence.score("fly_duty") / LEAST_SHARE)
+    strength = evidence.score("fly_duty") / LEAST_SHARED_SHARE
+    if geometry.fly_duty is None and strength >= POINTED:
+        yield _on_ladder("fly_duty", DUTIES, FIRST_DUTY, strength)
     is_stated = geometry.bandwidth is not None or len(source.optics.colours) > 1
     if not is_stated and source.optics.radiation == "photon":
         strength = evidence.score("modes") / LEAST_SHARED_SHARE

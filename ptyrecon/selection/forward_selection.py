@@ -25,8 +25,10 @@ log = logging.getLogger(__name__)
 
 LEAST_EXPLAINED = 0.1  # of the misfit beyond noise. A cure that takes less only stands in for another
 LEAST_TO_BLAME = 0.5  # likewise, for naming a fault that the run may not cure
+LEAST_FOR_COLOURS = 0.4  # likewise, as their many probes soak up a third of most faults
 LEAST_THOROUGH_GAIN = 0.01  # of the whole loss
 LEAST_RESCALING = 0.005
+LEAST_RISE = 0.03  # of the gain, from one rung of a ladder to the next
 UNTRIED = Gain(0.0, 0.0)
 FAILED = Gain(-1.0, 0.0)  # it diverged, or the scan has no room for it
 
@@ -48,7 +50,7 @@ def _winner_of(weighed: Sequence[Weighed]) -> Weighed | None:
     """The simplest of those that pay, and that no other clearly beats."""
     paying = [(each, each.outcome) for each in weighed if each.outcome]
     unbeaten = [each for each, own in paying if not any(_is_beaten(own, other) for _, other in paying)]
-    return min(unbeaten, key=lambda each: each.cure.complexity, default=None)
+    return min(unbeaten, key=lambda each: (each.cure.complexity, -each.gain.value), default=None)
 
 
 class Selection:
@@ -124,16 +126,20 @@ class Selection:
         return Weighed(cure, gain, outcome if pays else None, is_to_blame=is_to_blame)
 
     def _tuned(self, cure: Cure) -> Weighed:
-        """If it pays, it goes up its ladder, or else down, for as long as each rung does better."""
+        """If it pays, it goes up its ladder, or else down, for as long as each rung does clearly better."""
         first = best = self._weigh(cure)
         for ladder in cure.ladders if first.outcome else ():
             for change in ladder:
                 rung = self._weigh(replace(cure, change=change))
-                if not (rung.outcome and rung.gain.value > best.gain.value):
+                rise = rung.gain.value - best.gain.value if rung.outcome else -1
+                best = rung if rise > 0 else best
+                if rise < LEAST_RISE * best.gain.value:
                     break
-                best = rung
             if best is not first:
                 break
+        control = self._control() if cure.name == "bandwidth" else None
+        if control and best.gain.value < LEAST_FOR_COLOURS * beyond_noise(control.residuals.over_noise):
+            return replace(best, outcome=None)
         return best
 
     def alone(self, cure: Cure) -> Weighed:

@@ -24,7 +24,7 @@ MOVE_PX = 0.3
 DAMPING = 1e-6
 # Each frame has its own amount of these faults; the others are alike in all frames.
 BY_FRAME = ("flux", "beam_shift", "positions", "varying")
-SHARED = {"blur": 1, "modes": 2, "fly_duty": 1}  # with the number of their patterns
+SHARED = {"blur": 1, "modes": 2, "fly_duty": 1, "across": 1}  # with the number of their patterns
 TINY = 1e-30
 
 
@@ -72,7 +72,8 @@ def _patterns(
         "varying": [problem.modelled_counts(values, batch) - modelled for values in refocused],
         "blur": [sum(first + second for first, second in beside) - 4 * modelled],
         "modes": smears,
-        "fly_duty": [along_path - sum(smears) / 2],  # beyond what a smear in all directions gives
+        "fly_duty": [along_path],
+        "across": [sum(smears) - along_path],
     }
 
 
@@ -129,5 +130,7 @@ def score_tests(problem: Problem) -> dict[str, float]:
 
     explained = {name: sums[name] for name in BY_FRAME}
     explained |= {name: _explained(sums[f"{name} normal"], sums[f"{name} pull"]) for name in SHARED}
+    # Travel smears the probe along the path alone.
+    explained["fly_duty"] = explained["fly_duty"] - explained.pop("across")
     explained["background"] = (sums["by pixel"].square().sum() - sums["squares"]) / count
     return {name: max(0.0, float(value / (sums["squares"] + TINY))) for name, value in explained.items()}

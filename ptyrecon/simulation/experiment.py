@@ -9,23 +9,24 @@ from scipy import ndimage
 
 from ptyrecon.crystals.slab import Slab
 from ptyrecon.data.cleaning import Cleaning
-from ptyrecon.data.geometry import derive_optics
+from ptyrecon.data.geometry import derive_optics, with_colours
 from ptyrecon.data.given_probe import given_probe
 from ptyrecon.data.given_spread import given_spread
 from ptyrecon.data.opening import check_frames, open_truth
 from ptyrecon.data.positions import raster, rotated
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.model_keys import MAX_SLICES, DetectorModel
-from ptyrecon.design.schema import DesignValues
+from ptyrecon.design.schema import DesignValues, Geometry
 from ptyrecon.design.simulate_keys import MAX_COUNTS_PER_FRAME, Simulate
 from ptyrecon.io.truth import Truth
 from ptyrecon.messages import InputError
 from ptyrecon.physics.aberrations import pupil_factor
-from ptyrecon.physics.canvas import Canvas, canvas_for
+from ptyrecon.physics.canvas import Canvas, canvas_around, canvas_for
 from ptyrecon.physics.optics import Optics, frequencies_per_m
 from ptyrecon.physics.randomness import Stream, generator
 from ptyrecon.simulation.faults import Exposures, exposures_for, pupil_shapes
 from ptyrecon.simulation.frames import Multislice, SimulatedFrames, behind_beamstop
+from ptyrecon.simulation.light import true_colours, true_geometry
 from ptyrecon.simulation.specimens import grains, star
 
 # Each further probe mode has this share of the power of the one before.
@@ -40,7 +41,9 @@ BAND_LIMIT = 2 / 3
 
 def _angles_rad(optics: Optics) -> list[np.ndarray]:
     wavelength_m = optics.wavelength_m("simulate.probe.semiangle")
-    axes = [wavelength_m * np.fft.fftfreq(*axis) for axis in zip(optics.window, optics.pixel_m, strict=True)]
+    axes = [
+        wavelength_m * np.fft.fftfreq(*axis) for axis in zip(optics.window, optics.beam_pixel_m, strict=True)
+    ]
     return list(np.meshgrid(*axes, indexing="ij"))
 
 
@@ -70,7 +73,7 @@ def _probe_spectrum(settings: Simulate, optics: Optics, counts: float) -> np.nda
             "simulate.probe.semiangle",
         )
     lens = pupil_factor(
-        *frequencies_per_m(optics.window, optics.pixel_m),
+        *frequencies_per_m(optics.window, optics.beam_pixel_m),
         optics.wavelength_m("simulate.probe"),
         settings.probe.defocus_yx_m,
         settings.probe.beyond_defocus,
@@ -87,7 +90,8 @@ def _probe_spectrum(settings: Simulate, optics: Optics, counts: float) -> np.nda
 def _pattern_truth(
     design: DesignValues, settings: Simulate, optics: Optics, canvas: Canvas, positions_m: np.ndarray
 ) -> Truth:
-    pixel_m = min(canvas.pixel_m)  # a truth has square pixels
+    # A truth has square pixels. A surface shows no finer detail than the long side of its own.
+    pixel_m = min(canvas.pixel_m) if optics.incidence_rad is None else max(canvas.pixel_m)
     height, width = (
         round(size * side_m / pixel_m) for size, side_m in zip(canvas.shape, canvas.pixel_m, strict=True)
     )
@@ -109,15 +113,24 @@ def _states(settings: Simulate, seed: int, layers: list[np.ndarray]) -> list[lis
 
 
 def _through_pattern(
-    settings: Simulate, seed: int, optics: Optics, canvas: Canvas, truth: Truth, counts: float
+    settings: Simulate,
+    seed: int,
+    optics: Optics,
+    canvas: Canvas,
+    truth: Truth,
+    counts: float,
+    strength: float,
 ) -> Multislice:
     scale = np.array(canvas.pixel_m) / truth.pixel_m
+    offset_px = (canvas.origin_m - truth.origin_m) / truth.pixel_m
     phases = (
-        ndimage.affine_transform(layer, scale, 0, canvas.shape, mode="nearest") for layer in truth.phase_rad
+        ndimage.affine_transform(layer, scale, offset_px, canvas.shape, mode="nearest")
+        for layer in truth.phase_rad
     )
     dimming = settings.object.absorption / settings.object.phase_rad
-    layers = [(1 - dimming * abs(phase)) * np.exp(1j * phase) for phase in phases]
+    layers = [(1 - dimming * abs(phase)) ** strength * np.exp(1j * strength * phase) for phase in phases]
     return Multislice(
+        optics,
         canvas,
         _probe_spectrum(settings, optics, counts),
         pupil_shapes(_pupil_point(settings, optics)),
@@ -155,6 +168,7 @@ def _through_crystal(
     propagator = _propagator(fine, gap_m) * is_passed
     spectrum = _probe_spectrum(settings, fine, counts)
     return Multislice(
+        fine,
         canvas,
         spectrum.astype(np.complex64),
         pupil_shapes(_pupil_point(settings, fine)),
@@ -178,27 +192,52 @@ def _counts_per_frame(settings: Simulate, step_m: tuple[float, float]) -> float:
     return counts
 
 
-def _true_optics(settings: Simulate, stated: Optics) -> Optics:
+def _true_optics(settings: Simulate, geometry: Geometry) -> Optics:
+    stated = derive_optics(geometry, settings.frame_shape)
     height_m, width_m = (settings.pixel_scale * side_m for side_m in stated.pixel_m)
     sampling = DetectorModel(pad=settings.detector.pad, oversample=settings.detector.oversample)
-    return replace(stated, pixel_m=(height_m, width_m)).modelled_as(sampling)
+    return replace(stated, pixel_m=(height_m, width_m), colours=true_colours(geometry, stated)).modelled_as(
+        sampling
+    )
+
+
+def _in_colour(optics: Optics, ratio: float) -> Optics:
+    """On the grid whose far field is the detector's."""
+    height_m, width_m = (ratio * side_m for side_m in optics.pixel_m)
+    return replace(
+        optics, pixel_m=(height_m, width_m), known_wavelength_m=ratio * optics.wavelength_m("simulate")
+    )
 
 
 def _experiment(
     design: DesignValues, settings: Simulate, optics: Optics, exposures: Exposures, counts: float
-) -> tuple[Multislice, Truth]:
+) -> tuple[list[Multislice], Truth]:
+    """One for each colour."""
     positions_m = exposures.positions_m
+    visited_m = exposures.paths_m.reshape(-1, 2)
     slices = max(settings.object.slices, design.model.object.slices)
-    canvas = canvas_for(positions_m, optics, slices, "geometry.scan_step")
+    canvas = canvas_for(visited_m, optics, slices, "geometry.scan_step")
+    colours = optics.colours
     if not settings.crystal:
         truth = _pattern_truth(design, settings, optics, canvas, positions_m)
-        return _through_pattern(settings, design.seed, optics, canvas, truth, counts), truth
+        experiments = []
+        for ratio, weight, strength in zip(colours.ratios, colours.weights, colours.strengths, strict=True):
+            own = _in_colour(optics, ratio)
+            canvas = canvas_around(visited_m, own)
+            experiments.append(
+                _through_pattern(settings, design.seed, own, canvas, truth, weight * counts, strength)
+            )
+        return experiments, truth
+    if len(colours) > 1 or optics.incidence_rad is not None:
+        raise InputError(
+            "a crystal is simulated in one colour, and in transmission. Remove one.", "simulate.crystal"
+        )
     thickness_m = settings.object.thickness_m or 0.0
     slab = Slab(Path(settings.crystal), thickness_m, optics, "simulate.crystal")
     thin_slices = max(math.ceil(thickness_m / MAX_SLICE_M), 2 * design.model.object.slices)
     thin_slices = settings.object.slices if settings.object.slices > 1 else min(thin_slices, 2 * MAX_SLICES)
-    experiment = _through_crystal(settings, design.seed, slab, optics, positions_m, thin_slices, counts)
-    return experiment, slab.truth(canvas, positions_m, design.model.object.slices)
+    experiment = _through_crystal(settings, design.seed, slab, optics, visited_m, thin_slices, counts)
+    return [experiment], slab.truth(canvas, positions_m, design.model.object.slices)
 
 
 def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
@@ -212,15 +251,18 @@ def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
     grid_m = raster(settings.scan_shape, geometry.scan_step_m)
     jitter = generator(design.seed, Stream.JITTER).uniform(-1, 1, grid_m.shape) * settings.scan_jitter
     positions_m = rotated(grid_m + jitter * geometry.scan_step_m, geometry.scan_rotation_rad)
-    exposures = exposures_for(settings, design.seed, positions_m)
+    as_it_is = true_geometry(geometry, settings)
+    exposures = exposures_for(settings, design.seed, positions_m, as_it_is.fly_duty)
     counts = _counts_per_frame(settings, geometry.scan_step_m)
-    experiment, truth = _experiment(design, settings, _true_optics(settings, stated), exposures, counts)
+    colours, truth = _experiment(design, settings, _true_optics(settings, as_it_is), exposures, counts)
     detector = settings.detector
-    frames = SimulatedFrames(design.seed, experiment, exposures, detector, settings.frame_shape)
-    optics = stated.modelled_as(design.model.detector)
+    frames = SimulatedFrames(design.seed, colours, exposures, detector, settings.frame_shape)
+    optics = with_colours(stated.modelled_as(design.model.detector), geometry)
     canvas = canvas_for(positions_m, optics, design.model.object.slices, "geometry.scan_step")
     saturation = detector.saturation and float(int(detector.saturation))
-    cleaning = replace(Cleaning.none(settings.frame_shape), saturation=saturation)
+    cleaning = replace(
+        Cleaning.none(settings.frame_shape), saturation=saturation, read_noise=detector.read_noise
+    )
     return ScanSource(
         frames,
         cleaning,

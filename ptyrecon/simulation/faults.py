@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from ptyrecon.design.simulate_keys import Simulate
 from ptyrecon.physics.randomness import Stream, generator
+from ptyrecon.simulation.light import paths_m
 
 # Defocus, astigmatism, and coma along x and along y.
 PUPIL_SHAPES = 4
@@ -17,12 +18,13 @@ DRIFT_TIME_SHARE = 0.15
 
 @dataclass(frozen=True)
 class Exposures:
-    """The truth of each frame. All but the last are (frames, 2), along y and x."""
+    """The truth of each frame. All but the last two are (frames, 2), along y and x."""
 
     positions_m: np.ndarray
     descan_px: np.ndarray  # the pattern's shift on the detector
     tilts_rad: np.ndarray
     probe_weights: np.ndarray  # (frames, PUPIL_SHAPES)
+    paths_m: np.ndarray  # (frames, moments, 2)
 
 
 def pupil_shapes(pupil_point: np.ndarray) -> np.ndarray:
@@ -55,7 +57,7 @@ def _position_errors_m(settings: Simulate, seed: int) -> np.ndarray:
     )
 
 
-def exposures_for(settings: Simulate, seed: int, recorded_m: np.ndarray) -> Exposures:
+def exposures_for(settings: Simulate, seed: int, recorded_m: np.ndarray, fly_duty: float | None) -> Exposures:
     # From -0.5 to 0.5 along each axis of the raster.
     lengths = np.array(settings.scan_shape) - 1
     shares_of_scan = (np.indices(settings.scan_shape).reshape(2, -1).T - lengths / 2) / lengths.clip(min=1)
@@ -63,9 +65,11 @@ def exposures_for(settings: Simulate, seed: int, recorded_m: np.ndarray) -> Expo
     random = generator(seed, Stream.PROBE_VARIATION)
     slow = _drift(random, len(recorded_m), PUPIL_SHAPES)
     wander = (slow + random.standard_normal(slow.shape)) / math.sqrt(2 * PUPIL_SHAPES)
+    positions_m = recorded_m + _position_errors_m(settings, seed)
     return Exposures(
-        positions_m=recorded_m + _position_errors_m(settings, seed),
+        positions_m=positions_m,
         descan_px=settings.descan_px * shares_of_scan,
         tilts_rad=bend_rad + (settings.object.tilt_rad or 0.0),
         probe_weights=(settings.probe.variation_rad or 0.0) * wander,
+        paths_m=paths_m(positions_m, settings.scan_shape[1], fly_duty),
     )

@@ -9,8 +9,10 @@ from scipy import fft, ndimage
 from ptyrecon.design.simulate_keys import SimulatedDetector
 from ptyrecon.io.formats.base import Block, StoredArray
 from ptyrecon.physics.canvas import Canvas
+from ptyrecon.physics.optics import Optics
 from ptyrecon.physics.randomness import Stream, generator
 from ptyrecon.simulation.faults import Exposures
+from ptyrecon.simulation.light import reflected
 
 # The point spread also brings in light from beyond the detector's edge, up to so many sigmas away.
 SPREAD_REACH = 4
@@ -18,8 +20,9 @@ SPREAD_REACH = 4
 
 @dataclass(frozen=True)
 class Multislice:
-    """An experiment on a grid of its own, whose window may reach to wider angles than the detector."""
+    """An experiment in one colour, on a grid of its own that may reach to wider angles than the detector."""
 
+    optics: Optics
     canvas: Canvas
     spectrum: np.ndarray  # (modes, y, x), the probe's unitary FFT
     variations_rad: np.ndarray  # (shapes, y, x): phases of the pupil, which each frame weighs in its own way
@@ -31,7 +34,11 @@ class Multislice:
 
     def far_field(self, exposures: Exposures, frame: int, oversample: int) -> np.ndarray:
         """(y, x) intensity on the window's grid, with its zero frequency at [0, 0]."""
-        ((top, left),), (shift_px,) = self.canvas.locate(exposures.positions_m[frame][None])
+        path_m = exposures.paths_m[frame]
+        return np.mean([self._at(place_m, exposures, frame, oversample) for place_m in path_m], 0)
+
+    def _at(self, place_m: np.ndarray, exposures: Exposures, frame: int, oversample: int) -> np.ndarray:
+        ((top, left),), (shift_px,) = self.canvas.locate(place_m[None])
         height, width = self.canvas.window
         descan_px = oversample * exposures.descan_px[frame]
         walk_px = exposures.tilts_rad[frame] * self.gap_m / self.canvas.pixel_m
@@ -53,7 +60,10 @@ class Multislice:
                     wave *= np.outer(along_y, along_x)
                 spectrum = fft.fft2(wave, overwrite_x=True)
                 spectrum *= propagator
-            intensity += (abs(spectrum) ** 2).sum(0, dtype=float)
+            if self.optics.incidence_rad is None:
+                intensity += (abs(spectrum) ** 2).sum(0, dtype=float)
+            else:
+                intensity += reflected(spectrum, self.optics)
         return intensity / len(self.specimens)
 
 
@@ -80,25 +90,36 @@ class SimulatedFrames(StoredArray):
     def __init__(
         self,
         seed: int,
-        experiment: Multislice,
+        colours: Sequence[Multislice],
         exposures: Exposures,
         detector: SimulatedDetector,
         frame_shape: tuple[int, int],
     ) -> None:
-        roomy_type = np.min_scalar_type(int(2 * (abs(experiment.spectrum) ** 2).sum()) + 1000)
+        counts = sum((abs(each.spectrum) ** 2).sum() for each in colours)
+        roomy_type = (
+            np.dtype(np.float32) if detector.read_noise else np.min_scalar_type(int(2 * counts) + 1000)
+        )
         super().__init__("the simulated scan", (len(exposures.positions_m), *frame_shape), roomy_type)
         self._seed = seed
-        self.experiment = experiment
+        self.colours = colours
         self.exposures = exposures
         self._detector = detector
 
     def expected_counts(self, frame: int) -> np.ndarray:
-        intensity = self.experiment.far_field(self.exposures, frame, self._detector.oversample)
-        return _detected(intensity, self._detector, self.frame_shape)
+        intensities = [
+            each.far_field(self.exposures, frame, self._detector.oversample) for each in self.colours
+        ]
+        return _detected(np.sum(intensities, 0), self._detector, self.frame_shape)
 
     def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
         for frame in indices.tolist():
-            counts = generator(self._seed, Stream.SHOT_NOISE, frame).poisson(self.expected_counts(frame))
+            counts: np.ndarray = generator(self._seed, Stream.SHOT_NOISE, frame).poisson(
+                self.expected_counts(frame)
+            )
+            if self._detector.read_noise:
+                counts = generator(self._seed, Stream.READ_NOISE, frame).normal(
+                    counts, self._detector.read_noise
+                )
             if self._detector.saturation:
                 counts = counts.clip(max=int(self._detector.saturation))
             yield np.array([frame]), counts.astype(self.dtype)[None]

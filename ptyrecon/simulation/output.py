@@ -48,6 +48,8 @@ def _training_design(design: DesignValues, source: ScanSource, scan: Path, truth
         data_section["mask"] = "mask"
     if source.cleaning.saturation:
         data_section["saturation"] = source.cleaning.saturation
+    if source.cleaning.read_noise:
+        data_section["read_noise"] = source.cleaning.read_noise
     return {"data": data_section, **tree, "truth": {"file": truth.name}}
 
 

@@ -42,6 +42,7 @@ def _summed_over_frames(problem: Problem, sample: int) -> FlatBuffer:
     )
     sums = problem.ranks.buffer(shapes, torch.float64)
     shared = problem.model.shared_values()
+    quiet_counts = problem.experiment.source.cleaning.quiet_counts
     is_fitted = None if problem.fitting_kernel is problem.kernel else problem.fitting_kernel.setup.good
     for batch in problem.batches(problem.partition.fitted_lanes):
         for part, modelled in problem.kernel.expected_counts(shared, batch):
@@ -63,7 +64,8 @@ def _summed_over_frames(problem: Problem, sample: int) -> FlatBuffer:
             sums["sample measured"].add_(measured[frames == sample].sum(0))
             sums["sample modelled"].add_(modelled[frames == sample].sum(0))
             sums["squares by frame"][frames] = squares.sum((1, 2)).double()
-            sums["noise by frame"][frames] = weights.square_().mul_(modelled).sum((1, 2)).double()
+            variances = (modelled - quiet_counts).clamp_(min=0)
+            sums["noise by frame"][frames] = weights.square_().mul_(variances).sum((1, 2)).double()
             sums["adjacent products"].add_((along_y + along_x) / 2)
             sums["modelled"].add_(modelled.sum())
             sums["measured"].add_(measured.sum())

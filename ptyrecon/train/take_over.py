@@ -5,7 +5,8 @@ import torch
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.data.scan import Scan
-from ptyrecon.model.initial_probe import in_colours, with_modes
+from ptyrecon.model.coloured_probe import in_colours
+from ptyrecon.model.initial_probe import with_modes
 from ptyrecon.model.model import Model
 from ptyrecon.model.objects import resliced
 from ptyrecon.train.initial import initial_model

@@ -9,6 +9,7 @@ from scipy import ndimage
 from ptyrecon.analysis.region import scanned_region
 from ptyrecon.analysis.unwrapping import unwrapped
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.physics.optics import MIN_LIGHT_WAVELENGTH_M
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,6 @@ CHARGE_PX = (1.0, 2.0)  # the smoothings of the Laplacian, which shows the charg
 MIN_CORRELATION = 0.2
 MIN_ABSORPTION_PER_RAD = 0.02
 MIN_SKEWNESS = 0.2
-MIN_LIGHT_WAVELENGTH_M = 1e-7
 TINY = 1e-30
 
 
@@ -35,6 +35,8 @@ def _skewness(values: np.ndarray) -> float:
 
 def sign_evidence(result: Reconstruction) -> float:
     """Positive if the image is physical, negative if its conjugate is; beyond ±1 where that is clear."""
+    if result.incidence_rad is not None:  # what is dark may be raised or sunk
+        return 0.0
     inside = scanned_region(result.positions_px, result.phase_rad.shape[1:], INNER_SCALE, margin_px=1)
     wave = result.transmission.prod(0)
     phase = result.phase_rad.sum(0)

@@ -45,6 +45,7 @@ class NoiseLevel:
     read_chi2: float = 0.0  # what read noise adds to the χ² of a perfect fit
     doubt: float = 1.0  # the factor by which the gain may be too high
     pedestal: tuple[tuple[float, float], ...] = ()  # by quadrant, as each may have its own amplifier
+    read_sigma: float = 0.0  # where that is most of the dimmest pixels' noise
 
     @property
     def chi2(self) -> float:
@@ -199,6 +200,11 @@ class _Transfer:
         is_cut_off = 3 * np.mean(readings == 0) > 1 and np.mean((readings > 0) & (2 * readings < gain)) > 0.1
         return bool(is_cut_off or self.floors[:, 1].mean() > gain**2)
 
+    def read_sigma(self, gain: float, pedestal: float) -> float:
+        mean, fine = self.floors[:, :2].mean(0)
+        variance = fine - gain * max(0, mean - pedestal)
+        return math.sqrt(variance) if self.is_read_noise and 2 * variance > fine else 0.0
+
     def pedestal(self, gain: float) -> tuple[tuple[float, float], ...]:
         """What the floor reads beyond its light, if that is most of it. Light skews the readings."""
         pedestal = []
@@ -266,4 +272,5 @@ def measure_noise(frames: np.ndarray, positions_m: np.ndarray, good: np.ndarray)
     weights = good / (mean + min(1, noise.gain))  # as in a χ²
     read_variance = (transfer.floor[1] - noise.gain * transfer.floor[0]).clip(min=0)
     read_chi2 = (weights * read_variance).sum() / max((weights * mean).sum(), 1e-100)
-    return replace(noise, gain=float(f"{noise.gain:.3g}"), read_chi2=float(read_chi2))
+    read_sigma = transfer.read_sigma(noise.gain, float(np.mean(noise.pedestal or 0)))
+    return replace(noise, gain=float(f"{noise.gain:.3g}"), read_chi2=float(read_chi2), read_sigma=read_sigma)

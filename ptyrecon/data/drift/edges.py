@@ -33,7 +33,8 @@ class BeamEdges:
     """Works on the part of a far-field scan's frames that the beam ever lights."""
 
     def __init__(self, scan: Scan) -> None:
-        mean_frame = fft.fftshift(scan.mean_frame.numpy())
+        self._floor_counts = scan.floor_counts
+        mean_frame = fft.fftshift(scan.light_frame.numpy())
         lit = np.argwhere(mean_frame > BOX_LEVEL * bright_level(mean_frame))
         starts = np.maximum(lit.min(0) - BOX_MARGIN_PX, 0)
         sides = np.minimum(lit.max(0) + 1 + BOX_MARGIN_PX, mean_frame.shape) - starts
@@ -54,10 +55,13 @@ class BeamEdges:
         size = self._binning
         return boxed.reshape(*others, height // size, size, width // size, size).sum((-3, -1), dtype=float)
 
-    def cut_out(self, frames: np.ndarray) -> np.ndarray:
-        """The (..., y, x) box of frames. Bad pixels take a neighbour's value, or a gap would be an edge."""
+    def cut_out(self, frames: np.ndarray, summed: int = 1) -> np.ndarray:
+        """The light in the (..., y, x) box of frames, or of sums of so many.
+
+        Bad pixels take a neighbour's value, or a gap would be an edge.
+        """
         rows, columns = self._nearest_good
-        return self._binned(frames)[..., rows, columns]
+        return self._binned(frames)[..., rows, columns] - summed * self._binning**2 * self._floor_counts
 
     def hidden_share(self, frame: np.ndarray) -> float:
         """About how much of the beam falls on bad pixels."""

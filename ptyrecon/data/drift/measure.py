@@ -53,7 +53,7 @@ def measure_drift(
     sums = np.zeros((count, *edges.cut_out(scan.mean_frame.numpy()).shape))
     for total, frames in zip(sums, tiles, strict=True):
         for _, block in scan.blocks_of(frames):
-            total += edges.cut_out(block.sum(0, dtype=float))
+            total += edges.cut_out(block.sum(0, dtype=float), len(block))
     shifts_px = edges.shifts_px(ranks.summed(sums))
     shifts_px -= [explained_px[frames].mean(0) for frames in tiles]
     centres = np.array([coordinates[frames].mean(0) for frames in tiles])

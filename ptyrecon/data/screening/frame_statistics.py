@@ -1,5 +1,6 @@
 """One pass of all ranks over the frames that they hold."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from ptyrecon.data.source import ScanSource
 # A frame is empty below this share of the mean counts, unless so few come by chance.
 EMPTY_SHARE = 1e-3
 MIN_COUNTS_NEVER_EMPTY = 30
+EMPTY_SIGMAS = 5  # of its read noise, which it may hold besides
 # So is one that has lost the pixels with all but this share of the light.
 MIN_SEEN_SHARE = 0.05
 
@@ -62,6 +64,10 @@ def gather_statistics(
     rough_mean = source.as_in_memory(rough_mean)
     mean_counts = rough_mean.sum()
     is_telling = mean_counts > MIN_COUNTS_NEVER_EMPTY or share.counts.dtype.kind == "f"
+    floor_counts = source.cleaning.binned_floor_counts * good.sum()
+    noise_counts = EMPTY_SIGMAS * math.sqrt(floor_counts)
+    is_telling &= mean_counts - floor_counts >= 4 * noise_counts
+    empty_counts = floor_counts + EMPTY_SHARE * (mean_counts - floor_counts) + noise_counts
     is_fitted = ~np.isin(share.frames, unfitted)
 
     by_frame = np.zeros((3, source.frames.num_frames))
@@ -82,7 +88,7 @@ def gather_statistics(
             seen_share -= missing / (mean_counts or 1)
             scales = totals / (mean_counts * seen_share).clip(min=1e-300)
             totals += scales * missing
-        is_empty = ((totals <= EMPTY_SHARE * mean_counts) & is_telling) | (seen_share < MIN_SEEN_SHARE)
+        is_empty = ((totals <= empty_counts) & is_telling) | (seen_share < MIN_SEEN_SHARE)
         by_frame[:, share.frames[rows]] = (
             totals * ~is_empty,
             lost_px * ~is_empty,

@@ -240,7 +240,7 @@ def screen_shares(
         else Resident(torch.as_tensor(held).to(ranks.device)),
         good=torch.from_numpy(good.copy()),
         mean_frame=torch.from_numpy(statistics.mean_frame),
-        variance=torch.from_numpy(statistics.variance),
+        variance=torch.from_numpy(statistics.variance + source.cleaning.quiet_counts * good),
         totals=statistics.totals,
         left_out=left_out,
         checksum=int(ranks.summed(np.array([share.checksum]))[0]),
@@ -250,7 +250,7 @@ def screen_shares(
         is_marked=screening.is_marked,
         lost_value=float(lost_value(held.dtype)),
         warnings=tuple(warnings),
-        floor_counts=source.cleaning.floor_counts * source.cleaning.binning**2,
+        floor_counts=source.cleaning.binned_floor_counts,
     )
 
 

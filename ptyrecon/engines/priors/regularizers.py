@@ -85,7 +85,7 @@ def penalty_of(stage: Stage, experiment: Experiment) -> Penalty:
     weights = stage.regularize
     if not weights.is_used or "object" not in stage.refine:
         return Penalty()
-    counts = experiment.scan.counts_per_frame * len(experiment.partition.training)
+    counts = float(experiment.scan.light_frame.sum()) * len(experiment.partition.training)
     dose = max(1.0, counts / experiment.canvas.scanned_area_px(experiment.source.positions_m))
     automatic = {
         "smooth": SMOOTH_AT_ONE_COUNT / dose**SMOOTH_DOSE_POWER,

@@ -60,6 +60,10 @@ def projections_of(result: Reconstruction) -> dict[str, Image]:
         "projected_amplitude": Image(crop.amplitude, crop.pixel_m, "", crop.origin_m),
         "scanned": Image(crop.scanned, crop.pixel_m, "", crop.origin_m),
     }
+    if result.height_m_per_rad:
+        images["height"] = Image(
+            1e9 * result.height_m_per_rad * crop.phase_rad, crop.pixel_m, "nm", crop.origin_m
+        )
     if len(result.phase_rad) > 1:
         slices_rad = result.phase_rad[:, *result.projection.box]
         images["phase_slices"] = Image(slices_rad, crop.pixel_m, "rad", crop.origin_m, result.slice_m)

@@ -27,6 +27,7 @@ SHORT_NAME_CHARS = 3
 # A column that varies less than this share of the other is not scanned.
 MIN_EXTENT_SHARE = 0.01
 _COUNTER = re.compile(r"index|idx|frame|point|number|no\.?|id|time", re.IGNORECASE)
+_FRAME = re.compile(r"(frame|trigger|image)( ?(no|nr|num|number|index|idx|id))?")
 _POSITIONS = Subject(KEY, "two numbers", 2, lambda names: {"x", "y"} <= set(axes_of(names)), unit_named)
 
 
@@ -35,6 +36,7 @@ class PositionTable:
     values: np.ndarray  # (rows, 2), the chosen columns
     axes: tuple[str, str] | None  # what the header calls them
     unit: str | None  # as the header states it
+    frame_numbers: np.ndarray | None = None  # (rows,), if it has more rows than there are frames, and says
 
 
 def _names_columns(table: Table, names: list[str]) -> bool:
@@ -103,11 +105,19 @@ def _refuse_unscanned(table: Table, values: np.ndarray, names: list[str]) -> Non
         )
 
 
+def _frame_numbers(table: Table, wanted: str | int | None) -> np.ndarray | None:
+    named = [index for index, name in enumerate(table.names) if _FRAME.fullmatch(" ".join(words(name)))]
+    columns = [_column_called(table, wanted)] if wanted else named[:1]
+    return np.array([number for _, number, _ in table.values(columns, None)]) if columns else None
+
+
 def read_position_table(
     path: Path,
     wanted: tuple[str | int, str | int] | None = None,
     has_axes: bool = False,
     has_unit: bool = False,
+    num_frames: int | None = None,
+    frame_column: str | int | None = None,
 ) -> PositionTable:
     """`has_axes` and `has_unit` say whether the design settles what the header leaves unclear."""
     if path.stat().st_size > MAX_BYTES:
@@ -142,4 +152,5 @@ def read_position_table(
     values = np.frombuffer(numbers).reshape(-1, 2)
     if axes and not wanted:
         _refuse_unscanned(table, values, names)
-    return PositionTable(values, axes, units.pop() if units else None)
+    frame_numbers = _frame_numbers(table, frame_column) if num_frames and len(values) > num_frames else None
+    return PositionTable(values, axes, units.pop() if units else None, frame_numbers)

@@ -97,10 +97,11 @@ class Background(Correction):
         return super().first_guess() if self.experiment.start else self.steady_counts()
 
     def project_(self) -> None:
-        self.value.clamp_(min=0)
+        """Over a floor it may be negative, as the error of a subtracted dark frame is."""
+        self.value.clamp_(min=-self.experiment.scan.floor_counts)
 
     def at_lower_bound(self) -> Tensor:
-        return self.value <= 0
+        return self.value <= -self.experiment.scan.floor_counts
 
     @staticmethod
     def beam_only(mean_frame: Tensor, value: Tensor) -> Tensor:

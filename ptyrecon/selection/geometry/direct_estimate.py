@@ -116,7 +116,7 @@ def _steady_frames(scan: Scan, frames: np.ndarray) -> np.ndarray:
 
     Only this estimate sees interpolated counts.
     """
-    counts = scan.on_host(frames).astype(np.float32)
+    counts = scan.on_host(frames).astype(np.float32) - np.float32(scan.floor_counts)
     known = [shifts_px for shifts_px in (scan.descan_px, scan.wander_px) if shifts_px is not None]
     if not known:
         return counts
@@ -143,7 +143,7 @@ class Search:
         # Without a wavelength no defocus is asked for, and any will do.
         self._m_per_spread = unit_m**2 / (optics.known_wavelength_m or unit_m)
         frames = torch.from_numpy(source.as_centred(_steady_frames(scan, kept)))
-        mean_frame = source.as_centred(with_gaps_filled(scan.mean_frame, scan.good).numpy())
+        mean_frame = source.as_centred(with_gaps_filled(scan.light_frame, scan.good).numpy())
         self._field = BrightField(
             frames,
             torch.from_numpy(mean_frame),

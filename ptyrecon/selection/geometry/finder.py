@@ -223,7 +223,8 @@ class GeometryFinder:
     @property
     def _is_symmetric(self) -> bool:
         """Then a twin fits exactly as well, and needs no trial."""
-        return self._is_far and self._design.model.object.slices == 1 and self._source.probe is None
+        is_flat = self._design.model.object.slices == 1 and self._source.optics.incidence_rad is None
+        return self._is_far and is_flat and self._source.probe is None
 
     def _with_twins_tried(self, candidates: list[Candidate]) -> list[Tried]:
         if self._is_far and not self._is_symmetric:
