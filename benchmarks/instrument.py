@@ -67,3 +67,24 @@ def measure_sizes(bench: Bench, by_side: Mapping[int, Path], usual_px: int) -> N
             f"  a pixel in {name}: {median_ratio(pairs):.2f} x one in {usual_px}², in the far field",
             flush=True,
         )
+
+
+def measure_states(bench: Bench, design: Path) -> None:
+    """Against a plain model with a probe mode for each wave."""
+    cases = {
+        "a fly scan": "geometry.fly_duty=1",
+        "a bandwidth of 0.05": "geometry.bandwidth=0.05",
+        "a bandwidth of 0.15": "geometry.bandwidth=0.15",
+        "a reflection": "geometry.incidence=10 deg",
+    }
+    for name, setting in cases.items():
+        summary = bench.train(design, "--epochs=1", f"--set={setting}").summary
+        waves = summary["calibration"].get("fly_moments", 1) * len(
+            summary["refinement"].get("spectrum_weights", [1])
+        )
+        ours = (setting, "model.probe.modes=1", "search=false")
+        plain = (f"model.probe.modes={waves}", "search=false")
+        pairs = [
+            (_epoch_s(bench, design, ours), _epoch_s(bench, design, plain)) for _ in range(bench.repeats)
+        ]
+        print(f"  an epoch of {name}: {median_ratio(pairs):.2f} x one with {waves} probe modes", flush=True)

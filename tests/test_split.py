@@ -62,6 +62,17 @@ CASES = {
         stages(stage(epochs=4, refine="beam_shift, flux, background, blur")),
     ),
     "blown up": (SLICES, stages(stage(epochs=3, more="lr: {object: 3000, probe: 3000}"))),
+    "fly in colours": (
+        SLICES,
+        "--set=geometry={fly_duty: 0.8, bandwidth: 0.2}",
+        "--set=data.read_noise=3",
+        stages(stage(epochs=4, refine="positions, spectrum, beam_shift, thickness"), stage("ml", 1)),
+    ),
+    "reflection": (
+        HELD_OUT,
+        "--set=geometry.incidence=40 deg",
+        stages(stage(refine="incidence"), stage("ml", 1)),
+    ),
     "padded": ("--set=model.detector.pad=2", "--epochs=2"),
     "padded potential": (POTENTIAL, "--set=model.detector.pad=2", "--epochs=2"),
     "dm potential": ("--set=model.object.kind=potential", stages(stage("dm", 3, refine=""))),
@@ -97,6 +108,7 @@ def as_if_wide(monkeypatch):
     ("case", "size"),
     [
         *[("gradient", 3), ("ml", 2), slow("dm", 3), slow("crystal", 2), slow("beam", 2)],
+        *[("fly in colours", 3), ("reflection", 3)],
         *[slow("padded", 2), slow("blown up", 2)],
         *[slow(engine, size) for engine in ("gradient", "ml", "dm") for size in (7, 16)],
         *[slow("gradient", 2), slow("ml", 3), slow("dm", 2), slow("crystal", 7), slow("beam", 7)],

@@ -103,7 +103,6 @@ def test_masks_may_differ_by_frame(where, dtype):
         ("nexus", {"flatfield": RESPONSE}, "not whether it was applied"),
         ("nexus", {"beam_center_y": 5, "beam_center_x": 12}, "a beam centre of [5, 12]"),
         ("dectris", {"countrate_correction_applied": 0}, "count rate"),
-        ("ptylab", {"spectralDensity": [1e-10, 2e-10], "theta": 0}, "several wavelengths"),
     ],
 )
 def test_what_is_not_used_is_named(layout, fields, named):
@@ -113,13 +112,20 @@ def test_what_is_not_used_is_named(layout, fields, named):
     assert named in invoke("inspect", DETECTORS[layout][0]).output
 
 
-@pytest.mark.parametrize(
-    ("layout", "fields"),
-    [("ptylab", {"theta": 0.7}), ("cxi", {"basis_vectors": [[0, -1, 0], [-0.7, 0, 0.7]]})],
-)
-def test_a_scan_in_reflection_is_refused(layout, fields):
-    write(layout, **fields)
+def test_a_tilted_detector_is_refused():
+    write("cxi", basis_vectors=[[0, -1, 0], [-0.7, 0, 0.7]])
     assert "reflection" in refusal("train", "--design=scan")
+
+
+def test_ptylab_states_a_reflection_and_a_spectrum():
+    write("ptylab", theta=0)
+    upright = plan_of("scan").source.optics
+    assert upright.incidence_rad is None
+    write("ptylab", theta=60, spectralDensity=[0.9 * WAVELENGTH_M, WAVELENGTH_M])
+    optics = plan_of("scan").source.optics
+    assert optics.pixel_m == pytest.approx(np.multiply(upright.pixel_m, (1, 2)), rel=1e-9, abs=0)
+    assert optics.colours.ratios == pytest.approx((0.9, 1), rel=1e-5)
+    assert len(plan_of("scan", "geometry.bandwidth=0").source.optics.colours) == 1
 
 
 def test_what_ptypy_states_only_among_its_settings():

@@ -28,6 +28,8 @@ LABELS = {
     "center": "beam's pixel",
     "crop": "size as cropped",
     "bin": "binning",
+    "fly_moments": "moments of an exposure",
+    "spectrum_weights": "weights of the colours",
     "marked_pixels": "pixels that hold a marker",
     "unchosen_frames": "frames not chosen",
     "masked_frames": "frames partly masked",

@@ -148,6 +148,8 @@ class Record:
             self._scorer = Scorer(self._plan.source.truth, outline_of(problem.model))
         if problem.model.given_probe_scale is not None:
             self.summary.calibration["probe_scale"] = problem.model.given_probe_scale
+        if travel := problem.model.corrections.get("travel"):
+            self.summary.calibration["fly_moments"] = travel.shape()[0]
         if not self._has_begun:
             self._open_folder()
             self._introduce(problem, progress)

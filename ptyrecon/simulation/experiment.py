@@ -26,7 +26,7 @@ from ptyrecon.physics.optics import Optics, frequencies_per_m
 from ptyrecon.physics.randomness import Stream, generator
 from ptyrecon.simulation.faults import Exposures, exposures_for, pupil_shapes
 from ptyrecon.simulation.frames import Multislice, SimulatedFrames, behind_beamstop
-from ptyrecon.simulation.light import true_colours, true_geometry
+from ptyrecon.simulation.light import through_pinhole, true_colours, true_geometry
 from ptyrecon.simulation.specimens import grains, star
 
 # Each further probe mode has this share of the power of the one before.
@@ -224,9 +224,12 @@ def _experiment(
         for ratio, weight, strength in zip(colours.ratios, colours.weights, colours.strengths, strict=True):
             own = _in_colour(optics, ratio)
             canvas = canvas_around(visited_m, own)
-            experiments.append(
-                _through_pattern(settings, design.seed, own, canvas, truth, weight * counts, strength)
+            experiment = _through_pattern(
+                settings, design.seed, own, canvas, truth, weight * counts, strength
             )
+            if len(colours) > 1:
+                experiment = replace(experiment, spectrum=through_pinhole(experiment.spectrum, ratio))
+            experiments.append(experiment)
         return experiments, truth
     if len(colours) > 1 or optics.incidence_rad is not None:
         raise InputError(

@@ -14,6 +14,7 @@ from ptyrecon.physics.optics import Optics
 
 MOMENTS = 9
 BAND_OFFSETS = np.linspace(-1.2, 1.2, 13)  # in FWHM
+PINHOLE_RADIUS = 0.37  # of the window at the geometry's wavelength
 FINER = 4  # the far field that a reflection is read from
 
 
@@ -33,6 +34,14 @@ def true_colours(geometry: Geometry, optics: Optics) -> Colours:
     weights = 0.5 ** (4 * BAND_OFFSETS**2)
     ratios = 1 + geometry.bandwidth * BAND_OFFSETS
     return replace(colours, ratios=tuple(ratios), weights=tuple(weights / weights.sum()))
+
+
+def through_pinhole(spectrum: np.ndarray, ratio: float) -> np.ndarray:
+    """Cuts off the tails of a colour's (modes, y, x) probe, which would wrap around its own window."""
+    y, x = (ratio * (np.arange(side) / side - 0.5) for side in spectrum.shape[1:])
+    pinhole = np.exp(-((np.hypot(y[:, None], x) / PINHOLE_RADIUS) ** 10))
+    passed = fft.fft2(fft.ifft2(spectrum) * pinhole)
+    return passed * np.linalg.norm(spectrum) / np.linalg.norm(passed)
 
 
 def paths_m(positions_m: np.ndarray, line_frames: int, duty: float | None) -> np.ndarray:

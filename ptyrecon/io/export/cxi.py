@@ -29,7 +29,7 @@ def _add_instrument(file: h5py.File, result: Reconstruction) -> None:
         sides_m = np.array(result.pixel_m)
     else:
         distance_m = result.distance_m or NOMINAL_DISTANCE_M
-        sides_m = result.wavelength_m * distance_m / np.multiply(result.probe.shape[1:], result.pixel_m)
+        sides_m = result.wavelength_m * distance_m / np.multiply(result.probe.shape[1:], result.beam_pixel_m)
     if distance_m:
         file.create_group(DETECTOR).update(
             distance=distance_m,
