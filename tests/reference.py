@@ -70,6 +70,7 @@ def _waves_of_state(values, corners, setup, colour):
             y = torch.arange(height, dtype=torch.float64)[:, None]
             x = torch.arange(width, dtype=torch.float64)
             wave = wave * torch.exp(2j * torch.pi * (beam_y * y / height + beam_x * x / width))
+        wave = wave if setup.emphasis is None else wave * setup.emphasis
         wave = torch.fft.fft2(wave.flatten(0, 1), norm="ortho")
         if setup.near_rad is not None:
             wave = torch.fft.ifft2(wave * torch.exp(1j * phase_rad(setup.near_rad)) / ramp, norm="ortho")

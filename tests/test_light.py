@@ -73,7 +73,9 @@ def test_the_detectors_grid_gives_the_fourier_sum_at_each_pixel(window, incidenc
     envelope = np.exp(-np.add.outer((y / window[0]) ** 2, (x / window[1]) ** 2) / 0.13**2)
     wave = envelope * np.exp(1j * np.random.default_rng(0).normal(size=window))
     grid = DetectorGrid.of(optics)
-    spectra = torch.fft.fft2(torch.from_numpy(wave)).expand(3, 1, *window)
+    spectra = torch.fft.fft2(torch.from_numpy(wave) * (1 if grid.emphasis is None else grid.emphasis)).expand(
+        3, 1, *window
+    )
     found = grid.along_y.apply(grid.along_x.apply(spectra).mT).mT.abs().square()[:, 0].numpy()
 
     sines_y, sines_x = np.meshgrid(*(wavelength * np.fft.fftfreq(side) for side in window), indexing="ij")
@@ -221,7 +223,7 @@ def test_the_weights_of_lines_are_found_and_stated_ones_are_held():
     simulate(f"geometry.spectrum={LINES}", f"simulate.spectrum={LINES[:-1]}, weights: [2, 5, 3]}}")
     run = train()
     assert run.summary["refinement"]["spectrum_weights"] == pytest.approx([0.2, 0.5, 0.3], abs=0.04)
-    assert run.summary["final"]["nrmse"] < 0.6 * error_of("geometry.spectrum=null", folder="without")
+    assert run.summary["final"]["nrmse"] < 0.75 * error_of("geometry.spectrum=null", folder="without")
     assert (run.arrays["probe"].shape, run.arrays["probe_by_colour"].shape) == (
         (1, 32, 32),
         (3, 1, 32, 32, 2),

@@ -60,6 +60,10 @@ class Setup:
         """(colours,), as `Colours` has them."""
         return torch.tensor(self.colours.strengths, dtype=self.dtype, device=self.device)
 
+    @property
+    def emphasis(self) -> Tensor | None:
+        return self.detector_grid.emphasis if self.detector_grid else None
+
     def good_in(self, batch: Batch) -> Tensor | None:
         """`good`; or (frames, y, x), if some of these frames have lost further pixels."""
         if batch.is_recorded is None:

@@ -171,13 +171,16 @@ class FreeSpace(Operator):
 
 
 class FarField(Operator):
-    """Propagation to a distant detector."""
+    """Propagation to a distant detector, with any emphasis that its grid needs."""
+
+    def _emphasised(self, waves: Tensor) -> Tensor:
+        return waves if self.setup.emphasis is None else waves * self.setup.emphasis
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
-        return _fft(signal)
+        return _fft(self._emphasised(signal))
 
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
-        return _fft(signal), _fft
+        return self.forward(signal, chunk), lambda back: self._emphasised(_fft(back))
 
 
 class NearField(Operator):

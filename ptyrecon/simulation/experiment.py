@@ -227,7 +227,7 @@ def _experiment(
             experiment = _through_pattern(
                 settings, design.seed, own, canvas, truth, weight * counts, strength
             )
-            if len(colours) > 1:
+            if len(colours) > 1 or optics.incidence_rad is not None:
                 experiment = replace(experiment, spectrum=through_pinhole(experiment.spectrum, ratio))
             experiments.append(experiment)
         return experiments, truth

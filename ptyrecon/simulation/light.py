@@ -37,7 +37,7 @@ def true_colours(geometry: Geometry, optics: Optics) -> Colours:
 
 
 def through_pinhole(spectrum: np.ndarray, ratio: float) -> np.ndarray:
-    """Cuts off the tails of a colour's (modes, y, x) probe, which would wrap around its own window."""
+    """Cuts off the tails of a (modes, y, x) probe, which would wrap around a colour's own window."""
     y, x = (ratio * (np.arange(side) / side - 0.5) for side in spectrum.shape[1:])
     pinhole = np.exp(-((np.hypot(y[:, None], x) / PINHOLE_RADIUS) ** 10))
     passed = fft.fft2(fft.ifft2(spectrum) * pinhole)

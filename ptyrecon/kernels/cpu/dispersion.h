@@ -17,30 +17,34 @@ static Complex sum_of_middle(const Job *job, const Work *work, const Complex *pa
     return (Complex){all(total(sum.re)), all(total(sum.im))};
 }
 
-/* `first` counts the sheets of all slices. */
-static void disperse(const Job *job, Work *work, int64_t first) {
-    const int64_t height = job->height;
+/* The last slice also takes any emphasis. */
+static void disperse(const Job *job, Work *work, int64_t slice, int64_t mode) {
+    const int64_t height = job->height, first = slice * work->sheets + mode * job->colours;
+    const float *emphasis = slice == job->slices - 1 ? job->emphasis : NULL;
     const Complex middle = sum_of_middle(job, work, work->patches + columns_at(work, first, 0));
     Complex *exponents = work->line;
+    Real *gains = work->real_line;
     for (int64_t strip = 0; strip < strips_in(job->width); strip++) {
         const Complex *patch = work->patches + columns_at(work, first, strip);
         for (int64_t y = 0; y < height; y++)
             exponents[y] = (Complex){logarithm(power(patch[y]) + DARKEST) / 2, angle_of(times_conjugate(patch[y], middle))};
+        for (int64_t y = 0, x = strip * LANES; y < height; y++)
+            gains[y] = emphasis ? load_some(emphasis + y * job->width + x, job->width - x) : all(1);
         /* The first colour's takes the place of the patch, so it comes last. */
         for (int64_t colour = job->colours - 1; colour >= 0; colour--) {
             const Real excess = all(job->strengths[colour] - 1);
             const int64_t at = columns_at(work, first + colour, strip);
             Complex *factors = work->dispersion + at, *sheet = work->patches + at;
             for (int64_t y = 0; y < height; y++) {
-                const Complex factor = exponential(scaled(exponents[y], excess));
+                const Complex factor = scaled(exponential(scaled(exponents[y], excess)), gains[y]);
                 factors[y] = factor, sheet[y] = times(patch[y], factor);
             }
         }
     }
 }
 
-static void disperse_back(const Job *job, Work *work, int64_t first) {
-    const int64_t height = job->height;
+static void disperse_back(const Job *job, Work *work, int64_t slice, int64_t mode) {
+    const int64_t height = job->height, first = slice * work->sheets + mode * job->colours;
     for (int64_t strip = 0; strip < strips_in(job->width); strip++) {
         Complex *sum = work->patches + columns_at(work, first, strip);
         for (int64_t colour = 0; colour < job->colours; colour++) {

@@ -4,7 +4,7 @@
 #include "job.h"
 
 /* Of lines that are all alike. The compiler unrolls their loops. */
-#define USUAL_TAPS 6
+#define USUAL_TAPS 4
 
 /* Those of one strip. */
 INLINE Taps taps_of(const Taps *whole, int64_t colour, int64_t strip, int64_t length) {

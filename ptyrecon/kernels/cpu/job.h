@@ -47,6 +47,7 @@ typedef struct {
     Unknown travel;        /* (frames, moments, 2), in pixels from the position; it has no gradient */
     Taps along_x, along_y; /* to the detector's grid, if they have taps */
     const float *ratios, *strengths; /* (colours,), as in `Colours` */
+    const float *emphasis;           /* (y, x), optional: a factor on the exit waves of several colours */
     const float *turns_y, *turns_x;
     const int64_t *radices_y, *radices_x;
     const float *good, *saturation; /* (frame y, frame x), both optional */

@@ -106,7 +106,7 @@ static void run_frame(const Job *job, Work *work, int64_t frame) {
         if (slice) propagate(job, work, work->gap, incident, kept_spectra(job, work, slice));
         for (int64_t mode = 0; mode < job->specimen_modes; mode++) {
             gather_patch(job, work, frame, slice, mode);
-            if (job->colours > 1) disperse(job, work, slice * work->sheets + mode * job->colours);
+            if (job->colours > 1) disperse(job, work, slice, mode);
         }
         if (slice == shifted_slice) shift_beam(job, work, frame);
         pass_slice(job, work, slice);
@@ -120,7 +120,7 @@ static void run_frame(const Job *job, Work *work, int64_t frame) {
         pass_slice_back(job, work, slice, slice || reaches_probe);
         if (slice == shifted_slice) shift_beam_back(job, work, frame);
         for (int64_t mode = 0; job->colours > 1 && mode < job->specimen_modes; mode++)
-            disperse_back(job, work, slice * work->sheets + mode * job->colours);
+            disperse_back(job, work, slice, mode);
         if (slice) propagate_back(job, work, work->gap, kept_spectra(job, work, slice));
     }
     if (job->thickness.gradient && job->slices > 1) add_by_thickness(job, work);

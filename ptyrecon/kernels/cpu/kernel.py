@@ -26,8 +26,8 @@ _FIT_WAVES = _REFLECT_WAVES + 1
 _SIZES = """frames slices probe_modes specimen_modes basis_probes height width canvas_height canvas_width
     frame_height frame_width oversample spread_height spread_width threads comparison is_near colours
     moments"""
-_ARRAYS = """ratios strengths turns_y turns_x radices_y radices_x good saturation is_recorded counts
-    corners rows waves figures modelled memory"""
+_ARRAYS = """ratios strengths emphasis turns_y turns_x radices_y radices_x good saturation is_recorded
+    counts corners rows waves figures modelled memory"""
 
 MAX_RADIX = 257  # as in fft.h
 SPARE_TURNS = 2  # an odd butterfly may read so many too far
@@ -163,6 +163,7 @@ class CompiledKernel(Kernel):
         job.colours = len(setup.colours)
         job.ratios = address(self._ratios)
         job.strengths = address(setup.strengths)
+        job.emphasis = address(setup.emphasis)
         if self._grid:
             job.along_x, job.along_y = (taps.packed() for taps in self._grid)
         job.turns_y = address(self._turns_y)

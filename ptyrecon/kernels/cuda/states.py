@@ -50,6 +50,8 @@ class States:
         self._patches = patches_for(batch.corners, setup.window, shared["object"])
         self._windows = torch.stack([self._patches.gather(each) for each in shared["object"]])
         by_colour, self._undisperse = dispersed(self._windows, setup.strengths)
+        self._emphasis = 1 if setup.emphasis is None else setup.emphasis
+        by_colour[-1] *= self._emphasis
         # (colours, slices, frames · y, x): a colour's object is its frames' windows, one below the other.
         objects = by_colour.movedim(2, 0).flatten(2, 3).contiguous()
         corners = torch.zeros_like(batch.corners)
@@ -83,6 +85,7 @@ class States:
         if len(self.colours) == 1 or self._by_object is None or self._by_objects is None:
             return
         by_colour = self._by_objects.unflatten(2, (len(self._batch), -1)).movedim(0, 2)
+        by_colour[-1] *= self._emphasis
         derivative = self._undisperse(by_colour.conj())
         by_windows = (derivative * self._windows if is_by_exponent else derivative).conj_physical()
         for by_window, by_slice in zip(by_windows, self._by_object, strict=True):
