@@ -220,7 +220,11 @@ def test_a_fly_scan_is_as_sharp_as_its_model():
 
 
 def test_the_weights_of_lines_are_found_and_stated_ones_are_held():
-    simulate(f"geometry.spectrum={LINES}", f"simulate.spectrum={LINES[:-1]}, weights: [2, 5, 3]}}")
+    simulate(
+        f"geometry.spectrum={LINES}",
+        f"simulate.spectrum={LINES[:-1]}, weights: [2, 5, 3]}}",
+        "simulate.scan_shape=16",
+    )
     run = train()
     assert run.summary["refinement"]["spectrum_weights"] == pytest.approx([0.2, 0.5, 0.3], abs=0.04)
     assert run.summary["final"]["nrmse"] < 0.75 * error_of("geometry.spectrum=null", folder="without")
