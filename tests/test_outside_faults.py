@@ -30,7 +30,7 @@ def kept(summary):
 def test_a_detector_s_fault_leaves_the_image_as_good(shared, case, clean, found):
     least, _ = error_and_summary(shared, clean, "scan")
     error, summary = error_and_summary(shared, case, "scan")
-    assert found in summary["calibration"] and kept(summary) == set()
+    assert found in summary["calibration"] and kept(summary) <= {"slices"}  # which the crystal has
     assert summary["verdict"] == "sound" and error < 1.5 * least
 
 

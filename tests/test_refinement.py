@@ -93,7 +93,7 @@ def test_flux_and_background_cost_little(device):
         np.random.default_rng(1).normal(1, 0.1, 144),
         0.2 + 2 * np.exp(-((y - 5) ** 2 + (x - 20) ** 2) / 60),
     )
-    flags = (SCORED, HELD_OUT, "--epochs=12", f"--device={device}")
+    flags = (SCORED, HELD_OUT, "--epochs=20", f"--device={device}")
     make_scan((32, 32), (12, 12), counts=3e5).write()
     clean = train(*flags, folder="clean").summary["final"]["nrmse"]
     (scan := make_scan((32, 32), (12, 12), counts=3e5, flux=flux, background=background)).write()

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from ptyrecon.analysis.diagnostics.of_fit import MOSTLY_UNEXPLAINED, is_poor
+from ptyrecon.analysis.diagnostics.of_fit import MAX_CHI2, MOSTLY_UNEXPLAINED, is_poor
 from ptyrecon.analysis.diagnostics.residuals import Residuals
 from ptyrecon.io.summary import Grade
 
 WRONG_UNEXPLAINED = 0.2
+PATCHED_UNEXPLAINED = 0.02
 
 # Warnings that cast doubt on the image, the most telling first. The others tell of what was dealt with.
 DOUBTS = (
@@ -55,8 +56,9 @@ def grade_of(case: Case) -> tuple[Grade, str | None]:
     was_cut_short = "not_converged" in codes and not case.fault
     misses_much = case.residuals.unexplained > (MOSTLY_UNEXPLAINED if was_cut_short else WRONG_UNEXPLAINED)
     # Enough unknowns soak up most of any misfit. If some is left, they only stood in for its cause.
-    is_patched = case.unexplained_at_first > MOSTLY_UNEXPLAINED
-    if case.is_ruinous or (poor and (is_patched or (misses_much and not case.is_short))):
+    is_left = case.residuals.over_noise > MAX_CHI2 and case.residuals.unexplained > PATCHED_UNEXPLAINED
+    is_patched = case.unexplained_at_first > MOSTLY_UNEXPLAINED and (poor or is_left)
+    if case.is_ruinous or is_patched or (poor and misses_much and not case.is_short):
         return "wrong", cause or "poor_fit"
     if cause or (poor and misses_much):
         return "doubtful", cause or "poor_fit"
