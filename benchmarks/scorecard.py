@@ -109,7 +109,9 @@ class Row:
         """The faults that the run cured or blamed."""
         summary = self.default.summary
         tried = [entry["name"] for entry in summary.get("search") or () if entry["kept"] or entry["held"]]
-        cured = {"saturation", "stored_as", "dark", "gain", "read_noise"} & set(summary.get("calibration") or ())
+        cured = {"saturation", "stored_as", "dark", "gain", "read_noise"} & set(
+            summary.get("calibration") or ()
+        )
         return sorted({*tried, *cured} - TRAINING)
 
     @property

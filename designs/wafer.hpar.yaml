@@ -4,9 +4,8 @@ simulate:
   counts_per_frame: 1e7
   probe: {semiangle: 25 mrad, defocus: 35 um}
   detector: {read_noise: 4}
-  # What the user does not know: the lines' weights, and that the angle is a degree larger.
+  # What the user does not know: the lines' weights.
   spectrum: {wavelengths: [27.59 nm, 29.63 nm, 32 nm], weights: [1, 2, 1.5]}
-  incidence: 61 deg
 geometry:
   wavelength: 29.63 nm
   distance: 50 mm

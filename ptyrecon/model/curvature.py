@@ -23,13 +23,13 @@ class Sample:
     It is made on all ranks together, and is the same on each.
     """
 
-    def __init__(self, problem: Problem, count: int = SAMPLED_FRAMES) -> None:
+    def __init__(self, problem: Problem, count: int = SAMPLED_FRAMES, frames: Tensor | None = None) -> None:
         model = problem.model
         self._problem = problem
         self._territory = model.territory
         training = model.experiment.training_frames
         stride = len(training) // count or 1
-        self.frames = training[stride // 2 :: stride][:count]
+        self.frames = training[stride // 2 :: stride][:count] if frames is None else frames
         corners, own_values = model.own_values(self.frames)
         on_host = corners.cpu()
         rows, columns = (

@@ -4,6 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 class Stream(IntEnum):
     """Changing a number here changes every result."""
@@ -28,3 +30,8 @@ class Stream(IntEnum):
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
     return np.random.default_rng([stream, index, seed])
+
+
+def scattered_indices(size: int, most: int) -> np.ndarray:
+    """Ascending, from all over a scan. Even steps could all fall in one column of a raster."""
+    return np.unique((np.arange(most) * GOLDEN_RATIO % 1 * size).astype(int))

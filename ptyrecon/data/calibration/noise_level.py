@@ -15,8 +15,8 @@ from scipy import fft, ndimage
 
 from ptyrecon.data.beam import beam_pixels
 from ptyrecon.data.cleaning import tiled
+from ptyrecon.physics.randomness import scattered_indices
 
-GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 MAX_PAIRS = 128
 MAX_PIXELS = 2**22
 # The bright field is mostly noise if neither neighbouring frames nor neighbouring pixels correlate by more.
@@ -66,8 +66,7 @@ class NoiseLevel:
 
 def neighbour_pairs(positions_m: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Frames from all over the scan, and the nearest to each."""
-    # Even steps could all fall in one column of a raster.
-    firsts = np.unique((np.arange(most) * GOLDEN_RATIO % 1 * len(positions_m)).astype(int))
+    firsts = scattered_indices(len(positions_m), most)
     _, nearest = scipy.spatial.cKDTree(positions_m).query(positions_m[firsts], k=2)
     return firsts, np.where(nearest[:, 0] == firsts, nearest[:, 1], nearest[:, 0])
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from ptyrecon.model.curvature import NUDGE, Sample
 from ptyrecon.model.problem import Problem
 from ptyrecon.physics.optics import frequencies_per_m, image_slopes, power
+from ptyrecon.physics.randomness import scattered_indices
 
 SAMPLED_FRAMES = 11
 # The nudge of a strain, which moves a probe's rim by about a hundredth of a pixel.
@@ -39,7 +40,8 @@ def _strained(sample: Sample) -> Tensor:
 
 def strain_stiffness(problem: Problem, phases_rad: Tensor) -> Tensor:
     """On the host: a typical frame's curvature, by the strains yy, yx, xy and xx, and then by the phases."""
-    sample = Sample(problem, SAMPLED_FRAMES)
+    training = problem.experiment.training_frames
+    sample = Sample(problem, frames=training[scattered_indices(len(training), SAMPLED_FRAMES).tolist()])
     strips = _strained(sample)
     _, versions, height, _ = strips.shape
     # One below the other they are the object of one batch, which a GPU takes at once.
