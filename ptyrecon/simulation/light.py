@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import fft, interpolate, ndimage
+import scipy
+from scipy import fft, ndimage
 
 from ptyrecon.data.geometry import with_colours
 from ptyrecon.design.schema import Geometry
@@ -50,7 +51,9 @@ def paths_m(positions_m: np.ndarray, line_frames: int, duty: float | None) -> np
         return positions_m[:, None]
     lines_m = positions_m.reshape(-1, line_frames, 2)
     times = np.arange(line_frames)[:, None] + duty * (np.arange(MOMENTS) - MOMENTS // 2) / MOMENTS
-    path = interpolate.make_interp_spline(np.arange(line_frames), lines_m, k=min(2, line_frames - 1), axis=1)
+    path = scipy.interpolate.make_interp_spline(
+        np.arange(line_frames), lines_m, k=min(2, line_frames - 1), axis=1
+    )
     return path(times).reshape(-1, MOMENTS, 2)
 
 
