@@ -68,6 +68,10 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def sets(*assignments):
+    return [f"--set={each}" for each in assignments]
+
+
 def codes(summary):
     """Of the warnings, but for the one that most short runs earn."""
     return [warning["code"] for warning in summary["warnings"] if warning["code"] != "not_converged"]

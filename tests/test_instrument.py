@@ -8,7 +8,19 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from running import Outcome, all_output, assert_same_run, codes, invoke, ranks, refusal, slow, statuses, train
+from running import (
+    Outcome,
+    all_output,
+    assert_same_run,
+    codes,
+    invoke,
+    ranks,
+    refusal,
+    sets,
+    slow,
+    statuses,
+    train,
+)
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan, squared_frequencies
 from scipy import ndimage, special
 
@@ -42,10 +54,6 @@ def simulate(*assignments, epochs=12):
     Path("made.hpar.yaml").write_text(yaml.safe_dump(design))
     result = invoke("simulate", "--design=made", "--out=scan", "--overwrite", *sets(*assignments))
     assert result.exit_code == 0, result.output
-
-
-def sets(*assignments):
-    return [f"--set={each}" for each in assignments]
 
 
 def refining(*names):

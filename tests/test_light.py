@@ -17,6 +17,7 @@ from running import (
     plan_of,
     ranks,
     refusal,
+    sets,
     slow,
     statuses,
     train,
@@ -34,10 +35,6 @@ from ptyrecon.physics.optics import Optics
 
 TIMES = np.array([-0.5, 0.2, 0.5])
 LINES = "{wavelengths: [18 nm, 20 nm, 22.5 nm]}"
-
-
-def sets(*assignments):
-    return [f"--set={each}" for each in assignments]
 
 
 def simulate(*assignments):

@@ -91,24 +91,22 @@ def _dark(value: Any) -> Any:
     raise ValueError("expected a number, an array's name or file, or rows of numbers that are equally long.")
 
 
-def _gain(value: Any) -> Any:
-    if is_auto(value):
-        return "auto"
-    try:
-        return _GAIN.validate_python(value)
-    except ValidationError:
-        raise ValueError(f"expected auto, or a number from 1e-30 to 1e30, not {value!r:.60}.") from None
+def _auto_or(number: TypeAdapter[float], described: str) -> BeforeValidator:
+    def parse(value: Any) -> Any:
+        if is_auto(value):
+            return "auto"
+        try:
+            return number.validate_python(value)
+        except ValidationError:
+            raise ValueError(f"expected auto, or {described}, not {value!r:.60}.") from None
+
+    return BeforeValidator(parse)
 
 
-def _read_noise(value: Any) -> Any:
-    if is_auto(value):
-        return "auto"
-    try:
-        return _SIGMA.validate_python(value)
-    except ValidationError:
-        raise ValueError(
-            f"expected auto, or the sigma of a reading in the detector's unit, not {value!r:.60}."
-        ) from None
+Gain = Annotated[float | Literal["auto"], _auto_or(_GAIN, "a number from 1e-30 to 1e30")]
+ReadNoise = Annotated[
+    float | Literal["auto"], _auto_or(_SIGMA, "the sigma of a reading in the detector's unit")
+]
 
 
 class RawLayout(Section):
@@ -153,8 +151,8 @@ class Data(Section):
     flat: (
         Annotated[Annotated[Number, Field(gt=0)] | ArrayReference, BeforeValidator(number_or_array)] | None
     ) = None
-    gain: Annotated[float | Literal["auto"], BeforeValidator(_gain)] = 1.0
-    read_noise: Annotated[float | Literal["auto"], BeforeValidator(_read_noise)] | None = None
+    gain: Gain = 1.0
+    read_noise: ReadNoise | None = None
     saturation: LevelOrAuto | None = None
     center: Center | None = None
     descan: SwitchOrAuto = "auto"

@@ -97,9 +97,8 @@ class Cure:
 
     @property
     def complexity(self) -> int:
-        return list(FAULTS).index(
-            STRETCHES[0] if self.name in STRETCHES else self.name
-        )  # each adds one number
+        """All stretches rank alike, as each adds one number."""
+        return list(FAULTS).index(STRETCHES[0] if self.name in STRETCHES else self.name)
 
     def is_confused_with(self, other: "Cure") -> bool:
         return any({self.name, other.name} <= names for names in ALIKE)
