@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from ptyrecon.data.leds import microscope_of
 from ptyrecon.design.light_keys import Lines
 from ptyrecon.design.schema import Geometry, Radiation
 from ptyrecon.design.validation import validate_geometry
@@ -22,7 +25,9 @@ _OVERRULED_BY = {
     "energy": ("wavelength",),
     "wavelength": ("energy",),
     "distance": ("angular_pixel", "object_pixel"),
-    "detector_pixel": ("angular_pixel", "object_pixel"),
+    "detector_pixel": ("angular_pixel", "object_pixel", "image_pixel"),
+    "magnification": ("image_pixel",),
+    "image_pixel": ("magnification",),
     "angular_pixel": ("distance", "detector_pixel", "object_pixel"),
     "object_pixel": ("distance", "detector_pixel", "angular_pixel"),
     "spectrum": ("bandwidth",),
@@ -80,6 +85,10 @@ def derive_optics(geometry: Geometry, frame_shape: tuple[int, int]) -> Optics:
     if geometry.energy_ev:
         from_energy = photon_wavelength_m if radiation == "photon" else electron_wavelength_m
         wavelength_m = from_energy(geometry.energy_ev)
+    if geometry.propagation == "fourier":
+        microscope = microscope_of(geometry, wavelength_m)
+        along_y, along_x = (1 / np.multiply(frame_shape, microscope.image_pixel_m)).tolist()
+        return Optics(radiation, frame_shape, (along_y, along_x), wavelength_m, microscope=microscope)
     incidence_rad = None if geometry.incidence_rad is None else float(geometry.incidence_rad)
     if geometry.propagation == "near":
         unknown_m = (math.nan, math.nan)

@@ -10,6 +10,7 @@ from ptyrecon.data.cleaning import Cleaning, tiled
 from ptyrecon.data.geometry import derive_optics, with_colours
 from ptyrecon.data.given_probe import given_probe
 from ptyrecon.data.given_spread import given_spread
+from ptyrecon.data.leds import imaging_optics, spectrum_canvas
 from ptyrecon.data.mask import read_mask
 from ptyrecon.data.pairing import unpaired_warnings
 from ptyrecon.data.positions import MAX_FRAMES, Recorded, raster_shape, read_recorded
@@ -124,9 +125,9 @@ def _chip_gaps(data: Data, stated: Stated, frame_shape: tuple[int, int]) -> Chip
     return gaps
 
 
-def _read_cleaning(data: Data, file: ScanFile, frame_shape: tuple[int, int], is_near: bool) -> Cleaning:
+def _read_cleaning(data: Data, file: ScanFile, frame_shape: tuple[int, int], is_far: bool) -> Cleaning:
     plain = Cleaning.none(frame_shape)
-    is_wrapped = (data.zero_frequency == "corner" or file.stated.is_wrapped) and not is_near
+    is_wrapped = (data.zero_frequency == "corner" or file.stated.is_wrapped) and is_far
     center = (
         data.center
         if isinstance(data.center, tuple)
@@ -181,7 +182,7 @@ def _read_masks(
 
 def open_detector(data: Data, file: ScanFile, geometry: Geometry) -> FrameSource:
     frames = checked_frames(file.stated)
-    cleaning = _read_cleaning(data, file, frames.frame_shape, geometry.propagation == "near")
+    cleaning = _read_cleaning(data, file, frames.frame_shape, geometry.propagation in (None, "far"))
     good, frame_masks = _read_masks(data, file, frames)
     if cleaning.response is not None:
         good = (cleaning.response > 0) & (True if good is None else good)
@@ -244,6 +245,36 @@ def _check_raster(
         canvas_for(corners_m, optics, design.model.object.slices, "geometry.scan_step", math.prod(shape))
 
 
+def _open_images(
+    design: DesignValues, file: ScanFile, detector: FrameSource, geometry: Geometry, as_recorded: Optics
+) -> ScanSource:
+    """Of an LED-array microscope."""
+    data = design.data
+    assert data is not None
+    optics = imaging_optics(as_recorded, detector.cleaning, design.model.detector)
+    assert optics.microscope
+    recorded = read_recorded(data, geometry, file, detector.frames)
+    if recorded.unit == "px":
+        raise InputError("LEDs have no place in pixels. Give a length, such as mm.", "data.position_unit")
+    leds_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, optics.pixel_m)
+    if recorded.raster_shape:  # whose middle is under that of the images
+        leds_m -= (leds_m.min(0) + leds_m.max(0)) / 2
+    positions_per_m = optics.microscope.positions_per_m(leds_m)
+    chosen = recorded.chosen(data, strays=np.arange(0))
+    scale_key = "geometry.scan_step" if recorded.raster_shape else "data.positions"
+    source = ScanSource(
+        **vars(detector),
+        geometry=geometry,
+        optics=optics,
+        input_positions_m=positions_per_m,
+        canvas=spectrum_canvas(positions_per_m[chosen], optics, scale_key),
+        recorded=recorded,
+        warnings=tuple(file_warnings(data, file)),
+        notes=file.stated.assumed,
+    )
+    return source if len(chosen) == detector.frames.num_frames else source.only(chosen)
+
+
 def open_measured(design: DesignValues, file: ScanFile | None = None) -> ScanSource:
     """What is `auto` gets a placeholder."""
     data = design.data
@@ -254,6 +285,8 @@ def open_measured(design: DesignValues, file: ScanFile | None = None) -> ScanSou
     detector = open_detector(data, file, geometry)
     may_be_near = _may_be_near(design, stated)
     as_recorded = derive_optics(geometry, detector.frames.frame_shape)
+    if as_recorded.microscope:
+        return _open_images(design, file, detector, geometry, as_recorded)
     cleaned = detector.cleaning.optics(as_recorded)
     optics = with_colours(cleaned.modelled_as(design.model.detector), geometry)
     if geometry.scan_step_m and not data.positions:

@@ -20,7 +20,7 @@ class ScanFile:
     @classmethod
     def of(cls, design: DesignValues) -> "ScanFile":
         assert design.data is not None
-        return cls(*open_scan_file(design.data, may_swap_axes=design.geometry.propagation != "near"))
+        return cls(*open_scan_file(design.data, may_swap_axes=design.geometry.propagation in (None, "far")))
 
     def geometry(self, design: DesignValues) -> Geometry:
         """The design's, completed from the file."""

@@ -40,6 +40,7 @@ class ScanSource(FrameSource):
     recorded: Recorded | None = None  # None for a simulated scan
     probe: np.ndarray | None = None  # (modes, y, x) complex, centred
     point_spread: np.ndarray | None = None  # (y, x) with odd sides, in pixels of the cleaned frames
+    exposures: np.ndarray | None = None  # (input frames,), in any unit, where they differ
     truth: Truth | None = None
     strays: tuple[int, ...] = ()  # input frames that are not chosen for lying far from the rest
     may_be_near: bool = False  # if nobody has stated the propagation, and the file could not

@@ -15,6 +15,7 @@ from ptyrecon.design.fields import (
     EmptySpace,
     Energy,
     LengthPair,
+    Number,
     PositiveLength,
     Section,
     Size,
@@ -56,7 +57,10 @@ class Geometry(Section):
     object_pixel_m: LengthPair | None = Field(default=None, alias="object_pixel")
     scan_step_m: LengthPair | None = Field(default=None, alias="scan_step")
     scan_rotation_rad: AngleOrAuto = Field(default="0 deg", alias="scan_rotation")  # type: ignore[assignment]
-    propagation: Annotated[Literal["far", "near"], AnyCase] | None = None
+    propagation: Annotated[Literal["far", "near", "fourier"], AnyCase] | None = None
+    numerical_aperture: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    image_pixel_m: LengthPair | None = Field(default=None, alias="image_pixel")
+    magnification: Annotated[Number, Field(gt=0, le=1e6)] | None = None
     focus_to_sample_m: PositiveLength | None = Field(default=None, alias="focus_to_sample")
     fly_duty: Duty | None = None
     bandwidth: Bandwidth | None = None
@@ -69,6 +73,10 @@ class Geometry(Section):
             raise InputError("give energy or wavelength, not both.", "geometry.wavelength")
         if self.bandwidth is not None and self.spectrum:
             raise InputError("give bandwidth or spectrum, not both.", "geometry.spectrum")
+        if self.image_pixel_m and self.magnification:
+            raise InputError(
+                "give image_pixel, or detector_pixel with magnification.", "geometry.image_pixel"
+            )
         routes = {
             "distance with detector_pixel": self.distance_m or self.detector_pixel_m,
             "angular_pixel": self.angular_pixel_rad,

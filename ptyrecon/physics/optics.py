@@ -13,6 +13,7 @@ from ptyrecon.design.schema import Radiation
 from ptyrecon.design.units import format_length
 from ptyrecon.messages import InputError
 from ptyrecon.physics.colours import Colours
+from ptyrecon.physics.microscope import Microscope
 from ptyrecon.physics.sampling import to_frame
 
 PLANCK_TIMES_C_EV_M = 1.239841984e-6
@@ -99,6 +100,7 @@ class Optics:
     oversample: int = 1  # model pixels along a side of the detector's
     colours: Colours = Colours()  # noqa: RUF009
     incidence_rad: float | None = None  # in reflection, from the normal. The pixels then lie in the surface
+    microscope: Microscope | None = None  # in Fourier ptychography, where `pixel_m` is a frequency
 
     @property
     def beam_pixel_m(self) -> tuple[float, float]:

@@ -1,0 +1,42 @@
+"""Fourier ptychography, as ptychography with its two spaces exchanged.
+
+The object is the specimen's spectrum and the probe is the objective's pupil. A tilted plane wave slides the
+one across the other, and the camera lies in their far field. So the object's "pixel" and the "positions" are
+spatial frequencies here, in cycles a metre. Since the far field is a forward FFT, they are the specimen's
+frequencies with their signs reversed.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Microscope:
+    wavelength_m: float
+    numerical_aperture: float
+    height_m: float  # from the LEDs to the specimen
+    image_pixel_m: tuple[float, float]  # of the frames, on the specimen
+    # Where the frames' middle pixel lies, from the point above the LEDs' origin, and from the first pixel.
+    off_axis_m: tuple[float, float] = (0.0, 0.0)
+    middle_m: tuple[float, float] = (0.0, 0.0)
+
+    @property
+    def cutoff_per_m(self) -> float:
+        """The pupil's radius."""
+        return self.numerical_aperture / self.wavelength_m
+
+    def positions_per_m(self, leds_m: np.ndarray) -> np.ndarray:
+        """(..., 2): where these LEDs put the pupil's middle on the object."""
+        rays_m = np.subtract(self.off_axis_m, leds_m)
+        lengths_m = np.sqrt((rays_m**2).sum(-1, keepdims=True) + self.height_m**2)
+        return rays_m / lengths_m / self.wavelength_m
+
+    def leds_m(self, positions_per_m: np.ndarray) -> np.ndarray:
+        """The inverse of `positions_per_m`."""
+        sines = positions_per_m * self.wavelength_m
+        return self.off_axis_m - self.height_m * sines / np.sqrt(1 - (sines**2).sum(-1, keepdims=True))
+
+    def is_bright_field(self, positions_per_m: np.ndarray) -> np.ndarray:
+        """Whether the unscattered light passes the pupil."""
+        return np.linalg.norm(positions_per_m, axis=-1) < self.cutoff_per_m
