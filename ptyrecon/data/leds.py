@@ -23,6 +23,18 @@ MAX_NEIGHBOUR_RADII = 2.0  # pupils that lie further apart share nothing
 
 
 def microscope_of(geometry: Geometry, wavelength_m: float | None) -> Microscope:
+    unmodelled = {
+        "fly_duty": geometry.fly_duty,
+        "bandwidth": geometry.bandwidth,
+        "spectrum": geometry.spectrum,
+        "incidence": geometry.incidence_rad,
+    }
+    if key := next((key for key, value in unmodelled.items() if value), None):
+        raise InputError(
+            "Fourier ptychography is modelled in transmission, with one still LED of one wavelength "
+            "for each image. Remove this key.",
+            f"geometry.{key}",
+        )
     pixel_m = geometry.image_pixel_m
     if geometry.detector_pixel_m and geometry.magnification:
         height_m, width_m = geometry.detector_pixel_m

@@ -10,6 +10,7 @@ from ptyrecon.data.cleaning import Cleaning, tiled
 from ptyrecon.data.geometry import derive_optics, with_colours
 from ptyrecon.data.given_probe import given_probe
 from ptyrecon.data.given_spread import given_spread
+from ptyrecon.data.led_files import read_exposures, read_leds, with_axes_settled
 from ptyrecon.data.leds import imaging_optics, spectrum_canvas
 from ptyrecon.data.mask import read_mask
 from ptyrecon.data.pairing import unpaired_warnings
@@ -21,6 +22,7 @@ from ptyrecon.data.screening.bad_pixels import MIN_FRAMES
 from ptyrecon.data.source import FrameSource, ScanSource
 from ptyrecon.design.data_keys import ChipGaps, Data
 from ptyrecon.design.schema import DesignValues, Geometry
+from ptyrecon.design.validation import idle_for_propagation
 from ptyrecon.io.formats import reading
 from ptyrecon.io.formats.base import LoadedArray, StoredArray
 from ptyrecon.io.formats.views import FrameMasks, Masked
@@ -209,6 +211,16 @@ def file_warnings(data: Data, file: ScanFile) -> list[RunWarning]:
     return warnings + [RunWarning("doubtful_file", f"{name}: {text}") for text in file.stated.doubts]
 
 
+def _warnings(
+    design: DesignValues, file: ScanFile, geometry: Geometry, recorded: Recorded, frames: StoredArray
+) -> list[RunWarning]:
+    assert design.data is not None
+    warnings = file_warnings(design.data, file)
+    if design.geometry.propagation is None:  # so it was not known when the design was loaded
+        warnings += idle_for_propagation(design, geometry.propagation)
+    return [*warnings, *unpaired_warnings(recorded.by_frame, frames.num_frames, len(recorded.listed))]
+
+
 def _may_be_near(design: DesignValues, stated: Stated) -> bool:
     """Refuses what must be asked for."""
     geometry = design.geometry
@@ -253,15 +265,11 @@ def _open_images(
     assert data is not None
     optics = imaging_optics(as_recorded, detector.cleaning, design.model.detector)
     assert optics.microscope
-    recorded = read_recorded(data, geometry, file, detector.frames)
-    if recorded.unit == "px":
-        raise InputError("LEDs have no place in pixels. Give a length, such as mm.", "data.position_unit")
+    recorded = read_leds(data, geometry, file, detector.frames)
     leds_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, optics.pixel_m)
-    if recorded.raster_shape:  # whose middle is under that of the images
-        leds_m -= (leds_m.min(0) + leds_m.max(0)) / 2
     positions_per_m = optics.microscope.positions_per_m(leds_m)
     chosen = recorded.chosen(data, strays=np.arange(0))
-    scale_key = "geometry.scan_step" if recorded.raster_shape else "data.positions"
+    scale_key = "geometry.scan_step" if geometry.scan_step_m and not data.positions else "data.positions"
     source = ScanSource(
         **vars(detector),
         geometry=geometry,
@@ -269,7 +277,8 @@ def _open_images(
         input_positions_m=positions_per_m,
         canvas=spectrum_canvas(positions_per_m[chosen], optics, scale_key),
         recorded=recorded,
-        warnings=tuple(file_warnings(data, file)),
+        exposures=read_exposures(data, file, recorded, detector.frames),
+        warnings=tuple(_warnings(design, file, geometry, recorded, detector.frames)),
         notes=file.stated.assumed,
     )
     return source if len(chosen) == detector.frames.num_frames else source.only(chosen)
@@ -280,8 +289,10 @@ def open_measured(design: DesignValues, file: ScanFile | None = None) -> ScanSou
     data = design.data
     assert data is not None
     file = file or ScanFile.of(design)
-    stated = file.stated
     geometry = file.geometry(design)
+    if geometry.propagation == "fourier":
+        file = with_axes_settled(data, geometry, file)
+    stated = file.stated
     detector = open_detector(data, file, geometry)
     may_be_near = _may_be_near(design, stated)
     as_recorded = derive_optics(geometry, detector.frames.frame_shape)
@@ -297,8 +308,7 @@ def open_measured(design: DesignValues, file: ScanFile | None = None) -> ScanSou
     if file.strays not in (None, tuple(strays.tolist())):
         strays = np.array(file.strays, int)
         chosen = recorded.chosen(data, strays)
-    warnings = file_warnings(data, file)
-    warnings += unpaired_warnings(recorded.by_frame, detector.frames.num_frames, len(recorded.listed))
+    warnings = _warnings(design, file, geometry, recorded, detector.frames)
     if len(strays):
         message = f"{len(strays)} positions lie far from all the others, so their frames are left out"
         warnings.append(RunWarning("stray_positions", f"{message}: {listed(strays)}."))

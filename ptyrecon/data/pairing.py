@@ -15,7 +15,17 @@ def visiting_order(raster_shape: tuple[int, int], scan_order: str) -> np.ndarray
     lines, columns = np.indices(raster_shape)
     if scan_order == "zigzag":
         columns[1::2] = columns[1::2, ::-1]
-    return np.column_stack([lines.ravel(), columns.ravel()])
+    places = np.column_stack([lines.ravel(), columns.ravel()])
+    return _outwards(places) if scan_order == "spiral" else places
+
+
+def _outwards(places: np.ndarray) -> np.ndarray:
+    """Ring by ring. The steps are: next column, next line, two columns back, two lines back, and so on."""
+    lines, columns = (places - places.max(0) // 2).T
+    rings = np.maximum(abs(lines), abs(columns))
+    # A ring ends in the corner of its first line and last column, where this angle is π.
+    angles_rad = np.arctan2(-lines - columns, lines - columns)
+    return places[np.lexsort((angles_rad, rings))]
 
 
 def _all_but(count: int, left_out: tuple[int, ...] | None, what: str, key: str) -> np.ndarray:

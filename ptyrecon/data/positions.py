@@ -199,6 +199,7 @@ def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArr
         has_unit=bool(data.position_unit),
         num_frames=frames.num_frames,
         frame_column=source.frame_column,
+        other_column=getattr(data.exposures, "column", None),
     )
     given = data.stated_axes
     if table.axes and given and tuple(axis[-1] for axis in given) != table.axes:
@@ -279,7 +280,10 @@ def read_recorded(data: Data, geometry: Geometry, file: ScanFile, frames: Stored
         order = data.scan_order or "raster"
         axes = data.stated_axes or (stated.raster_axes if len(_scan_axes(frames)) == 2 else ("y", "x"))
         by_frame = positions_by_frame(frames.num_frames, math.prod(shape), data)
-        return Recorded(raster(shape, geometry.scan_step_m, order), "m", axes, by_frame, shape, order)
+        listed = raster(shape, geometry.scan_step_m, order)
+        if order == "spiral":  # which has no lines, so it is a list of places about its first
+            return Recorded(listed - listed[0], "m", axes, by_frame)
+        return Recorded(listed, "m", axes, by_frame, shape, order)
     if stored is None:
         raise InputError(
             "there are no positions. Add data.positions, or geometry.scan_step for a raster.", "data"

@@ -32,6 +32,7 @@ _ARRAY_FILE_SUFFIXES = (
     ".hdf5",
     ".tif",
     ".tiff",
+    ".png",
     ".mat",
     ".cxi",
     ".nxs",
@@ -42,10 +43,11 @@ _ARRAY_FILE_SUFFIXES = (
     ".dm4",
 )
 _FILE_SUFFIXES = (*_ARRAY_FILE_SUFFIXES, ".csv", ".tsv", ".txt", ".dat", ".pos")
-SCAN_ORDERS = ("raster", "zigzag")
+SCAN_ORDERS = ("raster", "zigzag")  # that a run tries on a raster
 Indices = Annotated[tuple[Whole, ...], BeforeValidator(as_list)]
 Tiles = tuple[tuple[Number, ...], ...]  # a value for each equal part of the detector
 _TILES: TypeAdapter[Tiles] = TypeAdapter(Tiles)
+_EXPOSURES: TypeAdapter[tuple[float, ...]] = TypeAdapter(tuple[Annotated[Number, Field(gt=0)], ...])
 _GAIN: TypeAdapter[float] = TypeAdapter(Annotated[Number, Field(ge=1e-30, le=1e30)])
 _SIGMA: TypeAdapter[float] = TypeAdapter(Annotated[Number, Field(ge=0, le=1e30)])
 
@@ -69,6 +71,18 @@ NamedArray = Annotated[ArrayReference, BeforeValidator(_name_or_file)]
 class PositionSource(ArrayReference):
     columns: tuple[Count | Text, Count | Text] | None = None
     frame_column: Count | Text | None = None
+
+
+class ExposureSource(ArrayReference):
+    column: Count | Text | None = None  # of a text table, which defaults to the LEDs'
+
+
+def _exposures(value: Any) -> Any:
+    if isinstance(value, str | dict | ExposureSource):
+        return ExposureSource.model_validate(_name_or_file(value))
+    with suppress(ValidationError):
+        return _EXPOSURES.validate_python(value)
+    raise ValueError("expected a list with a number above zero for each image, or an array, file or column.")
 
 
 def number_or_array(value: Any) -> Any:
@@ -137,7 +151,8 @@ class Data(Section):
     position_unit: PositionUnit | None = None
     position_axes: Axes | None = None
     scan_shape: Shape | None = None
-    scan_order: Annotated[Literal["raster", "zigzag"], AnyCase] | None = None
+    scan_order: Annotated[Literal["raster", "zigzag", "spiral"], AnyCase] | None = None
+    exposures: Annotated[tuple[float, ...] | ExposureSource, BeforeValidator(_exposures)] | None = None
     extra_frames: Indices | None = None
     lost_frames: Indices | None = None
     unpaired: Annotated[Literal["refuse", "drop"], AnyCase] | None = None

@@ -12,6 +12,7 @@ DESIGN_SUFFIX = ".hpar.yaml"
 _FILE_KEYS = (
     "data.file",
     "data.positions.file",
+    "data.exposures.file",
     "data.mask.file",
     "data.dark.file",
     "data.flat.file",

@@ -141,6 +141,32 @@ def _idle_in(stage: Stage, design: DesignValues) -> dict[str, tuple[object, str]
     return dict(sorted(reasons.items()))
 
 
+def _warnings(reasons: dict[str, tuple[object, str]]) -> Iterator[RunWarning]:
+    for key, (is_idle, reason) in reasons.items():
+        if is_idle:
+            yield RunWarning("unused_key", f"{key} has no effect, because {reason}.")
+
+
+def idle_for_propagation(design: DesignValues, propagation: str | None) -> Iterator[RunWarning]:
+    """Warn of the keys that are only for Fourier ptychography, or not for it. A data file may state it."""
+    data = design.data
+    geometry = design.geometry
+    reason = f"the propagation is {propagation or 'far'}"
+    is_fourier = propagation == "fourier"
+    is_idle = {
+        "geometry.numerical_aperture": geometry.numerical_aperture and not is_fourier,
+        "geometry.image_pixel": geometry.image_pixel_m and not is_fourier,
+        "geometry.magnification": geometry.magnification and not is_fourier,
+        "data.exposures": data and data.exposures and not is_fourier,
+        "data.zero_frequency": data and data.zero_frequency == "corner" and is_fourier,
+        "data.descan": design.descan is True and is_fourier,
+        "model.probe.semiangle": design.model.probe.semiangle_rad and is_fourier,
+    }
+    reasons: dict[str, tuple[object, str]] = {key: (applies, reason) for key, applies in is_idle.items()}
+    has_two_pixels = is_fourier and geometry.detector_pixel_m and geometry.image_pixel_m
+    return _warnings(reasons | {"geometry.detector_pixel": (has_two_pixels, "image_pixel is given")})
+
+
 def idle_keys(design: DesignValues) -> Iterator[RunWarning]:
     """Warn of each key that changes nothing in this design."""
     data = design.data
@@ -155,7 +181,10 @@ def idle_keys(design: DesignValues) -> Iterator[RunWarning]:
             "there is one slice",
         ),
         "model.object.tilt": (specimen.tilt_rad and specimen.slices == 1, "there is one slice"),
-        "geometry.focus_to_sample": (geometry.focus_to_sample_m and not is_near, "the propagation is far"),
+        "geometry.focus_to_sample": (
+            geometry.focus_to_sample_m and not is_near,
+            "the propagation is not near",
+        ),
         "model.probe.pixel": (
             design.model.probe.pixel_m and not design.model.probe.stored,
             "no probe is given",
@@ -196,6 +225,6 @@ def idle_keys(design: DesignValues) -> Iterator[RunWarning]:
         }
     for index, stage in enumerate(design.train_conf.stages):
         reasons |= {f"train_conf.stages.{index}.{key}": why for key, why in _idle_in(stage, design).items()}
-    for key, (is_idle, reason) in reasons.items():
-        if is_idle:
-            yield RunWarning("unused_key", f"{key} has no effect, because {reason}.")
+    yield from _warnings(reasons)
+    if geometry.propagation or not data:
+        yield from idle_for_propagation(design, geometry.propagation)

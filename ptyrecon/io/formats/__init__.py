@@ -13,7 +13,7 @@ import numpy as np
 
 from ptyrecon.design.data_keys import RawLayout
 from ptyrecon.design.paths import is_wildcard
-from ptyrecon.io.formats import empad, tiff, vendors, zarr_store
+from ptyrecon.io.formats import camera_images, empad, tiff, vendors, zarr_store
 from ptyrecon.io.formats.base import Container, OneArray, StoredArray
 from ptyrecon.io.formats.hdf5 import Hdf5File
 from ptyrecon.io.formats.in_memory import lent_as
@@ -59,7 +59,7 @@ def _zipped(path: Path) -> Container:
     return ZarrStore(path) if set(zarr_store.MARKS) & set(names) else NpzFile(path)
 
 
-def _by_content(path: Path) -> Container | None:
+def _by_content(path: Path, key: str) -> Container | None:
     if path.is_dir():
         return ZarrStore(path)
     with path.open("rb") as file:
@@ -73,7 +73,9 @@ def _by_content(path: Path) -> Container | None:
     if start.startswith(b"MATLAB"):
         return OldMatlabFile(path)
     if start.startswith(tiff.MAGICS):
-        return OneArray(path, "TIFF", tiff.open_stack(path))
+        return OneArray(path, "TIFF", tiff.open_stack(path, key))
+    if start.startswith(camera_images.PNG_MAGIC):
+        return OneArray(path, "PNG", camera_images.open_png(path, key))
     is_xml = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<?xml", b"<root"))
     if is_xml:
         return OneArray(path, "EMPAD", empad.open_empad(path))
@@ -96,10 +98,10 @@ def _open_file(path: Path, key: str, raw: RawLayout | None) -> Container:
             stored = RawArray(path, raw.shape, np.dtype(raw.dtype), raw.offset, raw.gap).checked()
         return OneArray(path, "raw binary", stored)
     with reading(path, key):
-        if container := _by_content(path):
+        if container := _by_content(path, key):
             return container
     raise InputError(
-        f"{path} is not HDF5, .npz or .npy, zarr, MATLAB, TIFF, EMPAD, "
+        f"{path} is not HDF5, .npz or .npy, zarr, MATLAB, TIFF, PNG, EMPAD, "
         f"or one of {', '.join(vendors.READERS)}. "
         "If it is raw binary, state its layout in data.raw.",
         key,

@@ -17,6 +17,8 @@ Block = tuple[np.ndarray, np.ndarray]
 class StoredArray(ABC):
     """An array that has not been read yet. As a stack of frames, its leading axes are flattened."""
 
+    is_order_guessed = False  # if it has three axes, and its frames might lie along the last
+
     def __init__(self, label: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.label = label
         self.shape = shape

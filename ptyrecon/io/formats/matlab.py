@@ -22,7 +22,9 @@ def _as_frames(stored: StoredArray) -> StoredArray:
     if len(axes) < 2:
         return stored
     is_scan_first = len(axes) == 3 and stored.shape[0] == stored.shape[1] != stored.shape[2]
-    return stored.reordered(axes[::-1] if is_scan_first else [*axes[:-2], axes[-1], axes[-2]])
+    frames = stored.reordered(axes[::-1] if is_scan_first else [*axes[:-2], axes[-1], axes[-2]])
+    frames.is_order_guessed = is_scan_first
+    return frames
 
 
 class MatlabFile(Container):
@@ -76,6 +78,7 @@ class _OldArray(LoadedArray):
 
     def __init__(self, stored: StoredArray, path: Path, name: str) -> None:
         super().__init__(stored.label, stored.read())
+        self.is_order_guessed = stored.is_order_guessed
         self._path = path
         self._name = name
 

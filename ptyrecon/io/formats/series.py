@@ -43,7 +43,13 @@ def _candidates(path: Path) -> list[Path]:
         raise ValueError(f"it has more than the limit of {MAX_FILES} files")
     if not path.is_dir():
         return [file for file in files if file.suffix.lower() != ".hdr"] or files
-    return [file for file in files if file.suffix.lower() not in OTHER_SUFFIXES]
+    frames = [file for file in files if file.suffix.lower() not in OTHER_SUFFIXES]
+    pictures = [file for file in files if file.suffix.lower() == ".png"]  # previews, beside another series
+    return pictures if _holds_a_series(pictures) and not _holds_a_series(frames) else frames
+
+
+def _holds_a_series(files: list[Path]) -> bool:
+    return len(set(map(_form, files))) < len(files)
 
 
 def _form(file: Path) -> str:

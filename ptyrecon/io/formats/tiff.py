@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ptyrecon.io.formats.base import Block, StoredArray
+from ptyrecon.io.formats.camera_images import as_grey
 from ptyrecon.io.formats.raw import RawArray
 
 if TYPE_CHECKING:
@@ -52,8 +53,10 @@ class TiffPages(StoredArray):
                 yield np.array([index]), frame[None]
 
 
-def open_stack(path: Path) -> StoredArray:
+def open_stack(path: Path, key: str) -> StoredArray:
     with _opened(path) as file:
+        if [each.axes for each in file.series] == ["YXS"] and file.series[0].shape[-1] <= 4:
+            return as_grey(path, file.asarray(), key)
         if not file.series or (file.series[0].axes.endswith("S") and file.series[0].shape[-1] <= 4):
             raise ValueError("it holds no grey-scale images")
         series = file.series[0]

@@ -88,7 +88,7 @@ def calibrated(layout: str, frames: StoredArray, axes: Sequence[Axis], energy: s
     return Stated(layout, frames, geometry, unused=tuple(unused))
 
 
-def _shows_a_beam(image: np.ndarray) -> bool:
+def shows_a_beam(image: np.ndarray) -> bool:
     bands = np.array_split(image, min(PATCHES, len(image)))
     patches = [
         patch.mean() for band in bands for patch in np.array_split(band, min(PATCHES, band.shape[1]), 1)
@@ -112,7 +112,7 @@ def scan_first_by_content(stated: Stated) -> Stated:
         return np.nan_to_num(frames.read_frames(np.array(indices)).astype(float), posinf=0, neginf=0)
 
     (middle,) = images(rows // 2 * columns + columns // 2)
-    if _shows_a_beam(middle):
+    if shows_a_beam(middle):
         return stated
     corners = images(0, columns - 1, (rows - 1) * columns, rows * columns - 1)
     if not middle.mean() > CORNER_CONTRAST * abs(np.median(corners.mean((1, 2)))):

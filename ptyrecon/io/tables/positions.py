@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -51,6 +51,10 @@ def _names_columns(table: Table, names: list[str]) -> bool:
     return is_short or SequenceMatcher(None, first, second).ratio() > 0.6
 
 
+def _has_unit(name: str) -> bool:
+    return bool(unit_of(name) or unknown_unit(name))
+
+
 def _column_called(table: Table, name: str | int) -> int:
     if isinstance(name, int):
         if name > table.width:
@@ -59,18 +63,19 @@ def _column_called(table: Table, name: str | int) -> int:
     wanted = words(name)
     found = [index for index, cell in enumerate(table.names) if words(cell) == wanted]
     found = found or [
-        index for index, cell in enumerate(table.names) if unit_of(cell) and words(cell)[:-1] == wanted
+        index for index, cell in enumerate(table.names) if _has_unit(cell) and words(cell)[:-1] == wanted
     ]
     if len(found) != 1:
         table.refuse(table.line, f"no single column is named '{name}'. {suggest(name, table.names)}")
     return found[0]
 
 
-def _obvious_columns(table: Table) -> list[int]:
+def _obvious_columns(table: Table, other_column: str | int | None) -> list[int]:
     axes = axes_of(table.names)
     if axes.count("x") == axes.count("y") == 1:
         return sorted([axes.index("x"), axes.index("y")])
-    if len(table.value_columns) != 2:
+    columns = [each for each in table.value_columns if other_column not in (each + 1, table.name_of(each))]
+    if len(columns) != 2:
         names = (
             f"Its names are: {', '.join(table.names)}." if table.names else "With no header, count from 1."
         )
@@ -79,9 +84,9 @@ def _obvious_columns(table: Table) -> list[int]:
             f"it is unclear which two of {table.width} columns are the positions. "
             f"Write {KEY}: {{file: ..., columns: [first, second]}}. {names}",
         )
-    for name in filter(_COUNTER.fullmatch, map(table.name_of, table.value_columns)):
+    for name in filter(_COUNTER.fullmatch, map(table.name_of, columns)):
         table.refuse(table.line, f"the column '{name}' is no position, which leaves only one. Add the other.")
-    return table.value_columns
+    return columns
 
 
 def _refuse_remarks_on_axes(table: Table) -> None:
@@ -111,6 +116,27 @@ def _frame_numbers(table: Table, wanted: str | int | None) -> np.ndarray | None:
     return np.array([number for _, number, _ in table.values(columns, None)]) if columns else None
 
 
+def _opened(path: Path, subject: Subject) -> Table:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(
+            f"{path} is above the limit of {MAX_BYTES // 2**30} GiB for a table. Save it as .npy.",
+            subject.key,
+        )
+    return Table(path, subject)
+
+
+def read_column(path: Path, wanted: str | int | None, key: str) -> np.ndarray:
+    """A further column of a table of positions; or, if none is wanted, a table's only one."""
+    alone = Subject(key, "a number", 1, lambda names: not any(map(NUMBER.fullmatch, names)), lambda _: None)
+    table = _opened(path, replace(_POSITIONS, key=key) if wanted else alone)
+    if not wanted and len(table.value_columns) > 1:
+        table.refuse(
+            table.line, f"it has several columns. Write {key}: {{file: ..., column: name or number}}."
+        )
+    columns = [_column_called(table, wanted)] if wanted else table.value_columns
+    return np.array([number for _, number, _ in table.values(columns, None)])
+
+
 def read_position_table(
     path: Path,
     wanted: tuple[str | int, str | int] | None = None,
@@ -118,15 +144,17 @@ def read_position_table(
     has_unit: bool = False,
     num_frames: int | None = None,
     frame_column: str | int | None = None,
+    other_column: str | int | None = None,
 ) -> PositionTable:
-    """`has_axes` and `has_unit` say whether the design settles what the header leaves unclear."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(
-            f"{path} is above the limit of {MAX_BYTES // 2**30} GiB for a table. Save it as .npy.", KEY
-        )
-    table = Table(path, _POSITIONS)
+    """`has_axes` and `has_unit` say whether the design settles what the header leaves unclear.
+
+    `other_column` is known to hold something else.
+    """
+    table = _opened(path, _POSITIONS)
     line = table.line
-    columns = [_column_called(table, name) for name in wanted] if wanted else _obvious_columns(table)
+    columns = (
+        [_column_called(table, name) for name in wanted] if wanted else _obvious_columns(table, other_column)
+    )
     names = list(map(table.name_of, columns))
     titles = list(map(table.title_of, columns))
     if any("\ufffd" in title for title in titles):
