@@ -36,10 +36,15 @@ def _reading_quietly() -> Iterator[None]:
 
 
 def _look_writers(found: "Survey", picture: Path | None, arrays: Path | None) -> dict[Path, Writer]:
+    from ptyrecon.inspection.led_picture import write_led_picture
     from ptyrecon.inspection.picture import write_arrays, write_picture
     from ptyrecon.inspection.quick_looks import QuickLooks, quick_looks
     from ptyrecon.inspection.stand_ins import open_for_a_look
 
+    if found.brightness:
+        if arrays:
+            raise InputError("--quick-look is for diffraction patterns. For these images, use --picture.")
+        return {picture: partial(write_led_picture, found.brightness, found.leds)} if picture else {}
     looks: QuickLooks | str
     try:
         with _reading_quietly():
@@ -93,9 +98,9 @@ def inspect(
 ) -> None:
     """Show what a scan's file holds, and what a design must add to it.
 
-    FILE may be a folder of numbered files, or a wildcard.
+    FILE may be a folder of numbered files, a wildcard, or a design NAME.hpar.yaml.
     """
-    from ptyrecon.design.paths import DESIGN_SUFFIX, wildcard_for
+    from ptyrecon.design.paths import DESIGN_SUFFIX, named_files, wildcard_for
 
     file = files[0] if len(files) == 1 else wildcard_for(files)
     design = Path(write_design.removesuffix(DESIGN_SUFFIX) + DESIGN_SUFFIX) if write_design else None
@@ -115,10 +120,13 @@ def inspect(
         if not is_own_quick_look(quick_look):
             raise InputError(f"{quick_look} exists. Choose another name, or add --overwrite.")
 
+    from ptyrecon.inspection.guesses import data_of
     from ptyrecon.inspection.survey import survey
 
     with _reading_quietly():
         found = survey(file, assignments)
+    inputs = named_files({"data": data_of(found.draft).model_dump(exclude_none=True)})
+    refuse_inputs_among(filter(None, (design, picture, quick_look)), inputs, "Choose another name.")
     lines = [("file", str(file)), *found.facts.items()]
     lines += [("note", note) for note in found.notes]
     lines += [("guessed", f"{key}: {what}") for key, what in found.draft.guessed.items()]

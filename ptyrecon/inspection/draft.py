@@ -13,6 +13,7 @@ from ptyrecon.design.paths import has_matches
 
 SUPPLY = "YOU MUST SUPPLY"
 CHECK = "CHECK"
+_FILE_LEAVES = ("file", "positions", "exposures", "mask", "dark", "flat")
 
 
 @dataclass
@@ -22,9 +23,11 @@ class Draft:
     def set(self, key: str, value: Any, comment: str = "") -> None:
         self.entries[key] = (value, comment)
 
+    def suggest(self, key: str, value: Any, comment: str) -> None:
+        self.entries.setdefault(key, (value, comment))
+
     def ask(self, key: str, comment: str) -> None:
-        if key not in self.entries:
-            self.set(key, None, f"{SUPPLY}: {comment}")
+        self.suggest(key, None, f"{SUPPLY}: {comment}")
 
     @property
     def missing(self) -> dict[str, str]:
@@ -62,9 +65,7 @@ class Draft:
                 if parents[: depth + 1] != opened[: depth + 1]:
                     lines.append(f"{'  ' * depth}{parent}:")
             opened = parents
-            value = (
-                _seen_from(folder, value) if leaf in ("file", "positions", "mask", "dark", "flat") else value
-            )
+            value = _seen_from(folder, value) if leaf in _FILE_LEAVES else value
             spelt = yaml.safe_dump(
                 [value], default_flow_style=True, allow_unicode=True, width=10**6, sort_keys=False
             ).strip()[1:-1]

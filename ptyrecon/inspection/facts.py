@@ -24,7 +24,7 @@ SURVEYED_FRAMES = 1024
 def _rounded(value: Any) -> str:
     values = dict.fromkeys(value if isinstance(value, list) else [value])
     return " x ".join(
-        re.sub(r"^\d[\d.e+-]*", lambda match: f"{float(match[0]):.7g}", each) for each in values
+        re.sub(r"^\d[\d.e+-]*", lambda match: f"{float(match[0]):.7g}", str(each)) for each in values
     )
 
 
@@ -41,6 +41,11 @@ def file_facts(draft: Draft, container: Container, stated: Stated, geometry: Geo
         "a level of saturation": stated.ceiling,
     }
     keys = geometry.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"scan_rotation_rad"})
+    if "numerical_aperture" in keys:
+        keys["objective NA"] = keys.pop("numerical_aperture")
+    named = draft.entries.get("data.positions", [None])[0]
+    if isinstance(named, dict):
+        named = " in ".join(named[key] for key in ("dataset", "file") if key in named)
     if geometry.propagation == "far":
         del keys["propagation"]
     return {
@@ -49,7 +54,7 @@ def file_facts(draft: Draft, container: Container, stated: Stated, geometry: Geo
         f"{frames.dtype.name}, in shape {frames.shape}; {size}",
         "arrays": "\n".join(described[:MAX_ARRAYS_LISTED]),
         "scan shape": str(stated.scan_shape or ""),
-        "positions": "in the file" if stated.positions else str(draft.entries.get("data.positions", [""])[0]),
+        "positions": "in the file" if stated.positions else str(named or ""),
         "corrections": ", ".join(name for name, is_stated in applied.items() if is_stated),
         **{key.replace("_", " "): _rounded(value) for key, value in keys.items()},
     }

@@ -12,7 +12,9 @@ from ptyrecon.data.calibration.appearance import fills_the_detector, look_like_a
 from ptyrecon.data.calibration.centering import Sample, sample_of
 from ptyrecon.data.opening import checked_frames, open_detector
 from ptyrecon.data.scan_file import ScanFile
+from ptyrecon.design.loading import Overrides, load_design
 from ptyrecon.design.overrides import parse_assignment
+from ptyrecon.design.paths import DESIGN_SUFFIX
 from ptyrecon.design.schema import Geometry
 from ptyrecon.design.validation import validate
 from ptyrecon.inspection.draft import Draft
@@ -21,6 +23,7 @@ from ptyrecon.io.formats.base import Container, StoredArray
 from ptyrecon.io.formats.series import Series
 from ptyrecon.io.layouts import open_scan_file
 from ptyrecon.io.layouts.base import Stated, text_of
+from ptyrecon.messages import InputError
 
 MAX_ARRAYS_SEARCHED = 300
 # Larger frames are cropped to this in the written design, which is where a first look should start.
@@ -59,11 +62,23 @@ def _name_frames(draft: Draft) -> None:
         )
 
 
+def _keys_of_design(path: Path) -> list[tuple[str, Any]]:
+    """Those that describe its scan."""
+    design = load_design(str(path), Overrides()).design
+    if design.data is None or design.series:
+        raise InputError(f"{path} names no single scan in data.file. Inspect a scan's file.")
+    sections = {"data": design.data, "geometry": design.geometry, "model.probe": design.model.probe}
+    return [
+        (key, section.model_dump(mode="json", by_alias=True, exclude_defaults=True))
+        for key, section in sections.items()
+    ]
+
+
 def first_draft(path: Path, assignments: Sequence[str]) -> Draft:
     draft = Draft()
-    draft.set("data.file", str(path))
-    for key, value in map(parse_assignment, assignments):
-        is_section = isinstance(value, dict) and key in ("data", "geometry")
+    given = _keys_of_design(path) if path.name.endswith(DESIGN_SUFFIX) else [("data.file", str(path))]
+    for key, value in (*given, *map(parse_assignment, assignments)):
+        is_section = isinstance(value, dict) and key in ("data", "geometry", "model.probe")
         for leaf, inner in value.items() if is_section else [("", value)]:
             draft.set(f"{key}.{leaf}".rstrip("."), inner)
     if (
@@ -203,5 +218,5 @@ def add_autos(draft: Draft, stated: Stated, geometry: Geometry, is_off_centre: b
         "search": (True, "auto", "the run cures the faults that it finds; false for exactly this design"),
     }
     for key, (applies, value, comment) in wanted.items():
-        if applies and key not in draft.entries:
-            draft.set(key, value, comment)
+        if applies:
+            draft.suggest(key, value, comment)

@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.data.calibration.centering import beam_center
-from ptyrecon.data.opening import checked_frames, file_warnings
+from ptyrecon.data.led_files import with_axes_settled
+from ptyrecon.data.opening import checked_frames, file_warnings, open_measured
 from ptyrecon.data.scan_file import ScanFile
+from ptyrecon.data.source import ScanSource
 from ptyrecon.design.loading import LoadedDesign, Origins
+from ptyrecon.design.schema import Geometry
 from ptyrecon.design.validation import validate
 from ptyrecon.inspection.draft import Draft
 from ptyrecon.inspection.facts import file_facts, scan_facts
@@ -21,6 +24,13 @@ from ptyrecon.inspection.guesses import (
     first_draft,
     look_at_frames,
     name_positions,
+)
+from ptyrecon.inspection.led_sets import (
+    SAMPLED_IMAGES,
+    Brightness,
+    draft_microscope,
+    microscope_facts,
+    misplaced_leds,
 )
 from ptyrecon.messages import InputError
 from ptyrecon.plan.inputs import open_inputs
@@ -35,6 +45,9 @@ class Survey:
     plan: Plan | None = None  # once nothing is missing
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Of an LED-array microscope: all its images, and its LEDs once nothing is missing.
+    brightness: Brightness | None = None
+    leds: ScanSource | None = None
 
 
 def _plan(draft: Draft, path: Path) -> Plan:
@@ -69,6 +82,33 @@ def _plan_in_some_unit(draft: Draft, path: Path) -> Plan:
     return plans.popitem()[1]
 
 
+def _survey_images(draft: Draft, file: ScanFile, geometry: Geometry, brightness: Brightness) -> Survey:
+    """Of an LED-array microscope."""
+    draft_microscope(draft, file.stated, geometry, brightness)
+    found = Survey(draft, {}, brightness.image(brightness.levels.argmax()))
+    found.notes = [*file.stated.assumed, *(each.message for each in file_warnings(data_of(draft), file))]
+    if not draft.missing:
+        design = validate(draft.tree())
+        try:
+            found.leds = open_measured(design, file)
+            file = with_axes_settled(data_of(draft), geometry, file)
+        except InputError as error:
+            found.problems.append(f"{error.key}: {error}")
+    images = checked_frames(file.stated)
+    if images is not brightness.images or len(brightness.levels) < images.num_frames:
+        brightness = Brightness.of(images, images.num_frames)
+    found.brightness = brightness
+    found.facts = file_facts(draft, file.container, file.stated, geometry)
+    found.facts["images"] = f"{images.num_frames}, of which {brightness.is_bright.sum()} look bright-field"
+    if found.leds:
+        found.facts |= microscope_facts(found.leds)
+        found.notes = [*found.leds.notes, *(warning.message for warning in found.leds.warnings)]
+        found.problems += misplaced_leds(found.leds, brightness)
+    if images.dtype.kind == "f" and "data.stored_as" not in draft.entries:
+        found.notes.append("If the values are the roots of intensities, set data.stored_as: amplitude.")
+    return found
+
+
 def survey(path: Path, assignments: Sequence[str]) -> Survey:
     draft = first_draft(path, assignments)
     first_design = validate(draft.tree())
@@ -78,6 +118,11 @@ def survey(path: Path, assignments: Sequence[str]) -> Survey:
     frames = checked_frames(stated)
     if not (stated.positions or "data.positions" in draft.entries):
         name_positions(draft, file.container, frames)
+    is_open = not (first_design.geometry.propagation or "propagation" in stated.geometry)
+    if geometry.propagation == "fourier" or (is_open and geometry.radiation != "electron"):
+        brightness = Brightness.of(frames, SAMPLED_IMAGES)
+        if geometry.propagation == "fourier" or brightness.suggests_leds():
+            return _survey_images(draft, file, geometry, brightness)
     facts = file_facts(draft, file.container, stated, geometry)
     sample = look_at_frames(draft, file, geometry)
     good = sample.good
