@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ptyrecon.design.aberration_keys import MAX_ORDER, TERMS
-from ptyrecon.io.result import Reconstruction
+from ptyrecon.io.result import PUPIL_PIXEL, Reconstruction
 from ptyrecon.physics.aberrations import term_rad_per_m
 
 # Of the pupil's typical intensity. Fainter pixels are not part of it.
@@ -20,11 +20,20 @@ MAX_RESIDUAL_RAD = 0.5
 UNWRAPPING_ROUNDS = 3
 
 
+def _pupil_of(result: Reconstruction) -> tuple[np.ndarray, np.ndarray]:
+    """It is (y, x) and centred. Second, its (2,) pixel in cycles a metre."""
+    probe = result.probe[0].astype(complex)
+    if result.is_fourier:  # the light goes from the specimen to the focus, and a probe's the other way
+        return probe.conj(), result.corrections[PUPIL_PIXEL]
+    pupil = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(probe)))
+    return pupil, 1 / np.multiply(pupil.shape, result.beam_pixel_m)
+
+
 class _PupilSlopes:
     """The steps of χ between the pupil's neighbouring pixels, which are known but for whole turns."""
 
     def __init__(self, result: Reconstruction, wavelength_m: float) -> None:
-        pupil = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(result.probe[0].astype(complex))))
+        pupil, pixel_per_m = _pupil_of(result)
         intensity = abs(pupil) ** 2
         is_lit = intensity > PUPIL_THRESHOLD * np.average(intensity, weights=intensity)
         pupil = np.where(is_lit, pupil, 0)
@@ -37,7 +46,7 @@ class _PupilSlopes:
         self._wavelength_m = wavelength_m
         pixels = np.indices(pupil.shape)
         from_axis = pixels - pixels[:, is_lit].mean(1)[:, None, None]
-        k_per_m = from_axis / np.multiply(pupil.shape, result.beam_pixel_m)[:, None, None]
+        k_per_m = from_axis * pixel_per_m[:, None, None]
         # (y and x, first and second, pairs)
         self._k_per_m = torch.from_numpy(k_per_m.reshape(2, -1)[:, [firsts[pairs], seconds[pairs]]])
 
@@ -70,7 +79,7 @@ class _PupilSlopes:
 
 def probe_aberrations(result: Reconstruction) -> dict[str, float] | None:
     """Of the strongest mode at the first slice, by name and in SI units. None if no lens would make it."""
-    if result.wavelength_m is None or result.propagation != "far":
+    if result.wavelength_m is None or result.propagation == "near":
         return None
     slopes = _PupilSlopes(result, result.wavelength_m)
     steps_rad = np.zeros(len(slopes.products))

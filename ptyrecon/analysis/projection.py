@@ -46,6 +46,8 @@ def _light(result: Reconstruction, corners: np.ndarray, tile: tuple[slice, slice
 def well_lit(result: Reconstruction) -> np.ndarray:
     """(y, x) bool. Gaps as narrow as the scan's step count as lit."""
     shape = result.phase_rad.shape[1:]
+    if result.is_fourier:
+        return np.ones(shape, bool)
     corners = np.rint(result.positions_px).astype(int) - np.array(result.probe.shape[1:]) // 2
     corners = corners.clip(0, np.subtract(shape, 1))
     light = new_images(shape, float, folder_of(result.phase_rad))

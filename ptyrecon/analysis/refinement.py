@@ -83,5 +83,10 @@ def describe_refinement(result: Reconstruction) -> dict[str, Any]:
         found["affine"] = matrix.tolist()
         found["scan_scale"] = math.sqrt(abs(np.linalg.det(matrix)))
         found["scan_turn_deg"] = math.degrees(math.atan2(matrix[1, 0] - matrix[0, 1], matrix.trace()))
-        found["jitter_rms_px"] = math.sqrt(np.square(rest_m / result.pixel_m).sum(1).mean())
+        if result.is_fourier:
+            moves_m = (result.positions_m - result.recorded_positions_m)[result.used]
+            found["led_move_m"] = moves_m.mean(0).tolist()
+            found["jitter_rms_m"] = math.sqrt(np.square(rest_m).sum(1).mean())
+        else:
+            found["jitter_rms_px"] = math.sqrt(np.square(rest_m / result.pixel_m).sum(1).mean())
     return found

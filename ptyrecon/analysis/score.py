@@ -58,7 +58,9 @@ class Scorer:
             phase_rad = fft.ifft2(
                 fft.fft2(phase_rad) * (np.hypot(k_y[:, None], k_x) < 0.5 / max(grid.pixel_m))
             ).real
-        origin_m = grid.origin_m + (truth.positions_m - grid.positions_m)[grid.used].mean(0) - truth.origin_m
+        origin_m = grid.origin_m - truth.origin_m
+        if not grid.is_fourier:  # whose images fix the object's place
+            origin_m += (truth.positions_m - grid.positions_m)[grid.used].mean(0)
         scale = np.array(grid.pixel_m) / truth.pixel_m
         expected = ndimage.affine_transform(
             phase_rad, scale, origin_m / truth.pixel_m, shape, order=5, mode="nearest"

@@ -1,6 +1,7 @@
 """From a design and its data file to a `ScanSource`."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -267,16 +268,17 @@ def _open_images(
     assert optics.microscope
     recorded = read_leds(data, geometry, file, detector.frames)
     leds_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, optics.pixel_m)
-    positions_per_m = optics.microscope.positions_per_m(leds_m)
+    positions_per_m = optics.microscope.positions_per_m(leds_m + (geometry.led_shift_m or 0))
     chosen = recorded.chosen(data, strays=np.arange(0))
     scale_key = "geometry.scan_step" if geometry.scan_step_m and not data.positions else "data.positions"
     source = ScanSource(
-        **vars(detector),
+        **vars(replace(detector, finds_bad_pixels=False)),  # in an image, their signs are the specimen's too
         geometry=geometry,
         optics=optics,
         input_positions_m=positions_per_m,
         canvas=spectrum_canvas(positions_per_m[chosen], optics, scale_key),
         recorded=recorded,
+        truth=read_truth(Path(design.truth.file), None) if design.truth and design.truth.file else None,
         exposures=read_exposures(data, file, recorded, detector.frames),
         warnings=tuple(_warnings(design, file, geometry, recorded, detector.frames)),
         notes=file.stated.assumed,

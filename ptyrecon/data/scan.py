@@ -39,6 +39,7 @@ class Scan:
     wander_px: np.ndarray | None = None
     held_out_pixels: HeldOutPixels | None = None  # only in trials
     floor_counts: float = 0.0  # that cleaning has added to each pixel, for its read noise
+    darkest: tuple[Tensor, Tensor] | None = None  # of a microscope's darkest images: their mean and variance
 
     @cached_property
     def light_frame(self) -> Tensor:

@@ -19,6 +19,7 @@ from ptyrecon.design.validation import idle_keys, refuse_unknown_keys, validate
 from ptyrecon.messages import InputError, RunWarning, suggest
 
 _DEFAULTS: dict[str, Any] = {"train_conf": {"stages": [{}]}}
+_OF_LED_BOARD = ("position_axes", "scan_rotation_deg", "led_shift_m", "distance_m", "numerical_aperture")
 _HAS_GPUS = "has_gpus"  # a fact of a shipped facility, and no key of a design
 
 
@@ -110,7 +111,11 @@ class LoadedDesign:
             "read_noise": data and data.read_noise is None,
             "angular_pixel_rad": data,
         }
-        return {name for name in is_open if is_open[name] and self.may_change(name.removesuffix("_rad"))}
+        names = {name for name in is_open if is_open[name] and self.may_change(name.removesuffix("_rad"))}
+        if self.design.geometry.propagation != "fourier":
+            return names
+        is_free = self.may_change("geometry") or self.design.finds_orientation
+        return names | {"gain", *(_OF_LED_BOARD if is_free else ())}
 
     def with_found(self, values: Mapping[str, Any]) -> "LoadedDesign":
         """With values, named as in a summary, in the place of `auto` and of what the frames may correct."""
@@ -127,8 +132,10 @@ class LoadedDesign:
 
 def as_keys(values: Mapping[str, Any]) -> dict[str, Any]:
     """Values that a summary names, as a design writes them."""
-    units = {"scan_rotation_deg": "deg", "defocus_m": "m", "angular_pixel_rad": "rad"}
+    units = {"scan_rotation_deg": "deg", "defocus_m": "m", "distance_m": "m", "angular_pixel_rad": "rad"}
     written = {name: f"{value} {units[name]}" if name in units else value for name, value in values.items()}
+    if "led_shift_m" in values:
+        written["led_shift_m"] = [f"{each} m" for each in values["led_shift_m"]]
     if "defocus_yx_m" in values:
         written["defocus_m"] = [f"{each} m" for each in values["defocus_yx_m"]]
     return {key: written[name] for name, key in AUTO_KEYS.items() if name in written}

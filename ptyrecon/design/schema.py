@@ -14,6 +14,7 @@ from ptyrecon.design.fields import (
     Duration,
     EmptySpace,
     Energy,
+    Length,
     LengthPair,
     Number,
     PositiveLength,
@@ -42,6 +43,9 @@ AUTO_KEYS = {
     "position_axes": "data.position_axes",
     "scan_rotation_deg": "geometry.scan_rotation",
     "defocus_m": "model.probe.defocus",
+    "led_shift_m": "geometry.led_shift",
+    "distance_m": "geometry.distance",
+    "numerical_aperture": "geometry.numerical_aperture",
 }
 
 Radiation = Literal["photon", "electron"]
@@ -60,6 +64,7 @@ class Geometry(Section):
     propagation: Annotated[Literal["far", "near", "fourier"], AnyCase] | None = None
     numerical_aperture: Annotated[Number, Field(gt=0, lt=1)] | None = None
     image_pixel_m: LengthPair | None = Field(default=None, alias="image_pixel")
+    led_shift_m: tuple[Length, Length] | None = Field(default=None, alias="led_shift")
     magnification: Annotated[Number, Field(gt=0, le=1e6)] | None = None
     focus_to_sample_m: PositiveLength | None = Field(default=None, alias="focus_to_sample")
     fly_duty: Duty | None = None

@@ -1,10 +1,13 @@
 """Ways to improve a model, behind one interface."""
 
+from ptyrecon.design.stages import Stage
 from ptyrecon.engines.base import Engine
 from ptyrecon.engines.dm import DifferenceMap
+from ptyrecon.engines.fourier.engine import FourierEngine
 from ptyrecon.engines.gradient import GradientEngine
 from ptyrecon.engines.ml import MaximumLikelihood
 from ptyrecon.engines.neural.engine import NeuralEngine
+from ptyrecon.model.problem import Problem
 
 ENGINES: dict[str, type[Engine]] = {
     "gradient": GradientEngine,
@@ -12,3 +15,8 @@ ENGINES: dict[str, type[Engine]] = {
     "ml": MaximumLikelihood,
     "neural": NeuralEngine,
 }
+
+
+def engine_for(stage: Stage, problem: Problem) -> Engine:
+    kind = FourierEngine if problem.experiment.is_fourier else ENGINES[stage.engine]
+    return kind(stage, problem)

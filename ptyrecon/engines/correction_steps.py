@@ -31,7 +31,7 @@ class CorrectionSteps(Stateful):
         }
         self.steppers: dict[str, Stepper] = {}
         for name, correction in self._changing.items():
-            if stepper := KINDS[name].stepper:
+            if stepper := KINDS[name].stepper_in(experiment):
                 self.steppers[name] = stepper(correction, problem)
                 self.add_module(name, self.steppers[name])
         self.per_frame = [each for each in self.steppers.values() if each.correction.scope is Scope.FRAME]

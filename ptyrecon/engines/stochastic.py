@@ -1,13 +1,12 @@
-"""What the engines that step on batches have in common: all but the object."""
+"""What the engines that step on batches of diffraction patterns have in common: all but the object."""
 
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from ptyrecon.design.stages import Stage
-from ptyrecon.engines.base import TALLY, Engine, Epoch
-from ptyrecon.engines.correction_steps import CorrectionSteps
+from ptyrecon.engines.base import Epoch
+from ptyrecon.engines.batched import BatchedEngine
 from ptyrecon.engines.preconditioners.large_batch import decay_power_per_epoch
 from ptyrecon.engines.preconditioners.step_sizes import StepSizes, decay
 from ptyrecon.engines.priors.compact_probe import shrink_probe_noise_
@@ -18,11 +17,11 @@ from ptyrecon.engines.slow_modes.colour_weights import weigh_colours_
 from ptyrecon.engines.slow_modes.step import step_slow_modes_
 from ptyrecon.engines.slow_modes.weak_modes import WeakModes
 from ptyrecon.model.problem import Problem
-from ptyrecon.physics.batch import Batch, Gradients
+from ptyrecon.physics.batch import Batch
 from ptyrecon.physics.noise import NOISE_MODELS
 
 
-class StochasticEngine(Engine):
+class StochasticEngine(BatchedEngine):
     probe_velocity: Tensor  # like the probe's real-split unknown
     pulls: Tensor  # (all frames, 2): the last gradient by each position; empty unless the scan can move
 
@@ -34,15 +33,12 @@ class StochasticEngine(Engine):
         merged: int = 1,
         boldness: float = 0.0,
     ) -> None:
-        """`shapes` are the engine's own arrays, which end the flat buffer. A step takes `merged` rounds."""
-        super().__init__(stage, problem)
+        super().__init__(stage, problem, shapes, merged)
         probe = problem.model.probe
-        self.merged = merged
         self.boldness = boldness
         self._decay_power = decay_power_per_epoch(problem.partition.steps_per_epoch, boldness)
         self.penalty = penalty_of(stage, problem.experiment)
         self.step_sizes = StepSizes(problem, self.penalty.stiffness, boldness)
-        self.corrections = CorrectionSteps(problem, stage.refine)
         self.register_buffer("probe_velocity", torch.zeros_like(probe.value))
         self.weak_modes = WeakModes(probe)
         self._probe_step = best_probe_step(problem)(
@@ -51,21 +47,6 @@ class StochasticEngine(Engine):
         self.register_buffer(
             "pulls", problem.experiment.zeros(problem.experiment.num_frames * self.corrections.moves_scan, 2)
         )
-        shapes = (
-            {"probe": probe.value.shape, "tally": (len(TALLY),)} | self.corrections.shared_shapes | shapes
-        )
-        self.sums = problem.ranks.buffer(shapes, problem.dtype)
-
-    def gradients_into(self, by_object: Tensor) -> Gradients:
-        """The places for a kernel's results: a complex array for the object, and the flat buffer."""
-        summed = {key: self.sums[key] for key in self.corrections.shared_shapes}
-        summed["object"] = by_object
-        if "probe" in self.stage.refine:
-            summed["probe"] = torch.view_as_complex(self.sums["probe"])
-        return Gradients(summed, self.corrections.by_row)
-
-    def schedule(self, epoch: Epoch) -> Sequence[Tensor]:
-        return self.problem.own_rows(self.problem.partition.epoch_rounds(epoch.in_run + 1), self.merged)
 
     def begin_epoch(self, epoch: Epoch) -> None:
         self.step_sizes.set_for(self.stage, epoch)
@@ -126,26 +107,13 @@ class StochasticEngine(Engine):
         self.step_sizes.pace.fill_(pace)
         return pace
 
-    def set_shares(self, epoch: Epoch) -> None:
-        """Of the corrections' Newton steps. They stay the same through an epoch."""
-        pace = decay(self.stage, epoch.in_stage + 0.5)
-        shares = {
-            name: stepper.share * epoch.step_scale * pace
-            for name, stepper in self.corrections.steppers.items()
-            if name in self.corrections.awake(epoch)
-        }
-        self.corrections.set_shares(shares)
-
     def note_batch(self, batch: Batch, figures: Tensor) -> None:
-        """Tally a kernel's run. The frames' own values need no other rank, so they step now."""
-        self.sums["tally"].copy_(figures[: len(TALLY)])
         if self.corrections.moves_scan:
             frames = self.problem.experiment.own_frames[batch.rows]
             self.pulls[frames] = self.corrections.by_row["positions"][batch.rows]
-        self.corrections.step_frames(batch.rows)
+        super().note_batch(batch, figures)
 
     def update_shared(self) -> None:
-        """Step the probe and the corrections that all frames share."""
         if "probe" in self.stage.refine:
             self._probe_step.take(self.sums["probe"])
-        self.corrections.step_shared(self.sums, self.sums["tally"][TALLY.index("frames")])
+        super().update_shared()

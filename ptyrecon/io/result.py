@@ -20,6 +20,7 @@ from ptyrecon.messages import InputError
 from ptyrecon.physics.optics import interaction_rad_per_va
 
 FORMAT_VERSION = 1
+PUPIL_PIXEL = "pupil_pixel_per_m"  # among the corrections of Fourier ptychography
 _FACTS = {"wavelength_m": float, "radiation": str, "propagation": str, "distance_m": float}
 # Every other array of numbers in the file belongs to a correction, which knows what it means.
 _CORE_DATASETS = {
@@ -66,8 +67,20 @@ class Reconstruction:
     projection: Projection | None = None  # None until it has been worked out
 
     @property
+    def is_fourier(self) -> bool:
+        """Then the probe is the pupil, and the positions are those of the LEDs."""
+        return self.propagation == "fourier"
+
+    @property
+    def probe_pixel_m(self) -> tuple[float, float] | None:
+        """A pupil's pixel is no length."""
+        return None if self.is_fourier else self.pixel_m
+
+    @property
     def positions_px(self) -> np.ndarray:
-        """Of the frames that were used."""
+        """Of the frames that were used. Images each show all of the object, so they give its corners."""
+        if self.is_fourier:
+            return np.indices((2, 2)).reshape(2, -1).T * (np.array(self.phase_rad.shape[1:]) - 1.0)
         return (self.positions_m[self.used] - self.origin_m) / self.pixel_m
 
     @property

@@ -27,7 +27,8 @@ class Truth:
             file.attrs.update(pixel_m=self.pixel_m, origin_m=self.origin_m)
 
 
-def read_truth(path: Path, num_frames: int) -> Truth:
+def read_truth(path: Path, num_frames: int | None) -> Truth:
+    """With no number of frames, any positions will do."""
     key = "truth.file"
     container = open_container(path, key)
     phase, positions = (read_whole(find_array(container, name, key), key) for name in ("phase", "positions"))
@@ -44,7 +45,7 @@ def read_truth(path: Path, num_frames: int) -> Truth:
             "attributes pixel_m (one positive number) and origin_m (two).",
             key,
         )
-    if positions.shape != (num_frames, 2):
+    if num_frames and positions.shape != (num_frames, 2):
         raise InputError(
             f"{path} has positions of shape {positions.shape}, but the scan has {num_frames} frames. "
             "Is it this scan's truth?",

@@ -47,6 +47,10 @@ class Experiment:
     def is_near(self) -> bool:
         return self.source.optics.near_distance_m is not None
 
+    @property
+    def is_fourier(self) -> bool:
+        return self.source.optics.microscope is not None
+
     def on_device(self, values: Tensor | np.ndarray) -> Tensor:
         """A copy in the working precision."""
         tensor = torch.as_tensor(values)

@@ -25,7 +25,7 @@ ASSUMED_SCATTERED_SHARE = 0.02
 
 def check_probe(settings: ProbeModel, optics: Optics) -> None:
     """Refuse what can be refused before any frame is read."""
-    if optics.near_distance_m is not None:
+    if optics.near_distance_m is not None or optics.microscope:
         return
     if any(settings.defocus_yx_m) or getattr(settings.defocus, "text", "") == "auto":
         optics.wavelength_m("model.probe.defocus")

@@ -28,6 +28,7 @@ class Kind:
     stepper: type[Stepper] | None = None  # None if it has no gradient to follow
     saved_as: str | None = None  # its name in recon.h5
     dataset: type[Dataset] = Dataset
+    fourier_stepper: type[Stepper] | None = None  # if Fourier ptychography needs another
     wait_epochs: int = 0  # before it moves, in a run whose first epoch knows nothing of the object
     has_place: Condition = always  # in the design's model, if an earlier result offers it
     is_required: Condition = never  # by the design's model, even if no stage refines it
@@ -42,6 +43,9 @@ class Kind:
             raise InputError(self.not_in_near_field, key)
         if self.if_not_in_scan and self.is_in_scan and not self.is_in_scan(source):
             raise InputError(self.if_not_in_scan, key)
+
+    def stepper_in(self, experiment: Experiment) -> type[Stepper] | None:
+        return self.fourier_stepper if experiment.is_fourier and self.fourier_stepper else self.stepper
 
     def dataset_of(self, correction: Correction) -> Dataset | None:
         return self.dataset(self.saved_as, correction) if self.saved_as else None

@@ -24,6 +24,11 @@ class Canvas:
     origin_m: tuple[float, float]  # the position of pixel [0, 0]
     window: tuple[int, int]  # the part that one frame sees
 
+    @property
+    def zero_px(self) -> tuple[int, int]:
+        """The pixel at the position (0, 0)."""
+        return round(-self.origin_m[0] / self.pixel_m[0]), round(-self.origin_m[1] / self.pixel_m[1])
+
     def locate(self, positions_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pixel under each window's corner, and the remaining shift in pixels; both (frames, 2)."""
         centres_px = (positions_m - self.origin_m) / self.pixel_m

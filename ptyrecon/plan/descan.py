@@ -39,6 +39,8 @@ def check_descan(design: DesignValues, source: ScanSource) -> None:
 
 
 def wants_descan(design: DesignValues, source: ScanSource) -> bool:
+    if source.optics.microscope:
+        return False
     if design.descan != "auto":
         return design.descan
     return source.optics.radiation == "electron" and source.optics.near_distance_m is None
@@ -100,7 +102,7 @@ def with_drift_handled(
     start: Reconstruction | None = None,
 ) -> tuple[Scan, float]:
     """On all ranks together. The scan with its shifts or a warning, and the drift that is modelled."""
-    if source.optics.near_distance_m is not None:
+    if source.optics.near_distance_m is not None or source.optics.microscope:
         return scan, 0.0
     shifts_px = _earlier_shifts_px(source, start)
     needs_wander = design.refines("beam_shift") and not shifts_px.any()

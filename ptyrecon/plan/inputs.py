@@ -14,6 +14,7 @@ from ptyrecon.model.corrections import KINDS
 from ptyrecon.model.initial_probe import check_probe
 from ptyrecon.plan.descan import check_descan
 from ptyrecon.plan.earlier import read_start, with_earlier_positions
+from ptyrecon.plan.microscopy import for_microscope
 from ptyrecon.plan.states import check_states
 from ptyrecon.simulation.experiment import open_simulated
 from ptyrecon.train.spec import corrections_for
@@ -54,6 +55,9 @@ def open_inputs(loaded: LoadedDesign, file: ScanFile | None = None) -> Inputs:
         else:
             file = file or ScanFile.of(design)
             source = open_measured(design, file)
+        if source.optics.microscope:
+            loaded = for_microscope(loaded, source.frames.num_frames)
+            design = loaded.design
         check_model(design, source)
         if not design.model.start_from:
             return Inputs(loaded, file, source, None, loaded.warnings)

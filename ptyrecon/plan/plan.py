@@ -17,6 +17,7 @@ from ptyrecon.plan.memory import memory_bytes
 from ptyrecon.plan.splitting import choices, chosen_split
 from ptyrecon.train.checkpoint import Manifest
 from ptyrecon.train.spec import FitSpec, corrections_for
+from ptyrecon.train.specimen import fineness_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +73,16 @@ class Plan(FitSpec):
             return choices[0]
         return "; ".join(f"in stage {number} {choice}" for number, choice in enumerate(choices, 1))
 
+    def _lengths(self) -> dict[str, str]:
+        optics = self.source.optics
+        positions_m = self.source.positions_m
+        if microscope := optics.microscope:
+            height_m, width_m = np.divide(microscope.image_pixel_m, fineness_of(self.source)).tolist()
+            optics = replace(optics, pixel_m=(height_m, width_m))
+            positions_m = microscope.leds_m(positions_m)
+        extent = " x ".join(map(format_length, np.ptp(positions_m, axis=0)))
+        return {"object_pixel": optics.describe_pixel(), "scan_extent": extent}
+
     def derived(self, device_type: str) -> dict[str, Any]:
         source = self.source
         partition = self.partition
@@ -80,8 +91,7 @@ class Plan(FitSpec):
         memory["total"] = sum(memory.values())
         return {
             "wavelength": wavelength_m and format_length(wavelength_m, 6),
-            "object_pixel": source.optics.describe_pixel(),
-            "scan_extent": " x ".join(map(format_length, np.ptp(source.positions_m, axis=0))),
+            **self._lengths(),
             "frame_shape": list(source.optics.frame_shape),
             "probe_shape": list(source.optics.window),
             "object_shape": [self.design.model.object.slices, *source.canvas.shape],

@@ -90,6 +90,8 @@ class Layout:
 def why_whole(spec: FitSpec) -> str | None:
     if any(stage.engine == "neural" for stage in spec.design.train_conf.stages):
         return "the neural engine needs all of it"
+    if spec.source.optics.microscope:
+        return "it is a spectrum"
     return "object modes are not split" if spec.design.model.object.modes > 1 else None
 
 

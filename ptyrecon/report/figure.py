@@ -53,7 +53,8 @@ def write_figure(
         row = _lower_row(figure, len(shares), with_bars)
         for number, (mode, share) in enumerate(zip(result.probe, shares, strict=False), 1):
             axes = next(row)
-            show_image(axes, wave_colours(mode), result.pixel_m, f"Probe {number}: {share:.1%}")
+            title = "Pupil" if result.is_fourier else f"Probe {number}: {share:.1%}"
+            show_image(axes, wave_colours(mode), result.probe_pixel_m, title)
             axes.set_xlabel("hue is phase" if number == 1 else "")
         if comparison is not None:
             panels.draw_comparison([next(row), next(row)], comparison, result.pixel_m)

@@ -77,7 +77,7 @@ def _reference(view: ObjectView) -> Iterator[str]:
 
 def _modes(result: Reconstruction) -> Iterator[str]:
     for index, share in enumerate(panels.mode_shares(result)[:MAX_MODES]):
-        yield wave_tile(result.probe[index], f"Mode {index + 1}: {share:.1%}", result.pixel_m)
+        yield wave_tile(result.probe[index], f"Mode {index + 1}: {share:.1%}", result.probe_pixel_m)
     yield from basis_tiles(result)
 
 
@@ -162,7 +162,8 @@ def _numbers(contents: Contents) -> Iterator[str]:
     yield table("Scan and model", in_words(scan))
     yield table("Found before the fit", in_words(summary.calibration))
     yield table("Refined", in_words(summary.refinement))
-    yield table("Aberrations of the probe", aberrations_in_words(summary.refinement.get("aberrations", {})))
+    aberrations = aberrations_in_words(summary.refinement.get("aberrations", {}))
+    yield table(f"Aberrations of the {'pupil' if result.is_fourier else 'probe'}", aberrations)
     yield table("Reference", in_words(summary.reference))
     yield table("Cleaning", in_words(summary.cleaning))
     yield table("The run", machine | timing_in_words(summary.timing, summary.world_size))
@@ -190,7 +191,7 @@ def write_report(contents: Contents, folder: Path) -> None:
         section("Object", 26, _object(view)),
         section("Slices", 15, slice_tiles(result, view)),
         section("Sections along the beam", 26, () if is_running else section_tiles(result, view)),
-        section("Probe modes and their power (hue is phase, brightness is amplitude)", 10, _modes(result)),
+        section(f"{'Pupil' if result.is_fourier else 'Probe modes and their power'} (hue is phase, brightness is amplitude)", 10, _modes(result)),
         section("Convergence and resolution", 20, _convergence(contents, view)),
     ]
     if not is_running:

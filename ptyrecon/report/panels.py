@@ -77,6 +77,15 @@ def draw_history(axes: Axes, summary: Summary) -> None:
     axes.legend(fontsize="small")
 
 
+def _unit_m(result: Reconstruction) -> tuple[float, float]:
+    """Of the positions in a plot: the object's pixel, or a millimetre for LEDs."""
+    return (1e-3, 1e-3) if result.is_fourier else result.pixel_m
+
+
+def _places(result: Reconstruction) -> np.ndarray:
+    return result.positions_m[result.used] / _unit_m(result)
+
+
 def _over_scan(axes: Axes) -> None:
     axes.set(aspect="equal", adjustable="datalim", xticks=[], yticks=[])
     axes.invert_yaxis()
@@ -87,7 +96,7 @@ def draw_dots(axes: Axes, result: Reconstruction, by_input_frame: np.ndarray) ->
     values = by_input_frame[result.used]
     largest = np.argsort(np.nan_to_num(values))[-MAX_DOTS // 10 :]
     shown = np.concatenate([np.arange(0, len(values), 1 + len(values) // MAX_DOTS), largest])
-    y, x = result.positions_px[shown].T
+    y, x = _places(result)[shown].T
     size_pt = min(14, 220 / math.sqrt(len(shown)))
     add_colour_bar(axes, axes.scatter(x, y, size_pt**2, values[shown], cmap="inferno", linewidths=0))
     axes.set_facecolor(BLANK)
@@ -96,18 +105,18 @@ def draw_dots(axes: Axes, result: Reconstruction, by_input_frame: np.ndarray) ->
 
 def draw_arrows(axes: Axes, result: Reconstruction, vectors_px: np.ndarray) -> None:
     """An arrow at each used frame's position, from (input frames, 2) vectors."""
-    stride = math.ceil(len(result.positions_px) / MAX_ARROWS)
-    y, x = result.positions_px[::stride].T
+    stride = math.ceil(len(_places(result)) / MAX_ARROWS)
+    y, x = _places(result)[::stride].T
     down, across = vectors_px[result.used][::stride].T
     lengths_px = np.hypot(down, across)
     spacing_px = max(np.ptp(y), np.ptp(x), 1) / math.sqrt(len(y))
     gain = max(1, round(spacing_px / max(np.percentile(lengths_px, 90), 1e-3)))
     arrows = axes.quiver(x, y, across, down, lengths_px, angles="xy", scale_units="xy", scale=1 / gain)
-    add_colour_bar(axes, arrows, "pixels")
+    add_colour_bar(axes, arrows, "mm" if result.is_fourier else "pixels")
     axes.set_xlabel(f"drawn {gain} times as long" if gain > 1 else "drawn to scale")
     _over_scan(axes)
 
 
 def draw_moves(axes: Axes, result: Reconstruction) -> None:
     assert result.recorded_positions_m is not None
-    draw_arrows(axes, result, (result.positions_m - result.recorded_positions_m) / result.pixel_m)
+    draw_arrows(axes, result, (result.positions_m - result.recorded_positions_m) / _unit_m(result))

@@ -70,7 +70,7 @@ def tile(title: str, body: str) -> str:
     return f"<figure><figcaption>{escape(title)}</figcaption>{body}</figure>"
 
 
-def wave_tile(wave: np.ndarray, title: str, pixel_m: tuple[float, float]) -> str:
+def wave_tile(wave: np.ndarray, title: str, pixel_m: tuple[float, float] | None) -> str:
     return tile(title, framed((255 * wave_colours(wave)).round().astype(np.uint8), title, pixel_m))
 
 

@@ -27,6 +27,7 @@ from ptyrecon.run.record import Record
 from ptyrecon.run.request import Request, warn_of_unused_gpus
 from ptyrecon.run.resolution import find_resolution, has_finished_halves
 from ptyrecon.selection.history import Searched
+from ptyrecon.selection.microscope_verdict import MicroscopeVerdict
 from ptyrecon.selection.rounds import Round
 from ptyrecon.selection.trial_runner import TrialRunner
 from ptyrecon.selection.verdict import Verdict
@@ -210,7 +211,8 @@ class Run:
     def _judge(self, fitted: Fit, prepared: Prepared) -> tuple[Status, Searched]:
         """On all ranks together, after a round's last epoch."""
         self._display.hide_progress()
-        self.verdict = Verdict(precedent=self._request.precedent)
+        kind = MicroscopeVerdict if fitted.problem.experiment.is_fourier else Verdict
+        self.verdict = kind(precedent=self._request.precedent)
         ranks = fitted.problem.ranks
         searched = prepared.standing.searched
         cause = fitted.cut_short_by

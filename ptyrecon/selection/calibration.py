@@ -23,6 +23,7 @@ from ptyrecon.messages import RunWarning
 from ptyrecon.plan.inputs import Inputs
 from ptyrecon.selection.geometry.direct_estimate import Candidate
 from ptyrecon.selection.geometry.finder import GeometryFinder
+from ptyrecon.selection.microscope import find_settings
 
 log = logging.getLogger(__name__)
 
@@ -136,6 +137,8 @@ def _with_found(inputs: Inputs, values: dict[str, Any]) -> Inputs:
 def calibrate(inputs: Inputs, stop: StopRequest) -> Calibration:
     found = Calibration()
     loaded = inputs.loaded
+    if loaded.design.data and inputs.source.optics.microscope:
+        return Calibration(*find_settings(loaded, inputs.source))
     if loaded.design.data:
         few = in_memory(inputs.source)
         # Its floor would pass for a pedestal.

@@ -112,10 +112,13 @@ class Verdict:
     precedent: Precedent | None = None
     findings: Findings | None = None
 
-    def measure(self, fitted: Fit) -> None:
-        """On all ranks together."""
+    def measure_residuals(self, fitted: Fit) -> None:
         self.residuals = gather_residuals(fitted.problem)
         self.final = figures_beside(self.residuals, fitted.problem)
+
+    def measure(self, fitted: Fit) -> None:
+        """On all ranks together."""
+        self.measure_residuals(fitted)
         is_long = fitted.trainer.progress.epochs_done >= MIN_EPOCHS_FOR_TRIALS
         has_trials = is_long and fitted.spec.design.search is not False
         if has_trials or self.precedent:
@@ -182,6 +185,9 @@ class Verdict:
             unexplained_at_first=searched.unexplained_at_first,
         )
         self.grade, self.cause = grade_of(case)
+        self.withhold_resolution()
+
+    def withhold_resolution(self) -> None:
         if self.grade == "wrong" and self.correlation:
             del self.final["resolution_m"], self.final["resolution_limit"]
             self.warnings.append(NO_RESOLUTION)

@@ -57,7 +57,7 @@ class _CoarseSource(ScanSource):
 
 def _grid_for(model: Model) -> CoarseGrid | None:
     optics = model.experiment.source.optics
-    if model.experiment.is_near or model.probe_is_hidden or optics.oversample > 1:
+    if model.experiment.is_near or optics.microscope or model.probe_is_hidden or optics.oversample > 1:
         return None
     pupil = power(model.probe.as_complex).sum(0)
     grid = CoarseGrid.holding(optics, pupil.cpu().double(), brightest_beam(model).cpu().double())

@@ -18,6 +18,7 @@ from ptyrecon.model.correction import Correction
 from ptyrecon.model.corrections import KINDS
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.initial_probe import initial_probe, is_hidden
+from ptyrecon.model.microscopy import clear_specimen_, first_pupil
 from ptyrecon.model.model import Model
 from ptyrecon.model.objects import OBJECT_KINDS, resliced
 from ptyrecon.model.probe import Probe
@@ -94,7 +95,10 @@ def initial_model(spec: FitSpec, scan: Scan, ranks: Ranks, beam_from: Model | No
         names.add("beam_shift")
     with ranks.refusing_together():
         corrections = [kind.build(experiment) for name, kind in KINDS.items() if name in names]
-        spectrum, scale = _initial_spectrum(spec, scan, corrections)
+        if experiment.is_fourier:
+            spectrum, scale = first_pupil(experiment, KINDS["flux"].build(experiment).initial_value.exp()), 1.0
+        else:
+            spectrum, scale = _initial_spectrum(spec, scan, corrections)
     holds_weights = spec.source.optics.colours.has_known_weights and not spec.design.refines("spectrum")
     probe = Probe(experiment.on_device(spectrum), holds_weights)
     object_type = OBJECT_KINDS[spec.object_kind]
@@ -114,6 +118,9 @@ def initial_model(spec: FitSpec, scan: Scan, ranks: Ranks, beam_from: Model | No
     elif spec.start:
         specimen.assign_(resliced(_exponent_of(spec.start, spec.room_px, territory.own), model.slices))
         model.began_empty = False
+    if experiment.is_fourier:
+        clear_specimen_(model)
+        return model
     model.probe_is_hidden = is_hidden(spectrum, spec.source.optics, scan.good)
     if model.probe_is_hidden and not spec.start:
         scattered_share = scan.counts_per_frame / power(spectrum).sum()

@@ -12,11 +12,14 @@ from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.corrections import datasets_of
 from ptyrecon.model.model import Model
 from ptyrecon.physics.optics import orthogonal_modes
+from ptyrecon.train.specimen import as_specimen, specimen_of
 
 
 def _probe_scale(model: Model, gain: float) -> float:
     """The frames cannot tell a bright probe from a clear object, so it gets the mean frame's counts."""
     experiment = model.experiment
+    if experiment.is_fourier:
+        return gain
     if not experiment.design.refines("probe"):
         return 1.0
     if not experiment.design.refines("object") or model.probe_is_hidden:
@@ -41,6 +44,9 @@ def reconstruction_of(model: Model, is_first: bool, scratch: Path | None) -> Rec
     outline = outline_of(model)
     if not (is_first or model.territory.is_split):
         return outline
+    if outline.is_fourier:
+        specimen = specimen_of(model).cpu()
+        return replace(outline, transmission=specimen.numpy(), phase_rad=specimen.angle().numpy())
     gain = _common_gain(model)
     factor = (gain / _probe_scale(model, gain)) ** (1 / model.slices)
     owned = (model.object.transmission() * factor, model.object.phase_rad().contiguous())
@@ -106,4 +112,4 @@ def outline_of(model: Model) -> Reconstruction:
     )
     for dataset in datasets:
         result = dataset.amend(result)
-    return result
+    return as_specimen(result, source) if experiment.is_fourier else result

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ptyrecon.design.stages import Stage
-from ptyrecon.engines import ENGINES
+from ptyrecon.engines import engine_for
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.unknown import Stateful
 from ptyrecon.train.guard import Guard
@@ -16,7 +16,7 @@ class StageState:
     def __init__(self, stage: Stage, problem: Problem) -> None:
         problem.begin_stage(stage, kernel_for(stage, problem))
         self.problem = problem
-        self.engine = ENGINES[stage.engine](stage, problem)
+        self.engine = engine_for(stage, problem)
         self._watched = problem.model.state_dict(prefix="model.") | self.engine.state_dict(prefix="engine.")
         self.guard = Guard(problem, self._watched)
         self.tally = self.engine.empty_tally()  # of the epoch so far

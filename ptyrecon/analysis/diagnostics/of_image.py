@@ -250,7 +250,7 @@ def diagnose_scale(result: Reconstruction) -> Iterator[RunWarning]:
 
 def diagnose_twin(result: Reconstruction) -> Iterator[RunWarning]:
     """Only for a good fit."""
-    if result.propagation != "far" or len(result.transmission) > 1:
+    if result.propagation == "near" or len(result.transmission) > 1:
         return
     *_, box = _middle(result)
     top_left_m = np.add(result.origin_m, np.multiply([box[1].start, box[2].start], result.pixel_m))
@@ -264,7 +264,7 @@ def diagnose_twin(result: Reconstruction) -> Iterator[RunWarning]:
         yield RunWarning(
             "like_twin",
             f"The phase has the sign that matter would not give it (evidence {-evidence:.1f}, of 1 needed). "
-            "The image may be the twin, turned by 180° and inverted. "
+            f"The image may be the twin, {'' if result.is_fourier else 'turned by 180° and '}inverted. "
             "If so, negate the defocus and both of data.position_axes.",
             -evidence,
         )

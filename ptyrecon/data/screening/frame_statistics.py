@@ -67,6 +67,7 @@ def gather_statistics(
     floor_counts = source.cleaning.binned_floor_counts * good.sum()
     noise_counts = EMPTY_SIGMAS * math.sqrt(floor_counts)
     is_telling &= mean_counts - floor_counts >= 4 * noise_counts
+    is_telling &= source.optics.microscope is None  # whose darkest images carry the finest detail
     empty_counts = floor_counts + EMPTY_SHARE * (mean_counts - floor_counts) + noise_counts
     is_fitted = ~np.isin(share.frames, unfitted)
 

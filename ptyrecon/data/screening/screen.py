@@ -27,6 +27,7 @@ MAX_PEAKS = 16
 # The beam's middle reaches this share of its radius, and so many pixels more.
 CENTRAL_SHARE = 0.15
 CENTRAL_PX = 1.5
+DARKEST_SHARE = 0.1
 
 
 class _Screening:
@@ -65,7 +66,7 @@ class _Screening:
         means = np.where(is_struck, 0, self._tallies[SUMS].clip(min=0) / seen)
         return self._source.cleaning.blocks(means).sum((1, 3)) * self.good
 
-    def _count(self) -> FrameStatistics:
+    def _count(self, unwanted: np.ndarray | None = None) -> FrameStatistics:
         return gather_statistics(
             self._source,
             self._share,
@@ -74,8 +75,15 @@ class _Screening:
             good=self.good,
             rough_mean=self._rough_mean(),
             count_size=self.pixels.count_size,
-            unfitted=np.union1d(self._held_out, self.bursts),
+            unfitted=np.union1d(self._held_out, self.bursts if unwanted is None else unwanted),
         )
+
+    def of_darkest(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The mean and the variance of the frames that hold the least light."""
+        fitted = np.setdiff1d(np.arange(len(self.statistics.totals)), self._held_out)
+        ascending = fitted[self.statistics.totals[fitted].argsort(kind="stable")]
+        darkest = self._count(unwanted=ascending[math.ceil(DARKEST_SHARE * len(ascending)) :])
+        return torch.from_numpy(darkest.mean_frame), torch.from_numpy(darkest.variance)
 
     def _clear_gaps(self) -> None:
         """Pixels that no frame has need no mask by frame."""
@@ -251,6 +259,7 @@ def screen_shares(
         lost_value=float(lost_value(held.dtype)),
         warnings=tuple(warnings),
         floor_counts=source.cleaning.binned_floor_counts,
+        darkest=screening.of_darkest() if source.optics.microscope else None,
     )
 
 

@@ -57,10 +57,10 @@ class AddBackground(Operator):
 
 def _steady_counts(scan: Scan) -> Tensor:
     """(y, x): the counts outside the beam that do not flicker as speckle would."""
-    mean = scan.mean_frame
-    speckle = (scan.variance - mean - FLICKER_VARIANCE * mean**2).clamp(min=0).sqrt()
-    light = scan.light_frame
-    is_outside = light < BEAM_THRESHOLD * bright_level(light.numpy())
+    mean, variance = scan.darkest or (scan.mean_frame, scan.variance)
+    speckle = (variance - mean - FLICKER_VARIANCE * mean**2).clamp(min=0).sqrt()
+    light = (mean - scan.floor_counts).clamp(min=0)
+    is_outside = light < BEAM_THRESHOLD * bright_level(light.numpy()) if scan.darkest is None else True
     return (light - speckle).clamp(min=0) * (is_outside & scan.good)
 
 
@@ -122,8 +122,9 @@ class BackgroundStepper(Stepper):
     def _most_counts(self) -> Tensor:
         """(y, x): a bound on a step's growth. The amplitude loss sets none where the model is dark."""
         scan = self.experiment.scan
-        spread = scan.variance.clamp(min=0).sqrt()
-        return self.experiment.on_device(scan.mean_frame + MAX_GROWTH_SIGMAS * spread + scan.count_size)
+        mean, variance = scan.darkest or (scan.mean_frame, scan.variance)
+        spread = variance.clamp(min=0).sqrt()
+        return self.experiment.on_device(mean + MAX_GROWTH_SIGMAS * spread + (1 if scan.darkest else scan.count_size))
 
     def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor:
         below = (self.correction.value - self._anchor.level).clamp_(max=0)

@@ -1,5 +1,6 @@
 """A beam whose brightness changes from frame to frame."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,18 @@ class Flux(Correction):
     def shape(self) -> tuple[int, ...]:
         return ()
 
+    def first_guess(self) -> Tensor:
+        """An LED shines on the specimen as the fourth power of its angle's cosine."""
+        source = self.experiment.source
+        microscope = source.optics.microscope
+        if microscope is None:
+            return super().first_guess()
+        brightness = np.square(1 - np.square(source.positions_m * microscope.wavelength_m).sum(1))
+        if source.exposures is not None:
+            exposures = source.exposures[source.input_indices(np.arange(len(brightness)))]
+            brightness *= exposures / np.median(exposures[microscope.is_bright_field(source.positions_m)])
+        return torch.from_numpy(brightness).log()
+
     def common_gain(self) -> float:
         """The frames fix only the product of flux, probe and object, so the mean flux is saved as 1."""
         design = self.experiment.design
@@ -73,6 +86,36 @@ class FluxStepper(Stepper):
         return gradient / (counts / 2 if curvature is None else curvature + LEAST_CURVATURE * counts)
 
 
+# A dimmer dark field is much like a smoother specimen, so an LED is drawn towards its first guess: by this
+# share of its image's curvature, and by as much as so many counts would.
+PRIOR_SHARE = 0.03
+PRIOR_COUNTS = 100.0
+
+
+class LedFluxStepper(FluxStepper):
+    """Each image has its own scale, as they differ by decades."""
+
+    max_step = 1.0
+
+    def precondition(
+        self, gradient: Tensor, curvature: Tensor | None = None, frames: Tensor | slice = ALL_FRAMES
+    ) -> Tensor:
+        assert curvature is not None
+        # While the spectrum is still being filled, the model is too dim, and says nothing of the LED.
+        curvature = torch.maximum(curvature, self._counts[frames] / 2)
+        stiffness = PRIOR_SHARE * curvature + PRIOR_COUNTS
+        departure = self.correction.value[frames] - self._first_guess[frames]
+        return (gradient + stiffness * departure) / (curvature + stiffness)
+
+    @cached_property
+    def _counts(self) -> Tensor:
+        return self.experiment.on_device(self.experiment.scan.totals)
+
+    @cached_property
+    def _first_guess(self) -> Tensor:
+        return self.experiment.on_device(self.correction.initial_value)
+
+
 class FluxDataset(Dataset):
     def saved(self) -> np.ndarray:
         flux = np.exp(super().saved())
@@ -86,4 +129,11 @@ class FluxDataset(Dataset):
         return {"flux_rms": float(result.corrections["flux"][result.used].std())}
 
 
-KIND = Kind(Flux, FluxStepper, "flux", FluxDataset)
+KIND = Kind(
+    Flux,
+    FluxStepper,
+    "flux",
+    FluxDataset,
+    fourier_stepper=LedFluxStepper,
+    is_required=lambda design: design.geometry.propagation == "fourier",
+)

@@ -9,6 +9,7 @@ from torch import Tensor
 from ptyrecon.kernels.cuda.program import blocks_for
 from ptyrecon.kernels.cuda.signatures import Arguments
 from ptyrecon.model.correction import Correction
+from ptyrecon.model.corrections.leds import LedStepper
 from ptyrecon.model.curvature import NUDGE, Sample
 from ptyrecon.model.kind import Kind
 from ptyrecon.model.light import seen_by_probe
@@ -130,4 +131,4 @@ class PositionStepper(Stepper):
 
 
 # They wait until there is something to find them by.
-KIND = Kind(Positions, PositionStepper, wait_epochs=2)
+KIND = Kind(Positions, PositionStepper, fourier_stepper=LedStepper, wait_epochs=2)

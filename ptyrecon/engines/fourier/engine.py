@@ -1,0 +1,113 @@
+"""Gradient steps on a specimen's spectrum.
+
+A spectrum is a sharp peak on a faint field, and frames differ in brightness by decades. So nothing here is
+scaled by a typical frame: each unknown's step is its gradient over its own curvature. There is no momentum,
+since a batch's pupils hardly overlap and a plain step already fits its frames.
+"""
+
+
+import torch
+from torch import Tensor
+
+from ptyrecon.cluster.buffer import FlatBuffer
+from ptyrecon.design.stages import Stage
+from ptyrecon.engines.base import Epoch
+from ptyrecon.engines.batched import BatchedEngine
+from ptyrecon.engines.fourier.pupil_step import step_pupil_
+from ptyrecon.engines.object_sums import shapes_to_reduce
+from ptyrecon.engines.preconditioners.step_sizes import decay
+from ptyrecon.engines.priors.slow_phase import flatten_slow_phase_
+from ptyrecon.model.light import ILLUMINATION_FLOOR
+from ptyrecon.model.microscopy import brightness_of
+from ptyrecon.model.problem import Problem
+from ptyrecon.physics.comparisons import FitCounts
+from ptyrecon.physics.noise import NOISE_MODELS
+from ptyrecon.physics.patches import patches_for
+
+
+# The first step would fit a frame at once. But frames disagree, and such steps would only follow each in
+# turn, so they shrink from the start (Zuo et al., Opt. Express 24, 20724, 2016).
+HALF_STEP_EPOCHS = 1.5
+
+
+class FourierEngine(BatchedEngine):
+    usual_light: Tensor  # (y, x) on the canvas: what a batch deposits on average
+    pupil_gradient: Tensor  # like the probe's real-split unknown, summed over the epoch so far
+    by_flux: Tensor  # (all frames,): the gradients by their brightness in this epoch
+
+    def __init__(self, stage: Stage, problem: Problem) -> None:
+        super().__init__(stage, problem, shapes_to_reduce(problem))
+        model = problem.model
+        self.register_buffer("usual_light", problem.experiment.zeros(*model.canvas.shape))
+        self.register_buffer("pupil_gradient", torch.zeros_like(model.probe.value))
+        self.register_buffer("by_flux", problem.experiment.zeros(problem.experiment.num_frames))
+        self._gradients = self.gradients_into(torch.view_as_complex(self.sums["object"]))
+        self._step = 0.0
+
+    def _add_light_(self, light: Tensor, frames: Tensor) -> None:
+        model = self.problem.model
+        corners, _ = model.located(frames)
+        lit = brightness_of(model, frames)[:, None, None] * self._intensity
+        patches_for(corners, model.canvas.window, light).scatter(lit, light)
+
+    def begin_epoch(self, epoch: Epoch) -> None:
+        partition = self.problem.partition
+        self.begin_steps()
+        self.usual_light.zero_()
+        for frames in self.problem.experiment.training_frames.split(partition.global_batch_size):
+            self._add_light_(self.usual_light, frames)
+        self.usual_light *= min(1, partition.global_batch_size / len(partition.training))
+        self.pupil_gradient.zero_()
+        self.by_flux.zero_()
+        self.corrections.measure_curvature()
+
+    def begin_steps(self) -> None:
+        self._intensity = self.problem.model.probe.intensity()  # (y, x)
+        self._floor = ILLUMINATION_FLOOR * self._intensity.max()
+
+    def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
+        problem = self.problem
+        self.set_shares(epoch)
+        batch = problem.batch(rows)
+        comparison = FitCounts(NOISE_MODELS[self.noise_name()])
+        figures = problem.kernel.run(problem.model.shared_values(), [batch], comparison, self._gradients)
+        self.sums["light"].zero_()
+        if len(rows):
+            self._add_light_(self.sums["light"], problem.experiment.own_frames[rows])
+        if "flux" in self.corrections.by_row:
+            self.by_flux[problem.experiment.own_frames[rows]] = self.corrections.by_row["flux"][rows]
+        self.note_batch(batch, figures)
+        return self.sums
+
+    def update(self, epoch: Epoch) -> None:
+        self.pupil_gradient += self.sums["probe"]
+        self.update_shared()
+        if "object" not in self.stage.refine:
+            return
+        pace = decay(self.stage, epoch.in_stage + epoch.share_done)
+        pace /= 1 + (epoch.in_run + epoch.share_done) / HALF_STEP_EPOCHS
+        self._step = pace * epoch.step_scale * self.stage.lr.object
+        # As for any object, the batch's own light fades with the steps, so that the fit ends at the optimum.
+        light = torch.maximum(self.sums["light"].mul_(pace), self.usual_light).add_(self._floor)
+        by_object = torch.view_as_complex(self.sums["object"])
+        weights = light.reciprocal_().mul_(self._step / 2)  # the curvature of |z|² is 2
+        self.problem.model.object.as_complex.sub_(by_object.mul_(weights))
+
+    def finish_epoch(self, epoch: Epoch) -> Tensor:
+        model = self.problem.model
+        self.set_shares(epoch)
+        self.corrections.fit_held_out(NOISE_MODELS[self.noise_name()])
+        self.corrections.recenter_(epoch)
+        pace = decay(self.stage, epoch.in_stage + 0.5)
+        if "probe" in self.stage.refine and (epoch.in_run > 0 or not model.began_blind):
+            self.problem.share_rows_(self.by_flux)
+            step_pupil_(model, self.pupil_gradient, self.by_flux, pace * epoch.step_scale * self.stage.lr.probe)
+        if "object" in self.stage.refine:
+            flatten_slow_phase_(model, pace)
+        return self.empty_tally()
+
+    def before_saving(self) -> None:
+        self.problem.share_rows_(self.by_flux)
+
+    def step_report(self) -> dict[str, float]:
+        return {"object": self._step}

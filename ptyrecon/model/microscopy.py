@@ -1,0 +1,66 @@
+"""A model as an LED-array microscope: what it starts from, and the light that each LED gives."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.model import Model
+from ptyrecon.physics.aberrations import pupil_factor
+from ptyrecon.physics.optics import Optics, power
+from ptyrecon.physics.patches import patches_for
+
+PIXELS_AT_ONCE = 2**19
+
+
+def pupil_radii(optics: Optics) -> tuple[Tensor, Tensor]:
+    """The window's rows, as (y, 1), and its columns, from the pupil's middle and in its radius."""
+    assert optics.microscope
+    along_y, along_x = (
+        (torch.arange(side, dtype=torch.float64) - side // 2) * (pixel / optics.microscope.cutoff_per_m)
+        for side, pixel in zip(optics.window, optics.pixel_m, strict=True)
+    )
+    return along_y[:, None], along_x
+
+
+def first_pupil(experiment: Experiment, first_brightness: Tensor) -> Tensor:
+    """The probe's (1, 1, y, x) spectrum: a disc that makes a clear specimen as bright as the bright field."""
+    source = experiment.source
+    optics = source.optics
+    microscope = optics.microscope
+    assert microscope
+    lens = experiment.design.model.probe
+    y, x = pupil_radii(optics)
+    cutoff_per_m = microscope.cutoff_per_m
+    disc = (0.5 + (1 - torch.hypot(y, x)) * cutoff_per_m / max(optics.pixel_m)).clamp(0, 1)
+    aberrated = pupil_factor(
+        -y * cutoff_per_m, -x * cutoff_per_m, microscope.wavelength_m, lens.defocus_yx_m, lens.beyond_defocus
+    )
+    pupil = disc * aberrated.conj()  # the light goes from the specimen to the focus, and a probe's the other way
+    levels = experiment.scan.totals / first_brightness.numpy() / int(experiment.scan.good.sum())
+    level = np.median(levels[microscope.is_bright_field(source.positions_m)]) - experiment.scan.floor_counts
+    return torch.fft.fft2(pupil, norm="ortho")[None, None] * math.sqrt(max(level, 1e-30)) / optics.oversample
+
+
+def clear_specimen_(model: Model) -> None:
+    spectrum = model.object.as_complex[0].zero_()
+    spectrum[model.canvas.zero_px] = math.sqrt(math.prod(model.canvas.window))
+
+
+def brightness_of(model: Model, frames: Tensor) -> Tensor:
+    """(frames,): the factor on each one's intensity."""
+    return model.corrections["flux"].value[frames].exp()
+
+
+def seen_power(model: Model, frames: Tensor) -> Iterator[Tensor]:
+    """A few frames at a time, (frames, pixels): the power in their windows that could reach the camera."""
+    window = model.canvas.window
+    optics = model.experiment.source.optics
+    in_view = math.prod(optics.frame_shape) / math.prod(optics.padded_shape)
+    image = power(model.object.as_complex[0]).mul_(in_view)
+    for some in frames.split(max(1, PIXELS_AT_ONCE // math.prod(window))):
+        corners, _ = model.located(some)
+        yield patches_for(corners, window, image).gather(image).flatten(1).mul_(brightness_of(model, some)[:, None])

@@ -1,0 +1,71 @@
+"""Turns the result of Fourier ptychography from a scanned spectrum back into a specimen and its LEDs."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ptyrecon.data.source import ScanSource
+from ptyrecon.io.result import PUPIL_PIXEL, Reconstruction
+from ptyrecon.model.model import Model
+
+
+def fineness_of(source: ScanSource) -> int:
+    """How many of the specimen's pixels go along one of the images', to hold all that the LEDs bring."""
+    microscope = source.optics.microscope
+    assert microscope
+    # As seen from the axis, so that all tiles of a field have the same.
+    on_axis = replace(microscope, off_axis_m=(0.0, 0.0))
+    reach_per_m = abs(on_axis.positions_per_m(microscope.leds_m(source.input_positions_m))).max(0)
+    return math.ceil((2 * (reach_per_m + microscope.cutoff_per_m) * microscope.image_pixel_m).max())
+
+
+def _places(source: ScanSource, axis: int) -> Tensor:
+    """Of the specimen's pixels under the images, counted from the middle of their middle pixel."""
+    fineness = fineness_of(source)
+    side = source.optics.frame_shape[axis]
+    return torch.arange(fineness * side) - fineness * (side // 2) - fineness // 2
+
+
+def specimen_of(model: Model) -> Tensor:
+    """Its (1, y, x) transmission."""
+    source = model.experiment.source
+    specimen = model.object.as_complex[0] / math.sqrt(math.prod(model.canvas.window))
+    for axis, zero_px in enumerate(model.canvas.zero_px):
+        side = fineness_of(source) * source.optics.padded_shape[axis]
+        frequencies = torch.arange(specimen.shape[axis]) - zero_px
+        is_held = 2 * frequencies.abs() < side
+        wrapped = specimen.new_zeros(side, specimen.shape[1 - axis])
+        wrapped[frequencies[is_held]] = specimen.movedim(axis, 0)[is_held]
+        specimen = torch.fft.fft(wrapped, dim=0)[_places(source, axis)].movedim(0, axis)
+    return specimen.contiguous()[None]
+
+
+def as_specimen(outline: Reconstruction, source: ScanSource) -> Reconstruction:
+    """From the outline of the spectrum. Its images stay blank."""
+    optics = source.optics
+    microscope = optics.microscope
+    assert microscope
+    image_pixel_m = np.array(microscope.image_pixel_m)
+    pixel_m = image_pixel_m / fineness_of(source)
+    places = [_places(source, axis) for axis in (0, 1)]
+    # A pixel that gathers an even number of the model's has the first of them a little to one side.
+    middle_m = microscope.middle_m + image_pixel_m * ((optics.oversample + 1) % 2 / (2 * optics.oversample))
+    blank = np.broadcast_to(np.nan, (1, *map(len, places)))
+    recorded = outline.recorded_positions_m
+    # The model's frequencies are the specimen's, reversed about the window's middle pixel.
+    pupil = np.roll(outline.probe[:, ::-1, ::-1], (np.array(optics.window) + 1) % 2, (1, 2))
+    return replace(
+        outline,
+        transmission=blank,
+        phase_rad=blank,
+        probe=pupil,
+        positions_m=microscope.leds_m(outline.positions_m),
+        recorded_positions_m=None if recorded is None else microscope.leds_m(recorded),
+        pixel_m=tuple(pixel_m.tolist()),
+        origin_m=tuple((middle_m + pixel_m * [int(each[0]) for each in places]).tolist()),
+        corrections={**outline.corrections, PUPIL_PIXEL: np.array(optics.pixel_m)},
+        propagation="fourier",
+    )
