@@ -77,14 +77,14 @@ class _PupilSlopes:
         return found, steps_rad, float(np.linalg.norm(weights * (unwrapped - steps_rad)))
 
 
-def probe_aberrations(result: Reconstruction) -> dict[str, float] | None:
+def probe_aberrations(result: Reconstruction, max_order: int = MAX_ORDER) -> dict[str, float] | None:
     """Of the strongest mode at the first slice, by name and in SI units. None if no lens would make it."""
     if result.wavelength_m is None or result.propagation == "near":
         return None
     slopes = _PupilSlopes(result, result.wavelength_m)
     steps_rad = np.zeros(len(slopes.products))
     best: tuple[list[tuple[int, int]], np.ndarray, float] | None = None
-    for order in (1, USUAL_ORDER, MAX_ORDER):
+    for order in (each for each in (1, USUAL_ORDER, MAX_ORDER) if each <= max_order):
         # The first term is the probe's place in its window.
         terms = [(0, 1), *(term for term in TERMS if term[0] <= order)]
         if len(steps_rad) < 2 * MIN_SLOPES_PER_TERM * len(terms):

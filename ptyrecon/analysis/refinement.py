@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ptyrecon.analysis.aberrations import probe_aberrations
+from ptyrecon.analysis.aberrations import USUAL_ORDER, probe_aberrations
 from ptyrecon.io.result import Reconstruction
 
 MIN_DOUBTFUL_STRAIN = 0.01
@@ -71,7 +71,13 @@ def probe_defocus_m(result: Reconstruction) -> float | None:
 
 def describe_refinement(result: Reconstruction) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    if aberrations := probe_aberrations(result):
+    if result.is_fourier:
+        # The defocus is that of the best focus, which spherical aberration moves away from C10.
+        if (plain := probe_aberrations(result, 1)) and (
+            aberrations := probe_aberrations(result, USUAL_ORDER)
+        ):
+            found |= {"defocus_m": -plain["C10"], "aberrations": aberrations}
+    elif aberrations := probe_aberrations(result):
         found["defocus_m"] = -aberrations["C10"]
         found["aberrations"] = aberrations
     elif result.propagation == "far" and (defocus_m := probe_defocus_m(result)) is not None:

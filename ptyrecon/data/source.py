@@ -41,6 +41,7 @@ class ScanSource(FrameSource):
     probe: np.ndarray | None = None  # (modes, y, x) complex, centred
     point_spread: np.ndarray | None = None  # (y, x) with odd sides, in pixels of the cleaned frames
     exposures: np.ndarray | None = None  # (input frames,), in any unit, where they differ
+    field: "ScanSource | None" = None  # the whole field of view, if this is a tile of it
     truth: Truth | None = None
     strays: tuple[int, ...] = ()  # input frames that are not chosen for lying far from the rest
     may_be_near: bool = False  # if nobody has stated the propagation, and the file could not
@@ -51,6 +52,12 @@ class ScanSource(FrameSource):
     def positions_m(self) -> np.ndarray:
         """(frames, 2)."""
         return self.input_positions_m if self.chosen is None else self.input_positions_m[self.chosen]
+
+    @property
+    def input_leds_m(self) -> np.ndarray:
+        """(input frames, 2), in Fourier ptychography."""
+        assert self.optics.microscope
+        return self.optics.microscope.leds_m(self.input_positions_m)
 
     def travel_m(self, times: np.ndarray, duty: float) -> np.ndarray:
         """(frames, times, 2): the beam's offsets in a fly scan, at times from -0.5 to 0.5 of an exposure."""

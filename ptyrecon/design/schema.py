@@ -119,6 +119,7 @@ class DesignValues(Section):
     object_split: SwitchOrAuto = "auto"
     frames_per_epoch: Count | None = None
     coarse_start: bool = True
+    tile_size: Annotated[Annotated[Count, Field(ge=32)] | None, AutoIsNone] = None
     checkpoint_interval_s: Duration = Field(default="10 min", alias="checkpoint_interval")  # type: ignore[assignment]
     preview_interval_s: Annotated[Duration | None, AutoIsNone] = Field(default=None, alias="preview_interval")
     empty_space: EmptySpace = "auto"
@@ -143,6 +144,8 @@ class DesignValues(Section):
             raise InputError(
                 "a design has data (also from --data-name) or simulate, not both. Remove one.", "simulate"
             )
+        if self.simulate and self.geometry.propagation != "fourier":
+            self.simulate.check_scanning()
         if self.simulate and self.truth and not self.truth.crystal:
             raise InputError("a simulated scan is scored against its own truth. Remove truth.", "truth")
         if "scan_rotation_deg" in self.autos() and (self.simulate or self.geometry.propagation == "near"):

@@ -27,7 +27,7 @@ class SimulatedProbe(Lens):
     key = "simulate.probe"
 
     modes: Modes = 1
-    semiangle_rad: PositiveAngle = Field(alias="semiangle")
+    semiangle_rad: PositiveAngle | None = Field(default=None, alias="semiangle")
     variation_rad: PositiveAngle | None = Field(default=None, alias="variation")
 
     @model_validator(mode="after")
@@ -72,15 +72,16 @@ class Simulate(Section):
     incidence_rad: Incidence | None = Field(default=None, alias="incidence")
     validation_fraction: Annotated[Number, Field(ge=0, le=0.5)] = 0
     object: SimulatedObject = SimulatedObject()
-    probe: SimulatedProbe
+    probe: SimulatedProbe = SimulatedProbe()
     detector: SimulatedDetector = SimulatedDetector()
     position_errors: ScanErrors = ScanErrors()
 
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def check_scanning(self) -> None:
+        """Refuse what only Fourier ptychography can do with."""
         specimen = self.object
+        if self.probe.semiangle_rad is None:
+            raise InputError("this key is required. Add it.", "simulate.probe.semiangle")
         if self.crystal and specimen.thickness_m is None:
             raise InputError("a crystal needs simulate.object.thickness, such as '4 nm'.", "simulate.crystal")
         if (specimen.tilt_rad or specimen.bend_rad) and specimen.slices == 1 and not self.crystal:
             raise InputError("one slice has no tilt or bend. Add slices and thickness.", "simulate.object")
-        return self

@@ -1,6 +1,5 @@
 """What the engines that step on batches of diffraction patterns have in common: all but the object."""
 
-
 import torch
 from torch import Tensor
 

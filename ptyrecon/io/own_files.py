@@ -24,7 +24,7 @@ VALUE_LISTS = {"angle": "phase.tlt", "energy": "phase.energies.txt"}
 SEARCHED_BYTES = 2**20
 _NAMES = (RESULT_NAME, FIGURE_NAME, REPORT_NAME, CHECKPOINT_NAME, LOG_NAME, DESIGN_NAME, SUMMARY_NAME)
 _EVENTS = "events.out.tfevents."
-_STATE_FOLDER = re.compile(r"frames-[0-9a-f]{12}|half-[12]")
+_STATE_FOLDER = re.compile(r"frames-[0-9a-f]{12}|half-[12]|tiles")
 
 
 def _has(path: Path, *patterns: bytes) -> bool:
@@ -113,7 +113,7 @@ def _has_summary(run: Path) -> bool:
 
 
 def state_folders(run: Path) -> list[Path]:
-    """The checkpoint's folders of per-frame state, and those of the two halves."""
+    """The checkpoint's folders of per-frame state, of the two halves, and of a field's tiles."""
     entries = sorted((run / CHECKPOINT_NAME).parent.glob("*"))
     return [path for path in entries if _STATE_FOLDER.fullmatch(path.name) and path.is_dir()]
 

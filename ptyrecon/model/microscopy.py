@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ptyrecon.data.source import ScanSource
 from ptyrecon.model.experiment import Experiment
 from ptyrecon.model.model import Model
 from ptyrecon.physics.aberrations import pupil_factor
@@ -26,10 +27,31 @@ def pupil_radii(optics: Optics) -> tuple[Tensor, Tensor]:
     return along_y[:, None], along_x
 
 
-def first_pupil(experiment: Experiment, first_brightness: Tensor) -> Tensor:
-    """The probe's (1, 1, y, x) spectrum: a disc that makes a clear specimen as bright as the bright field."""
+def first_brightness(source: ScanSource) -> np.ndarray:
+    """(frames,): an LED shines on the specimen as the fourth power of its angle's cosine."""
+    microscope = source.optics.microscope
+    assert microscope
+    brightness = np.square(1 - np.square(source.positions_m * microscope.wavelength_m).sum(1))
+    if source.exposures is None:
+        return brightness
+    exposures = source.exposures[source.input_indices(np.arange(len(brightness)))]
+    return brightness * exposures / np.median(exposures[microscope.is_bright_field(source.positions_m)])
+
+
+def first_levels(experiment: Experiment) -> tuple[np.ndarray, float]:
+    """(frames,): each image's mean counts above the darkest, for LEDs alike. Second, the bright field's."""
     source = experiment.source
-    optics = source.optics
+    assert source.optics.microscope
+    totals = experiment.scan.totals
+    levels = totals / int(experiment.scan.good.sum())
+    is_bright = source.optics.microscope.is_bright_field(source.positions_m)
+    levels = (levels - (0 if is_bright.all() else levels.min())) / first_brightness(source)
+    return levels, max(float(np.median(levels[is_bright])), 1e-30)
+
+
+def first_pupil(experiment: Experiment) -> Tensor:
+    """The probe's (1, 1, y, x) spectrum: a disc that makes a clear specimen as bright as the bright field."""
+    optics = experiment.source.optics
     microscope = optics.microscope
     assert microscope
     lens = experiment.design.model.probe
@@ -39,10 +61,11 @@ def first_pupil(experiment: Experiment, first_brightness: Tensor) -> Tensor:
     aberrated = pupil_factor(
         -y * cutoff_per_m, -x * cutoff_per_m, microscope.wavelength_m, lens.defocus_yx_m, lens.beyond_defocus
     )
-    pupil = disc * aberrated.conj()  # the light goes from the specimen to the focus, and a probe's the other way
-    levels = experiment.scan.totals / first_brightness.numpy() / int(experiment.scan.good.sum())
-    level = np.median(levels[microscope.is_bright_field(source.positions_m)]) - experiment.scan.floor_counts
-    return torch.fft.fft2(pupil, norm="ortho")[None, None] * math.sqrt(max(level, 1e-30)) / optics.oversample
+    pupil = (
+        disc * aberrated.conj()
+    )  # the light goes from the specimen to the focus, and a probe's the other way
+    _, level = first_levels(experiment)
+    return torch.fft.fft2(pupil, norm="ortho")[None, None] * math.sqrt(level) / optics.oversample
 
 
 def clear_specimen_(model: Model) -> None:
@@ -63,4 +86,9 @@ def seen_power(model: Model, frames: Tensor) -> Iterator[Tensor]:
     image = power(model.object.as_complex[0]).mul_(in_view)
     for some in frames.split(max(1, PIXELS_AT_ONCE // math.prod(window))):
         corners, _ = model.located(some)
-        yield patches_for(corners, window, image).gather(image).flatten(1).mul_(brightness_of(model, some)[:, None])
+        yield (
+            patches_for(corners, window, image)
+            .gather(image)
+            .flatten(1)
+            .mul_(brightness_of(model, some)[:, None])
+        )

@@ -6,6 +6,7 @@ from pathlib import Path
 from ptyrecon.data.opening import open_measured
 from ptyrecon.data.scan_file import ScanFile
 from ptyrecon.data.source import ScanSource
+from ptyrecon.data.tiles import with_pilot
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.result import Reconstruction
@@ -58,6 +59,7 @@ def open_inputs(loaded: LoadedDesign, file: ScanFile | None = None) -> Inputs:
         if source.optics.microscope:
             loaded = for_microscope(loaded, source.frames.num_frames)
             design = loaded.design
+            source = with_pilot(source, design)
         check_model(design, source)
         if not design.model.start_from:
             return Inputs(loaded, file, source, None, loaded.warnings)

@@ -44,7 +44,7 @@ def for_microscope(loaded: LoadedDesign, num_frames: int) -> LoadedDesign:
     tree = design.as_written()
     tree["geometry"]["propagation"] = "fourier"
     tree.setdefault("batch_size", max(1, round(num_frames / STEPS_PER_EPOCH)))
-    if design.model.probe.defocus_m is None and design.data:
+    if design.model.probe.defocus_m is None:
         tree["model"]["probe"]["defocus"] = "auto"
     for stage, written in zip(design.train_conf.stages, tree["train_conf"]["stages"], strict=True):
         if stage.refine == Stage().refine and "train_conf.refine" not in loaded.chosen:

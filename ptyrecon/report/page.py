@@ -191,7 +191,11 @@ def write_report(contents: Contents, folder: Path) -> None:
         section("Object", 26, _object(view)),
         section("Slices", 15, slice_tiles(result, view)),
         section("Sections along the beam", 26, () if is_running else section_tiles(result, view)),
-        section(f"{'Pupil' if result.is_fourier else 'Probe modes and their power'} (hue is phase, brightness is amplitude)", 10, _modes(result)),
+        section(
+            f"{'Pupil' if result.is_fourier else 'Probe modes and their power'} (hue is phase, brightness is amplitude)",
+            10,
+            _modes(result),
+        ),
         section("Convergence and resolution", 20, _convergence(contents, view)),
     ]
     if not is_running:

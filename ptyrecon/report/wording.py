@@ -20,6 +20,7 @@ LABELS = {
     "load_s": "reading the frames",
     "calibrate_s": "calibrating",
     "train_s": "fitting, with calibration and trials",
+    "tiles_s": "fitting and joining the tiles",
     "search_s": "trials",
     "comm_s": "messages between ranks",
     "preview_s": "previews",

@@ -47,7 +47,8 @@ def _instrument_identity(plan: Plan) -> dict[str, Any]:
         "the spectrum": _checksum(np.array([colours.ratios, colours.weights], "<f4"))
         if len(colours) > 1
         else None,
-        "geometry.numerical_aperture": source.optics.microscope and source.optics.microscope.numerical_aperture,
+        "geometry.numerical_aperture": source.optics.microscope
+        and source.optics.microscope.numerical_aperture,
         "data.exposures": None if source.exposures is None else _checksum(source.exposures.astype("<f4")),
         "geometry.incidence in radians": source.optics.incidence_rad,
     }

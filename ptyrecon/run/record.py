@@ -285,6 +285,13 @@ class Record:
             with naming(path.parent):
                 self._folder.note_new_result()
 
+    def replace_result(self, result: Reconstruction) -> None:
+        """By one on another grid."""
+        self.has_result = False
+        self.save_result(result)
+        if self._plan.source.truth is not None:
+            self._scorer = Scorer(self._plan.source.truth, result)
+
     def check_projection(self) -> None:
         """What the saved result adds to the warnings so far, and takes from them."""
         result = self.result

@@ -31,6 +31,7 @@ from ptyrecon.selection.microscope_verdict import MicroscopeVerdict
 from ptyrecon.selection.rounds import Round
 from ptyrecon.selection.trial_runner import TrialRunner
 from ptyrecon.selection.verdict import Verdict
+from ptyrecon.tiling.field import Field
 from ptyrecon.train.fit import Fit, fit
 from ptyrecon.train.progress import Progress
 from ptyrecon.train.take_over import model_after
@@ -229,6 +230,22 @@ class Run:
         except Stopped:
             return "interrupted", searched
 
+    def _fit_field(self, ranks: Ranks, prepared: Prepared) -> None:
+        """On all ranks together, after the pilot tile. The whole field takes its place as the result."""
+        standing = prepared.standing
+        started_s = time.perf_counter()
+        field = Field(prepared.inputs, prepared.checkpointer.identity, standing.folder)
+        field.fit_tiles(ranks, self._stop)
+        record = self._record
+        if record and record.result:
+            with self.failed.noting(standing.folder / RESULT_NAME):
+                result = field.result(record.result)
+                record.replace_result(result)
+                assert isinstance(self.verdict, MicroscopeVerdict)
+                self.verdict.add_tiles(result)
+        ranks.wait_for_first()
+        standing.timing["tiles_s"] = time.perf_counter() - started_s
+
     def _conclude(self, fitted: Fit, prepared: Prepared, status: Status) -> ExitStatus:
         verdict = self.verdict
         standing = prepared.standing
@@ -240,6 +257,11 @@ class Run:
             except Stopped:
                 status = "interrupted"
         is_resumable = fitted.trainer.save()
+        if status == "completed" and prepared.inputs.source.field:
+            try:
+                self._fit_field(fitted.problem.ranks, prepared)
+            except Stopped:
+                status = "interrupted"
         # A job that is requeued without a checkpoint would never get further.
         exit_status = _EXIT_STATUS[status] if is_resumable else ExitStatus.FAILED
         fitted.trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up

@@ -137,7 +137,7 @@ def _with_found(inputs: Inputs, values: dict[str, Any]) -> Inputs:
 def calibrate(inputs: Inputs, stop: StopRequest) -> Calibration:
     found = Calibration()
     loaded = inputs.loaded
-    if loaded.design.data and inputs.source.optics.microscope:
+    if inputs.source.optics.microscope:
         return Calibration(*find_settings(loaded, inputs.source))
     if loaded.design.data:
         few = in_memory(inputs.source)

@@ -8,7 +8,9 @@ import numpy as np
 
 from ptyrecon.data.calibration.bright_field import Board, BrightField
 from ptyrecon.data.calibration.saturation import find_saturation
+from ptyrecon.data.loading import read_tallies
 from ptyrecon.data.source import ScanSource
+from ptyrecon.data.tiles import with_leds
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.formats import reading
 from ptyrecon.io.formats.base import LoadedArray
@@ -19,36 +21,42 @@ BRIGHT_SHARE = 0.4  # of the third brightest image
 MAX_BRIGHT_IMAGES = 32
 # In the pupil's radius: LEDs within the first must be bright, and those beyond the second dark.
 SURELY_BRIGHT, SURELY_DARK = 0.7, 1.5
-MAX_OFF_CENTRE = 0.2  # in the same unit. If the bright LEDs lie further off, the table's origin is not believed
+MAX_OFF_CENTRE = (
+    0.2  # in the same unit. If the bright LEDs lie further off, the table's origin is not believed
+)
 # Images that are not whole numbers have no unit. They are scaled to a bright field of a camera's full well.
 NOMINAL_COUNTS = 1e4
 
 
 @dataclass(frozen=True)
 class Survey:
-    levels: np.ndarray  # (frames,) mean counts
-    is_whole: bool  # whether the stored values are whole numbers
+    is_bright: np.ndarray  # (frames,)
+    sampled: np.ndarray  # some of those frames
+    bright: np.ndarray  # (sampled, y, x), their cleaned images
+    is_whole: bool  # whether their stored values are whole numbers
+    saturation: float | None
 
     @classmethod
     def of(cls, source: ScanSource) -> "Survey":
-        levels = np.zeros(source.frames.num_frames)
-        is_whole = True
+        cleaning = source.cleaning
+        frames = np.arange(source.frames.num_frames)
+        levels = read_tallies(source, frames)[1]
+        levels -= levels.min()  # which may be stray light
+        if source.exposures is not None:
+            levels /= source.exposures[source.input_indices(frames)]
+        is_bright = levels >= BRIGHT_SHARE * np.sort(levels)[-3:][0]
+        sampled = frames[is_bright][:: math.ceil(is_bright.sum() / MAX_BRIGHT_IMAGES)]
+        stored = np.empty((len(sampled), *cleaning.crop), source.frames.dtype)
+        bright = np.empty((len(sampled), *cleaning.frame_shape))
         with reading(source.frames.label, "data.frames"):
-            for found, block in source.frames.read_blocks(np.arange(len(levels))):
-                levels[found] = _cleaned(source, block).mean((1, 2))
-                is_whole = is_whole and np.array_equal(block, np.rint(block), equal_nan=True)
-        return cls(levels, is_whole)
-
-
-def _cleaned(source: ScanSource, stored: np.ndarray) -> np.ndarray:
-    return source.cleaning.clean(stored, source.cleaning.new_tallies())[0]
-
-
-def _is_bright(source: ScanSource, levels: np.ndarray) -> np.ndarray:
-    above_stray = levels - levels.min()
-    if source.exposures is not None:
-        above_stray /= source.exposures[source.input_indices(np.arange(len(levels)))]
-    return above_stray >= BRIGHT_SHARE * np.sort(above_stray)[-3:][0]
+            for found, block in source.frames.read_blocks(sampled):
+                rows = np.searchsorted(sampled, found)
+                stored[rows] = cleaning.cropped(block)
+                bright[rows] = cleaning.clean(block, cleaning.new_tallies())[0]
+        good = None if source.good is None else cleaning.cropped(source.good)
+        saturation = find_saturation(replace(source, frames=LoadedArray("", stored), good=good))
+        is_whole = np.array_equal(stored, np.rint(stored), equal_nan=True)
+        return cls(is_bright, sampled, bright, is_whole, saturation)
 
 
 def _check_table(source: ScanSource, microscope: Microscope, is_bright: np.ndarray) -> None:
@@ -78,16 +86,26 @@ def _negated(axis: str) -> str:
     return axis[1:] if axis.startswith("-") else f"-{axis}"
 
 
-def _guesses(source: ScanSource, microscope: Microscope, table_m: np.ndarray) -> list[Board]:
+def _stated_board(source: ScanSource) -> tuple[Board, np.ndarray]:
+    """And the (input frames, 2) table that it holds."""
+    microscope = source.optics.microscope
+    assert microscope
+    if source.recorded is None:
+        return Board(microscope, ("y", "x")), source.input_leds_m
+    along_y, along_x = map(float, source.geometry.led_shift_m or (0, 0))
+    board = Board(
+        microscope, source.recorded.axes, float(source.geometry.scan_rotation_rad), (along_y, along_x)
+    )
+    return board, source.recorded.in_metres(("y", "x"), 0, source.optics.pixel_m)
+
+
+def _guesses(stated: Board, bright_m: np.ndarray) -> list[Board]:
     """The design's board first. A half turn looks the same, so three other ways are left to hold it."""
-    assert source.recorded
-    geometry = source.geometry
-    first, second = source.recorded.axes
-    along_y, along_x = map(float, geometry.led_shift_m or (0, 0))
+    first, second = stated.axes
     guesses = []
     for axes in ((first, second), (first, _negated(second)), (second, first), (second, _negated(first))):
-        board = Board(microscope, axes, float(geometry.scan_rotation_rad), (along_y, along_x))
-        off_centre = board.positions_per_m(table_m).mean(0) / microscope.cutoff_per_m
+        board = replace(stated, axes=axes)
+        off_centre = board.positions_per_m(bright_m).mean(0) / board.microscope.cutoff_per_m
         is_off = np.linalg.norm(off_centre) > MAX_OFF_CENTRE
         guesses.append(board.nudged(np.array([*off_centre, 0, 0, 0])) if is_off else board)
     return guesses
@@ -117,34 +135,50 @@ def _tie(board: Board) -> RunWarning:
 def find_settings(loaded: LoadedDesign, source: ScanSource) -> tuple[dict[str, Any], list[RunWarning]]:
     """By their keys in the summary: what is `auto`, and what the images contradict."""
     microscope = source.optics.microscope
-    data = loaded.design.data
-    assert microscope and data and source.recorded
+    assert microscope
     survey = Survey.of(source)
-    is_bright = _is_bright(source, survey.levels)
-    _check_table(source, microscope, is_bright)
-    bright = np.flatnonzero(is_bright)
-    bright = bright[:: math.ceil(len(bright) / MAX_BRIGHT_IMAGES)]
-    with reading(source.frames.label, "data.frames"):
-        stored = source.frames.read_frames(bright)
-
+    _check_table(source, microscope, survey.is_bright)
     autos = loaded.design.autos()
-    values = {name: value for name, value in (("read_noise", 0.0), ("gain", 1.0)) if name in autos}
-    found: dict[str, Any] = values | ({"center": list(source.cleaning.center)} if "center" in autos else {})
-    if data.gain in (1, "auto") and not survey.is_whole and survey.levels.any():
-        found["gain"] = float(f"{np.median(survey.levels[bright]) / NOMINAL_COUNTS:.3g}")
-    if data.saturation in (None, "auto"):
-        saturation = find_saturation(replace(source, frames=LoadedArray(source.frames.label, stored)))
-        found |= {"saturation": saturation} if saturation or data.saturation else {}
+    neutral = {
+        "read_noise": 0.0,
+        "gain": 1.0,
+        "saturation": None,
+        "center": list((source.field or source).cleaning.center),
+    }
+    found: dict[str, Any] = {name: value for name, value in neutral.items() if name in autos}
+    if source.cleaning.gain == 1 and not survey.is_whole and survey.bright.any():
+        found["gain"] = float(f"{survey.bright.mean() / NOMINAL_COUNTS:.3g}")
+    if (
+        survey.saturation
+        and not source.cleaning.saturation
+        and "saturation" in {*autos, *loaded.correctable()}
+    ):
+        found["saturation"] = survey.saturation
 
-    table_m = source.recorded.in_metres(("y", "x"), 0, source.optics.pixel_m)[source.input_indices(bright)]
-    images = BrightField(_cleaned(source, stored), table_m, microscope)
-    guesses = _guesses(source, microscope, table_m)
-    along_y, along_x = map(float, source.geometry.led_shift_m or (0, 0))
-    board = stated = replace(guesses[0], shift_m=(along_y, along_x))
-    if loaded.may_change("geometry") or loaded.design.finds_orientation:
-        board = images.board(guesses) or stated
+    stated, table_m = _stated_board(source)
+    table_m = table_m[source.input_indices(survey.sampled)]
+    images = BrightField(survey.bright, table_m, microscope)
+    board = stated
+    if source.recorded and "position_axes" in loaded.correctable():
+        board = images.board(_guesses(stated, table_m)) or stated
     as_stated = _values_of(stated)
-    found |= {name: each for name, each in _values_of(board).items() if each != as_stated[name] or name in autos}
+    found |= {
+        name: each for name, each in _values_of(board).items() if each != as_stated[name] or name in autos
+    }
     if "defocus_m" in autos:
-        found["defocus_m"] = float(f"{images.defocus_m(board):.4g}")
+        found["defocus_m"] = float(f"{images.defocus_m(board) or 0:.4g}")
     return found, [_tie(board)] if board.axes != stated.axes else []
+
+
+def recalibrated(loaded: LoadedDesign, tile: ScanSource) -> tuple[ScanSource, float | None]:
+    """A tile with what its own images show beyond the pilot's, and its defocus if they show that."""
+    microscope = tile.optics.microscope
+    assert microscope
+    survey = Survey.of(tile)
+    if survey.saturation and not tile.cleaning.saturation and "saturation" in loaded.correctable():
+        tile = replace(tile, cleaning=replace(tile.cleaning, saturation=survey.saturation))
+    leds_m = tile.input_leds_m
+    images = BrightField(survey.bright, leds_m[tile.input_indices(survey.sampled)], microscope)
+    stated = Board(microscope, ("y", "x"))
+    board = images.board([stated]) or stated
+    return with_leds(tile, board.microscope, board.leds_m(leds_m)), images.defocus_m(board)

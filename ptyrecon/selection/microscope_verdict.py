@@ -34,6 +34,15 @@ def _plain_misfits(problem: Problem) -> tuple[float, float]:
     return flat / total, noise / total
 
 
+def _poor_fit(unexplained: float, where: str = "") -> RunWarning:
+    message = (
+        f"{where}{min(unexplained, 1):.0%} of the images' contrast is unexplained. Check the LEDs' order and "
+        "unit, the wavelength, the pixel, data.exposures and data.stored_as, and set "
+        "model.probe.defocus: auto. A thick or moving specimen fits poorly too."
+    )
+    return RunWarning("poor_fit", message, unexplained)
+
+
 @dataclass
 class MicroscopeVerdict(Verdict):
     def measure(self, fitted: Fit) -> None:
@@ -46,17 +55,32 @@ class MicroscopeVerdict(Verdict):
         unexplained = self.final["unexplained"]
         epochs = fitted.trainer.progress.epochs_done
         if epochs < MIN_EPOCHS_FOR_TRIALS:
-            message = f"So few epochs do not settle. Go on with --resume --epochs {2 * MIN_EPOCHS_FOR_TRIALS}."
+            message = (
+                f"So few epochs do not settle. Go on with --resume --epochs {2 * MIN_EPOCHS_FOR_TRIALS}."
+            )
             self.warnings.append(RunWarning("not_converged", message))
         elif unexplained <= DOUBTFUL_UNEXPLAINED:
             self.warnings += of_image.diagnose_twin(result)
         else:
-            message = (
-                f"{min(unexplained, 1):.0%} of the images' contrast is unexplained. Check the LEDs' order and "
-                "unit, the wavelength, the pixel, data.exposures and data.stored_as, and set "
-                "model.probe.defocus: auto. A thick or moving specimen fits poorly too."
+            self.warnings.append(_poor_fit(unexplained))
+
+    def add_tiles(self, field: Reconstruction) -> None:
+        """The figures and the doubts of all tiles take the place of the pilot's."""
+        by_tile = field.corrections["tile_unexplained"]
+        self.final["tiles"] = by_tile.size
+        self.final["misfit"] = float(np.nanmean(field.corrections["tile_misfit"]))
+        self.final["unexplained"] = float(np.nanmedian(by_tile))
+        self.warnings = [each for each in self.warnings if each.code != "poor_fit"]
+        poor = np.argwhere(by_tile > DOUBTFUL_UNEXPLAINED)
+        if len(poor):
+            where = (
+                f"In {len(poor)} of {by_tile.size} tiles, first at row and column {poor[0].tolist()}, up to "
             )
-            self.warnings.append(RunWarning("poor_fit", message, unexplained))
+            self.warnings.append(_poor_fit(float(np.nanmax(by_tile)), where))
+        if dark := int(np.isnan(by_tile).sum()):
+            self.warnings.append(
+                RunWarning("dark_tiles", f"{dark} tiles had no light to fit, and are left dark.")
+            )
 
     def conclude(
         self, fitted: Fit, found: frozenset[str], searched: Searched, earlier: Sequence[RunWarning]

@@ -27,6 +27,7 @@ from ptyrecon.physics.randomness import Stream, generator
 from ptyrecon.simulation.faults import Exposures, exposures_for, pupil_shapes
 from ptyrecon.simulation.frames import Multislice, SimulatedFrames, behind_beamstop
 from ptyrecon.simulation.light import through_pinhole, true_colours, true_geometry
+from ptyrecon.simulation.microscope import open_microscope
 from ptyrecon.simulation.specimens import grains, star
 
 # Each further probe mode has this share of the power of the one before.
@@ -56,6 +57,7 @@ def _propagator(optics: Optics, distance_m: float) -> np.ndarray:
 def _pupil_point(settings: Simulate, optics: Optics) -> np.ndarray:
     """(y, x): each frequency as x + iy, in units of the pupil's radius."""
     along_y, along_x = _angles_rad(optics)
+    assert settings.probe.semiangle_rad
     return (along_x + 1j * along_y) / settings.probe.semiangle_rad
 
 
@@ -248,8 +250,10 @@ def open_simulated(design: DesignValues, settings: Simulate) -> ScanSource:
     if geometry.scan_step_m is None:
         raise InputError("a simulation needs the distance between positions. Add it.", "geometry.scan_step")
     if geometry.propagation == "near":
-        raise InputError("only the far field can be simulated. Remove this key.", "geometry.propagation")
+        raise InputError("the near field cannot be simulated. Remove this key.", "geometry.propagation")
     check_frames("the simulated scan", (*settings.scan_shape, *settings.frame_shape), "simulate")
+    if geometry.propagation == "fourier":
+        return open_microscope(design, settings, geometry.scan_step_m)
     stated = derive_optics(geometry, settings.frame_shape)
     grid_m = raster(settings.scan_shape, geometry.scan_step_m)
     jitter = generator(design.seed, Stream.JITTER).uniform(-1, 1, grid_m.shape) * settings.scan_jitter

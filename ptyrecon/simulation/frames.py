@@ -86,6 +86,14 @@ def _detected(intensity: np.ndarray, detector: SimulatedDetector, frame_shape: t
     return counts * ~behind_beamstop(detector, frame_shape)
 
 
+def as_read(expected: np.ndarray, detector: SimulatedDetector, seed: int, frame: int) -> np.ndarray:
+    """With the frame's noise, and the detector's limit."""
+    counts: np.ndarray = generator(seed, Stream.SHOT_NOISE, frame).poisson(expected)
+    if detector.read_noise:
+        counts = generator(seed, Stream.READ_NOISE, frame).normal(counts, detector.read_noise)
+    return counts.clip(max=int(detector.saturation)) if detector.saturation else counts
+
+
 class SimulatedFrames(StoredArray):
     def __init__(
         self,
@@ -113,13 +121,5 @@ class SimulatedFrames(StoredArray):
 
     def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
         for frame in indices.tolist():
-            counts: np.ndarray = generator(self._seed, Stream.SHOT_NOISE, frame).poisson(
-                self.expected_counts(frame)
-            )
-            if self._detector.read_noise:
-                counts = generator(self._seed, Stream.READ_NOISE, frame).normal(
-                    counts, self._detector.read_noise
-                )
-            if self._detector.saturation:
-                counts = counts.clip(max=int(self._detector.saturation))
+            counts = as_read(self.expected_counts(frame), self._detector, self._seed, frame)
             yield np.array([frame]), counts.astype(self.dtype)[None]

@@ -24,7 +24,7 @@ def _write_scan(source: ScanSource, path: Path) -> None:
         for (index,), frame in frames.read_blocks(np.arange(frames.num_frames)):
             stack[index : index + 1] = frame
             raw.raise_failure()
-        file["positions"] = source.positions_m
+        file["positions"] = source.input_leds_m if source.optics.microscope else source.positions_m
         if source.good is not None:
             file["mask"] = ~source.good
 
@@ -33,8 +33,8 @@ def _training_design(design: DesignValues, source: ScanSource, scan: Path, truth
     tree = design.as_written()
     for key in ("simulate", "base_path", "truth"):
         tree.pop(key, None)
-    for key in ("scan_step", "scan_rotation"):  # the stored positions have them applied
-        del tree["geometry"][key]
+    for key in ("scan_step", "scan_rotation", "led_shift"):  # the stored positions have them applied
+        tree["geometry"].pop(key, None)
     # Without defaults, which would count as choices. The stages can then still take theirs from train_conf.
     tree["model"] = design.model.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     stages = [stage.model_dump(mode="json", exclude_defaults=True) for stage in design.train_conf.stages]

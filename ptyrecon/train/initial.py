@@ -96,7 +96,7 @@ def initial_model(spec: FitSpec, scan: Scan, ranks: Ranks, beam_from: Model | No
     with ranks.refusing_together():
         corrections = [kind.build(experiment) for name, kind in KINDS.items() if name in names]
         if experiment.is_fourier:
-            spectrum, scale = first_pupil(experiment, KINDS["flux"].build(experiment).initial_value.exp()), 1.0
+            spectrum, scale = first_pupil(experiment), 1.0
         else:
             spectrum, scale = _initial_spectrum(spec, scan, corrections)
     holds_weights = spec.source.optics.colours.has_known_weights and not spec.design.refines("spectrum")

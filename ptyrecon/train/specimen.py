@@ -14,11 +14,10 @@ from ptyrecon.model.model import Model
 
 def fineness_of(source: ScanSource) -> int:
     """How many of the specimen's pixels go along one of the images', to hold all that the LEDs bring."""
+    source = source.field or source  # so that all tiles have the same
     microscope = source.optics.microscope
     assert microscope
-    # As seen from the axis, so that all tiles of a field have the same.
-    on_axis = replace(microscope, off_axis_m=(0.0, 0.0))
-    reach_per_m = abs(on_axis.positions_per_m(microscope.leds_m(source.input_positions_m))).max(0)
+    reach_per_m = abs(source.input_positions_m).max(0)
     return math.ceil((2 * (reach_per_m + microscope.cutoff_per_m) * microscope.image_pixel_m).max())
 
 

@@ -42,9 +42,11 @@ class Board:
     turn_rad: float = 0.0
     shift_m: tuple[float, float] = (0.0, 0.0)  # after the turn
 
+    def leds_m(self, table_m: np.ndarray) -> np.ndarray:
+        return rotated(oriented(table_m, self.axes), self.turn_rad) + self.shift_m
+
     def positions_per_m(self, table_m: np.ndarray) -> np.ndarray:
-        leds_m = rotated(oriented(table_m, self.axes), self.turn_rad) + self.shift_m
-        return self.microscope.positions_per_m(leds_m)
+        return self.microscope.positions_per_m(self.leds_m(table_m))
 
     def nudged(self, moves: np.ndarray) -> "Board":
         """Shifted along y and x, turned, raised and with a wider aperture, by these shares of that."""
@@ -63,7 +65,9 @@ class Board:
         ours = self.microscope
         theirs = other.microscope
         shifts = np.subtract(self.shift_m, other.shift_m) / (theirs.numerical_aperture * theirs.height_m)
-        ratios = np.divide((ours.height_m, ours.numerical_aperture), (theirs.height_m, theirs.numerical_aperture))
+        ratios = np.divide(
+            (ours.height_m, ours.numerical_aperture), (theirs.height_m, theirs.numerical_aperture)
+        )
         return np.array([*shifts, self.turn_rad - other.turn_rad, *(ratios - 1)])
 
 
@@ -132,8 +136,8 @@ class BrightField:
         moves_px = board.moves_from(guesses[best]) * self._radius_px - (0, 0, 0, 0, EDGE_BIAS_PX)
         return guesses[best].nudged(moves_px * (abs(moves_px) > LEAST_MOVES_PX) / self._radius_px)
 
-    def defocus_m(self, board: Board) -> float:
-        """That at which one weak specimen explains the most of all images. Zero if they do not show it."""
+    def defocus_m(self, board: Board) -> float | None:
+        """That at which one weak specimen explains the most of all images. None if they do not show it."""
         microscope = board.microscope
         shape = self._spectra.shape[1:]
         q_y, q_x = (fft.fftfreq(*each) for each in zip(shape, microscope.image_pixel_m, strict=True))
@@ -154,7 +158,9 @@ class BrightField:
 
         def explained(defocus_m: float) -> float:
             turns = -2j * math.pi * microscope.wavelength_m * defocus_m * leds
-            along_y, along_x = (np.exp(turns[:, [axis]] * q).astype(np.complex64) for axis, q in enumerate((q_y, q_x)))
+            along_y, along_x = (
+                np.exp(turns[:, [axis]] * q).astype(np.complex64) for axis, q in enumerate((q_y, q_x))
+            )
             first, second = (parts * (along_y[:, :, None] * along_x[:, None])).sum(1)
             squares = of_mirrored * abs(first) ** 2 + of_direct * abs(second) ** 2
             return float((weights * (squares - 2 * shared * (first * second.conj()).real)).sum())
@@ -167,5 +173,5 @@ class BrightField:
         best = 1 + int(scores[1:-1].argmax())
         before, peak, after = scores[best - 1 : best + 2]
         if not peak > max(before, after, MIN_PARALLAX_GAIN * np.median(scores)):
-            return 0.0
+            return None
         return float(tried_m[best] + step_m * (after - before) / (2 * (2 * peak - before - after)))

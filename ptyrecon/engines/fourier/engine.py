@@ -5,7 +5,6 @@ scaled by a typical frame: each unknown's step is its gradient over its own curv
 since a batch's pupils hardly overlap and a plain step already fits its frames.
 """
 
-
 import torch
 from torch import Tensor
 
@@ -101,7 +100,9 @@ class FourierEngine(BatchedEngine):
         pace = decay(self.stage, epoch.in_stage + 0.5)
         if "probe" in self.stage.refine and (epoch.in_run > 0 or not model.began_blind):
             self.problem.share_rows_(self.by_flux)
-            step_pupil_(model, self.pupil_gradient, self.by_flux, pace * epoch.step_scale * self.stage.lr.probe)
+            step_pupil_(
+                model, self.pupil_gradient, self.by_flux, pace * epoch.step_scale * self.stage.lr.probe
+            )
         if "object" in self.stage.refine:
             flatten_slow_phase_(model, pace)
         return self.empty_tally()

@@ -4,7 +4,6 @@ A lens's pupil is smooth. Free pixels would take up each bright-field LED's erro
 the spectrum's peak crosses the pupil only at those few places. The image would then show a grid.
 """
 
-
 import torch
 from torch import Tensor
 
@@ -67,8 +66,12 @@ def step_pupil_(model: Model, gradient: Tensor, by_flux: Tensor, share: float) -
     by_amplitude = terms @ by_logarithm.real - 2 * by_frame @ by_flux[training]
     by_phase = terms @ by_logarithm.imag
 
-    of_amplitude = -SHARE * share * _newton_step(curvature[OF_AMPLITUDE, OF_AMPLITUDE], by_amplitude[OF_AMPLITUDE])
+    of_amplitude = (
+        -SHARE * share * _newton_step(curvature[OF_AMPLITUDE, OF_AMPLITUDE], by_amplitude[OF_AMPLITUDE])
+    )
     of_phase = -SHARE * share * _newton_step(curvature[OF_PHASE, OF_PHASE], by_phase[OF_PHASE])
-    factor = torch.exp(torch.complex(of_amplitude @ terms[OF_AMPLITUDE], of_phase @ terms[OF_PHASE])).view_as(pupil)
+    factor = torch.exp(torch.complex(of_amplitude @ terms[OF_AMPLITUDE], of_phase @ terms[OF_PHASE])).view_as(
+        pupil
+    )
     model.corrections["flux"].value[training] -= 2 * of_amplitude @ by_frame[OF_AMPLITUDE]
     model.probe.as_complex.copy_(torch.fft.fft2(pupil * factor, norm="ortho"))

@@ -4,7 +4,6 @@ A slowly varying phase deflects the light so little that it shows only under an 
 aperture. Left free, it takes up every small error of those few images.
 """
 
-
 import torch
 
 from ptyrecon.model.model import Model
@@ -21,7 +20,9 @@ def flatten_slow_phase_(model: Model, share: float) -> None:
     spectrum = model.object.as_complex[0]
     along_y, along_x = (
         (origin + pixel * torch.arange(side).to(spectrum.real)) / (SLOW_SHARE * microscope.cutoff_per_m)
-        for origin, pixel, side in zip(model.canvas.origin_m, model.canvas.pixel_m, spectrum.shape, strict=True)
+        for origin, pixel, side in zip(
+            model.canvas.origin_m, model.canvas.pixel_m, spectrum.shape, strict=True
+        )
     )
     low_pass = torch.exp(-along_y.square()).outer(torch.exp(-along_x.square()))
     to_corner = [-each for each in model.canvas.zero_px]

@@ -124,7 +124,9 @@ class BackgroundStepper(Stepper):
         scan = self.experiment.scan
         mean, variance = scan.darkest or (scan.mean_frame, scan.variance)
         spread = variance.clamp(min=0).sqrt()
-        return self.experiment.on_device(mean + MAX_GROWTH_SIGMAS * spread + (1 if scan.darkest else scan.count_size))
+        return self.experiment.on_device(
+            mean + MAX_GROWTH_SIGMAS * spread + (1 if scan.darkest else scan.count_size)
+        )
 
     def add_penalty_(self, gradient: Tensor, num_frames: Tensor | int) -> Tensor:
         below = (self.correction.value - self._anchor.level).clamp_(max=0)

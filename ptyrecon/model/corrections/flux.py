@@ -11,6 +11,7 @@ from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.correction import Correction
 from ptyrecon.model.dataset import Dataset
 from ptyrecon.model.kind import Kind
+from ptyrecon.model.microscopy import first_brightness
 from ptyrecon.model.stepper import ALL_FRAMES, Stepper
 from ptyrecon.model.unknown import Scope
 from ptyrecon.physics.batch import curvature_of
@@ -55,16 +56,9 @@ class Flux(Correction):
         return ()
 
     def first_guess(self) -> Tensor:
-        """An LED shines on the specimen as the fourth power of its angle's cosine."""
-        source = self.experiment.source
-        microscope = source.optics.microscope
-        if microscope is None:
-            return super().first_guess()
-        brightness = np.square(1 - np.square(source.positions_m * microscope.wavelength_m).sum(1))
-        if source.exposures is not None:
-            exposures = source.exposures[source.input_indices(np.arange(len(brightness)))]
-            brightness *= exposures / np.median(exposures[microscope.is_bright_field(source.positions_m)])
-        return torch.from_numpy(brightness).log()
+        if self.experiment.is_fourier:
+            return torch.from_numpy(first_brightness(self.experiment.source)).log()
+        return super().first_guess()
 
     def common_gain(self) -> float:
         """The frames fix only the product of flux, probe and object, so the mean flux is saved as 1."""

@@ -1,12 +1,12 @@
 """Steps on the positions, where they are those of LEDs on one rigid board."""
 
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ptyrecon.model.correction import Correction
-from ptyrecon.model.microscopy import seen_power
+from ptyrecon.model.experiment import Experiment
+from ptyrecon.model.microscopy import first_levels, seen_power
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.stepper import ALL_FRAMES, Stepper
 from ptyrecon.physics.optics import image_slopes
@@ -16,6 +16,34 @@ OWN_DAMPING = 0.1  # of a frame's curvature
 # In counts over a pixel squared. An image that shows its LED's place less well than this follows the board.
 BOARD_STIFFNESS = 200.0
 NUDGE = 1e-3
+# An LED within this share of the pupil's radius from its edge, and a pixel more, may be on the wrong side.
+EDGE_REACH_SHARE = 0.05
+FULLY_LIT_SHARE = 0.7  # of the bright field
+
+
+def moves_to_edge_px(experiment: Experiment) -> np.ndarray:
+    """(all frames, 2): they put each LED on that side of the aperture's edge which its image shows.
+
+    There a fraction of a pixel changes the brightness a hundredfold. A fit would blame the LED's own.
+    """
+    source = experiment.source
+    optics = source.optics
+    assert optics.microscope
+    radii = np.linalg.norm(source.positions_m, axis=1).clip(min=1e-30)
+    radius_px = optics.microscope.cutoff_per_m / max(optics.pixel_m)
+    outside_px = radii / max(optics.pixel_m) - radius_px
+    reach_px = 1 + EDGE_REACH_SHARE * radius_px
+    levels, bright = first_levels(experiment)
+    # Just outside the edge, the specimen scatters more light into the pupil than under any further LED.
+    scattered = min(2 * levels[outside_px > reach_px].max(initial=0), bright / 2)
+    lit = (levels - scattered) / (bright - scattered)
+    wanted_px = np.select(
+        [lit > FULLY_LIT_SHARE, lit <= 0],
+        [outside_px.clip(max=-1), outside_px.clip(min=1)],
+        0.5 - np.sqrt(lit.clip(min=0)),
+    )
+    moves_px = (wanted_px - outside_px) * (abs(outside_px) < reach_px)
+    return source.positions_m * (moves_px * max(optics.pixel_m) / radii)[:, None] / optics.pixel_m
 
 
 class LedStepper(Stepper):

@@ -9,7 +9,7 @@ from torch import Tensor
 from ptyrecon.kernels.cuda.program import blocks_for
 from ptyrecon.kernels.cuda.signatures import Arguments
 from ptyrecon.model.correction import Correction
-from ptyrecon.model.corrections.leds import LedStepper
+from ptyrecon.model.corrections.leds import LedStepper, moves_to_edge_px
 from ptyrecon.model.curvature import NUDGE, Sample
 from ptyrecon.model.kind import Kind
 from ptyrecon.model.light import seen_by_probe
@@ -38,6 +38,11 @@ class Positions(Correction):
 
     def shape(self) -> tuple[int, ...]:
         return (2,)
+
+    def first_guess(self) -> Tensor:
+        if self.experiment.is_fourier:
+            return torch.from_numpy(moves_to_edge_px(self.experiment))
+        return super().first_guess()
 
     def offer_(self, values: dict[str, Tensor], frames: Tensor | None = None) -> None:
         """The model gives the operators what is left of all moves, once it has chosen the windows."""
