@@ -68,9 +68,17 @@ def first_pupil(experiment: Experiment) -> Tensor:
     return torch.fft.fft2(pupil, norm="ortho")[None, None] * math.sqrt(level) / optics.oversample
 
 
+def wavefront_of(model: Model) -> Tensor:
+    """(y, x), where the canvas's FFT has the specimen."""
+    microscope = model.experiment.source.optics.microscope
+    assert microscope
+    y_m, x_m = map(np.fft.fftfreq, model.canvas.shape, model.canvas.pixel_m)
+    return model.experiment.on_device(microscope.wavefront(y_m, x_m))
+
+
 def clear_specimen_(model: Model) -> None:
-    spectrum = model.object.as_complex[0].zero_()
-    spectrum[model.canvas.zero_px] = math.sqrt(math.prod(model.canvas.window))
+    spectrum = torch.fft.ifft2(wavefront_of(model)).roll(model.canvas.zero_px, (0, 1))
+    model.object.as_complex.copy_(spectrum * math.sqrt(math.prod(model.canvas.window)))
 
 
 def brightness_of(model: Model, frames: Tensor) -> Tensor:

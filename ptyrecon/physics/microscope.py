@@ -37,6 +37,15 @@ class Microscope:
         sines = positions_per_m * self.wavelength_m
         return self.off_axis_m - self.height_m * sines / np.sqrt(1 - (sines**2).sum(-1, keepdims=True))
 
+    def wavefront(self, y_m: np.ndarray, x_m: np.ndarray) -> np.ndarray:
+        """(y, x) complex: every LED's spherical wave over its plane one, so far from the frames' middle.
+
+        The object holds this times the specimen. It decides which part of an image is bright, if the LED
+        lies at the aperture's edge.
+        """
+        along_y, along_x = (np.exp(1j * np.pi * each**2 / (self.wavelength_m * self.height_m)) for each in (y_m, x_m))
+        return np.outer(along_y, along_x)
+
     def is_bright_field(self, positions_per_m: np.ndarray) -> np.ndarray:
         """Whether the unscattered light passes the pupil."""
         return np.linalg.norm(positions_per_m, axis=-1) < self.cutoff_per_m

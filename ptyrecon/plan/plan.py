@@ -17,7 +17,7 @@ from ptyrecon.plan.memory import memory_bytes
 from ptyrecon.plan.splitting import choices, chosen_split
 from ptyrecon.train.checkpoint import Manifest
 from ptyrecon.train.spec import FitSpec, corrections_for
-from ptyrecon.train.specimen import fineness_of
+from ptyrecon.train.specimen import pixel_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +77,7 @@ class Plan(FitSpec):
         optics = self.source.optics
         positions_m = self.source.positions_m
         if microscope := optics.microscope:
-            height_m, width_m = np.divide(microscope.image_pixel_m, fineness_of(self.source)).tolist()
-            optics = replace(optics, pixel_m=(height_m, width_m))
+            optics = replace(optics, pixel_m=pixel_of(self.source))
             positions_m = microscope.leds_m(positions_m)
         extent = " x ".join(map(format_length, np.ptp(positions_m, axis=0)))
         return {"object_pixel": optics.describe_pixel(), "scan_extent": extent}

@@ -21,6 +21,13 @@ def fineness_of(source: ScanSource) -> int:
     return math.ceil((2 * (reach_per_m + microscope.cutoff_per_m) * microscope.image_pixel_m).max())
 
 
+def pixel_of(source: ScanSource) -> tuple[float, float]:
+    """The specimen's, in metres."""
+    assert source.optics.microscope
+    height_m, width_m = np.divide(source.optics.microscope.image_pixel_m, fineness_of(source)).tolist()
+    return height_m, width_m
+
+
 def _places(source: ScanSource, axis: int) -> Tensor:
     """Of the specimen's pixels under the images, counted from the middle of their middle pixel."""
     fineness = fineness_of(source)
@@ -39,7 +46,10 @@ def specimen_of(model: Model) -> Tensor:
         wrapped = specimen.new_zeros(side, specimen.shape[1 - axis])
         wrapped[frequencies[is_held]] = specimen.movedim(axis, 0)[is_held]
         specimen = torch.fft.fft(wrapped, dim=0)[_places(source, axis)].movedim(0, axis)
-    return specimen.contiguous()[None]
+    assert source.optics.microscope
+    y_m, x_m = (_places(source, axis).numpy() * pixel_m for axis, pixel_m in enumerate(pixel_of(source)))
+    wavefront = model.experiment.on_device(source.optics.microscope.wavefront(y_m, x_m))
+    return (specimen * wavefront.conj()).contiguous()[None]
 
 
 def as_specimen(outline: Reconstruction, source: ScanSource) -> Reconstruction:
@@ -48,7 +58,7 @@ def as_specimen(outline: Reconstruction, source: ScanSource) -> Reconstruction:
     microscope = optics.microscope
     assert microscope
     image_pixel_m = np.array(microscope.image_pixel_m)
-    pixel_m = image_pixel_m / fineness_of(source)
+    pixel_m = pixel_of(source)
     places = [_places(source, axis) for axis in (0, 1)]
     # A pixel that gathers an even number of the model's has the first of them a little to one side.
     middle_m = microscope.middle_m + image_pixel_m * ((optics.oversample + 1) % 2 / (2 * optics.oversample))
@@ -63,8 +73,8 @@ def as_specimen(outline: Reconstruction, source: ScanSource) -> Reconstruction:
         probe=pupil,
         positions_m=microscope.leds_m(outline.positions_m),
         recorded_positions_m=None if recorded is None else microscope.leds_m(recorded),
-        pixel_m=tuple(pixel_m.tolist()),
-        origin_m=tuple((middle_m + pixel_m * [int(each[0]) for each in places]).tolist()),
+        pixel_m=pixel_m,
+        origin_m=tuple((middle_m + np.multiply(pixel_m, [int(each[0]) for each in places])).tolist()),
         corrections={**outline.corrections, PUPIL_PIXEL: np.array(optics.pixel_m)},
         propagation="fourier",
     )

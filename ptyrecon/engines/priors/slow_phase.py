@@ -6,6 +6,7 @@ aperture. Left free, it takes up every small error of those few images.
 
 import torch
 
+from ptyrecon.model.microscopy import wavefront_of
 from ptyrecon.model.model import Model
 
 
@@ -26,5 +27,5 @@ def flatten_slow_phase_(model: Model, share: float) -> None:
     )
     low_pass = torch.exp(-along_y.square()).outer(torch.exp(-along_x.square()))
     to_corner = [-each for each in model.canvas.zero_px]
-    blurred = torch.fft.fft2((spectrum * low_pass).roll(to_corner, (0, 1)))
+    blurred = torch.fft.fft2((spectrum * low_pass).roll(to_corner, (0, 1))) * wavefront_of(model).conj()
     spectrum.copy_(torch.fft.ifft2(torch.fft.fft2(spectrum) * torch.exp(-1j * share * blurred.angle())))
