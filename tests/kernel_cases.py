@@ -94,6 +94,7 @@ def make_case(slices, modes, window, frames=5, is_real=False, is_near=False, is_
         own["flux"] = uniform(frames) - 0.5
         own["beam_shift"] = 6 * uniform(frames, 2) - 3
     if is_rich:
+        own["flare"] = uniform(frames)
         own["tilt"] = 2 * uniform(frames, 2) - 1
         own["probe_weights"] = uniform(frames, 3) - 0.5
         shared["probe_basis"] = uniform(3, *window, 2) - 0.5

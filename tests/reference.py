@@ -107,7 +107,7 @@ def plain_counts(values, corners, setup):
         counts = _convolved(_convolved(counts, taps[None]), taps[:, None]) / taps.sum() ** 2
     if "point_spread" in values:
         counts = _convolved(counts, values["point_spread"])
-    return counts + values.get("background", 0)
+    return counts + values.get("background", 0) + values.get("flare", torch.zeros(1))[:, None, None]
 
 
 def plain_loss(name, model, counts):

@@ -139,7 +139,8 @@ def test_the_compiled_kernel_serves_sides_with_large_prime_factors(window):
 
 @needs_compiler
 def test_the_compiled_counts_and_curvatures_equal_the_plain_ones():
-    case = make_case(2, 2, (24, 32), is_real=True).to("cpu", torch.float32)
+    case = make_case(2, 2, (21, 25), is_real=True).to("cpu", torch.float32)
+    case.batch.own_values["flare"] = torch.rand(len(case.batch))
     curvatures = [
         curvature_of(name) for name, kind in KINDS.items() if kind.stepper and kind.stepper.has_curvature
     ]

@@ -40,6 +40,7 @@ class Scan:
     held_out_pixels: HeldOutPixels | None = None  # only in trials
     floor_counts: float = 0.0  # that cleaning has added to each pixel, for its read noise
     darkest: tuple[Tensor, Tensor] | None = None  # of a microscope's darkest images: their mean and variance
+    dim_counts: np.ndarray | None = None  # (all frames,): what each of its images has in its dimmest pixels
 
     @cached_property
     def light_frame(self) -> Tensor:

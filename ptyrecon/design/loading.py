@@ -19,7 +19,14 @@ from ptyrecon.design.validation import idle_keys, refuse_unknown_keys, validate
 from ptyrecon.messages import InputError, RunWarning, suggest
 
 _DEFAULTS: dict[str, Any] = {"train_conf": {"stages": [{}]}}
-_OF_LED_BOARD = ("position_axes", "scan_rotation_deg", "led_shift_m", "distance_m", "numerical_aperture")
+_OF_MICROSCOPE = (
+    "defocus_m",
+    "position_axes",
+    "scan_rotation_deg",
+    "led_shift_m",
+    "distance_m",
+    "numerical_aperture",
+)
 _HAS_GPUS = "has_gpus"  # a fact of a shipped facility, and no key of a design
 
 
@@ -115,7 +122,7 @@ class LoadedDesign:
         if self.design.geometry.propagation != "fourier":
             return names
         is_free = self.may_change("geometry") or self.design.finds_orientation
-        return names | {"gain", *(_OF_LED_BOARD if is_free else ())}
+        return names | {"gain", *(_OF_MICROSCOPE if is_free else ())}
 
     def with_found(self, values: Mapping[str, Any]) -> "LoadedDesign":
         """With values, named as in a summary, in the place of `auto` and of what the frames may correct."""

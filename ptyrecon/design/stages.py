@@ -36,9 +36,10 @@ CORRECTIONS = [
     "travel",
     "incidence",
     "read_noise",
+    "flare",
 ]
 # Other keys call for these, so `refine` does not list them.
-IMPLIED = ("point_spread", "object_modes", "probe_weights", "probe_basis", "travel", "read_noise")
+IMPLIED = ("point_spread", "object_modes", "probe_weights", "probe_basis", "travel", "read_noise", "flare")
 # These change the object's pixel, and so stretch the scan over it.
 STRETCHES = ("pixel_size", "incidence")
 REFINABLE = ["object", "probe", *(name for name in CORRECTIONS if name not in IMPLIED), "spectrum"]

@@ -26,6 +26,11 @@ class Microscope:
         """The pupil's radius."""
         return self.numerical_aperture / self.wavelength_m
 
+    @property
+    def depth_m(self) -> float:
+        """Of focus. So much defocus turns the pupil's edge by π."""
+        return self.wavelength_m / self.numerical_aperture**2
+
     def positions_per_m(self, leds_m: np.ndarray) -> np.ndarray:
         """(..., 2): where these LEDs put the pupil's middle on the object."""
         rays_m = np.subtract(self.off_axis_m, leds_m)
@@ -43,7 +48,9 @@ class Microscope:
         The object holds this times the specimen. It decides which part of an image is bright, if the LED
         lies at the aperture's edge.
         """
-        along_y, along_x = (np.exp(1j * np.pi * each**2 / (self.wavelength_m * self.height_m)) for each in (y_m, x_m))
+        along_y, along_x = (
+            np.exp(1j * np.pi * each**2 / (self.wavelength_m * self.height_m)) for each in (y_m, x_m)
+        )
         return np.outer(along_y, along_x)
 
     def is_bright_field(self, positions_per_m: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ MAX_OFF_CENTRE = (
 )
 # Images that are not whole numbers have no unit. They are scaled to a bright field of a camera's full well.
 NOMINAL_COUNTS = 1e4
+MAX_DEFOCUS_ERROR_DEPTHS = 0.5
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,14 @@ def _tie(board: Board) -> RunWarning:
     return RunWarning("geometry_tie", message)
 
 
+def _is_far_from_stated(defocus_m: float | None, loaded: LoadedDesign, microscope: Microscope) -> bool:
+    """Further than a fit would go, where the run may correct that."""
+    lens = loaded.design.model.probe
+    if defocus_m is None or lens.defocus is None or "defocus_m" not in loaded.correctable():
+        return False
+    return abs(defocus_m - (lens.defocus_m or 0)) > MAX_DEFOCUS_ERROR_DEPTHS * microscope.depth_m
+
+
 def find_settings(loaded: LoadedDesign, source: ScanSource) -> tuple[dict[str, Any], list[RunWarning]]:
     """By their keys in the summary: what is `auto`, and what the images contradict."""
     microscope = source.optics.microscope
@@ -165,8 +174,9 @@ def find_settings(loaded: LoadedDesign, source: ScanSource) -> tuple[dict[str, A
     found |= {
         name: each for name, each in _values_of(board).items() if each != as_stated[name] or name in autos
     }
-    if "defocus_m" in autos:
-        found["defocus_m"] = float(f"{images.defocus_m(board) or 0:.4g}")
+    defocus_m = images.defocus_m(board)
+    if "defocus_m" in autos or _is_far_from_stated(defocus_m, loaded, microscope):
+        found["defocus_m"] = float(f"{defocus_m or 0:.4g}")
     return found, [_tie(board)] if board.axes != stated.axes else []
 
 

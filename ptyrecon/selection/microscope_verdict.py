@@ -15,8 +15,10 @@ from ptyrecon.selection.trial_runner import TrialRunner
 from ptyrecon.selection.verdict import MIN_EPOCHS_FOR_TRIALS, Verdict
 from ptyrecon.train.fit import Fit
 
-DOUBTFUL_UNEXPLAINED = 0.15
-WRONG_UNEXPLAINED = 0.3
+DOUBTFUL_UNEXPLAINED = 0.1
+WRONG_UNEXPLAINED = 0.25
+NOISE_ALLOWANCE = 1.5  # near one count, the root is noisier than this file's estimate
+MODEL_MISFIT = 2e-4  # which the pupil's hard edge leaves on a finite grid
 # A blank slide leaves nothing to explain, so so many times the noise always counts as signal.
 LEAST_SIGNAL_OVER_NOISE = 2.0
 DARK_NOISE, BRIGHT_NOISE = 2.0, 0.28  # the variance of a count's root: times its mean, and at most
@@ -36,9 +38,9 @@ def _plain_misfits(problem: Problem) -> tuple[float, float]:
 
 def _poor_fit(unexplained: float, where: str = "") -> RunWarning:
     message = (
-        f"{where}{min(unexplained, 1):.0%} of the images' contrast is unexplained. Check the LEDs' order and "
-        "unit, the wavelength, the pixel, data.exposures and data.stored_as, and set "
-        "model.probe.defocus: auto. A thick or moving specimen fits poorly too."
+        f"{where}{min(unexplained, 1):.0%} of the images' contrast is unexplained. Check the LEDs' order, "
+        "signs and unit, the wavelength, the aperture, the pixel, data.exposures and data.stored_as. "
+        "A thick or moving specimen fits poorly too."
     )
     return RunWarning("poor_fit", message, unexplained)
 
@@ -49,7 +51,9 @@ class MicroscopeVerdict(Verdict):
         self.measure_residuals(fitted)
         flat, noise = _plain_misfits(fitted.problem)
         signal = max(flat - noise, LEAST_SIGNAL_OVER_NOISE * noise)
-        self.final["unexplained"] = float(max(0, self.final["misfit"] - noise) / signal)
+        self.final["unexplained"] = float(
+            max(0, self.final["misfit"] - NOISE_ALLOWANCE * noise - MODEL_MISFIT) / signal
+        )
 
     def examine(self, fitted: Fit, result: Reconstruction, runner: TrialRunner) -> None:
         unexplained = self.final["unexplained"]
@@ -59,10 +63,11 @@ class MicroscopeVerdict(Verdict):
                 f"So few epochs do not settle. Go on with --resume --epochs {2 * MIN_EPOCHS_FOR_TRIALS}."
             )
             self.warnings.append(RunWarning("not_converged", message))
-        elif unexplained <= DOUBTFUL_UNEXPLAINED:
-            self.warnings += of_image.diagnose_twin(result)
-        else:
+            return
+        if unexplained > DOUBTFUL_UNEXPLAINED:
             self.warnings.append(_poor_fit(unexplained))
+        if unexplained <= WRONG_UNEXPLAINED:
+            self.warnings += of_image.diagnose_twin(result)
 
     def add_tiles(self, field: Reconstruction) -> None:
         """The figures and the doubts of all tiles take the place of the pilot's."""

@@ -27,7 +27,7 @@ from ptyrecon.simulation.specimens import grains, star
 
 DEFAULT_COUNTS_PER_PIXEL = 5000
 MARGIN_RESOLUTIONS = 16  # of λ/NA beyond each edge. The light fades out over the outer half of that
-PLANES_PER_DEPTH = 8  # of λ/NA², between which the image of a tilted specimen is interpolated
+PLANES_PER_DEPTH = 8  # between which the image of a tilted specimen is interpolated
 MAX_SPECIMEN_PX = 2**27
 OFFERED = {
     "scan_shape": True,
@@ -94,7 +94,7 @@ class SimulatedImages(StoredArray):
         lens = self._settings.probe
         y_m, x_m = ((np.arange(side) - side // 2) * microscope.image_pixel_m[0] for side in self.frame_shape)
         tilt_y, tilt_x = np.tan(self._settings.object.tilt_rad or (0, 0))
-        gap_m = microscope.wavelength_m / microscope.numerical_aperture**2 / PLANES_PER_DEPTH
+        gap_m = microscope.depth_m / PLANES_PER_DEPTH
         gaps = np.add.outer(tilt_y * y_m, tilt_x * x_m) / gap_m
         is_passed = np.hypot(k_y[:, None], k_x) < microscope.cutoff_per_m
         for plane in range(math.floor(gaps.min()), math.ceil(gaps.max()) + 1):

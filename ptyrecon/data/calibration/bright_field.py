@@ -29,7 +29,7 @@ EDGE_BIAS_PX = 0.4  # by which the taper seems to widen the pupil
 LEAST_MOVES_PX = (0.5, 0.5, 1.0, 1.0, 1.0)
 # The defocus is searched for until the outermost images would move by this share of their side.
 MAX_PARALLAX_SHARE = 0.2
-DEFOCUS_STEP_DEPTHS = 0.25  # of λ/NA²
+DEFOCUS_STEP_DEPTHS = 0.25
 MIN_PARALLAX_GAIN = 1.1
 
 
@@ -165,7 +165,7 @@ class BrightField:
             squares = of_mirrored * abs(first) ** 2 + of_direct * abs(second) ** 2
             return float((weights * (squares - 2 * shared * (first * second.conj()).real)).sum())
 
-        step_m = DEFOCUS_STEP_DEPTHS * microscope.wavelength_m / microscope.numerical_aperture**2
+        step_m = DEFOCUS_STEP_DEPTHS * microscope.depth_m
         reach_m = MAX_PARALLAX_SHARE / self._pixel_per_m.max() / microscope.numerical_aperture
         count = math.ceil(reach_m / step_m)
         tried_m = np.arange(-count, count + 1) * step_m

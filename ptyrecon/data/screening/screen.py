@@ -27,7 +27,8 @@ MAX_PEAKS = 16
 # The beam's middle reaches this share of its radius, and so many pixels more.
 CENTRAL_SHARE = 0.15
 CENTRAL_PX = 1.5
-DARKEST_SHARE = 0.1
+DARKEST_SHARE = 0.1  # of a microscope's images
+DIM_SHARE = 0.02  # of an image's pixels
 
 
 class _Screening:
@@ -84,6 +85,14 @@ class _Screening:
         ascending = fitted[self.statistics.totals[fitted].argsort(kind="stable")]
         darkest = self._count(unwanted=ascending[math.ceil(DARKEST_SHARE * len(ascending)) :])
         return torch.from_numpy(darkest.mean_frame), torch.from_numpy(darkest.variance)
+
+    def dim_counts(self) -> np.ndarray:
+        """(all frames,)."""
+        good = self._source.as_in_memory(self.good)
+        counts = np.zeros(self._source.frames.num_frames)
+        for rows, block in in_blocks(self._share.counts):
+            counts[self._share.frames[rows]] = np.quantile(block[:, good], DIM_SHARE, axis=1, method="lower")
+        return self._ranks.summed(counts)
 
     def _clear_gaps(self) -> None:
         """Pixels that no frame has need no mask by frame."""
@@ -260,6 +269,7 @@ def screen_shares(
         warnings=tuple(warnings),
         floor_counts=source.cleaning.binned_floor_counts,
         darkest=screening.of_darkest() if source.optics.microscope else None,
+        dim_counts=screening.dim_counts() if source.optics.microscope else None,
     )
 
 

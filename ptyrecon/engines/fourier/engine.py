@@ -27,6 +27,7 @@ from ptyrecon.physics.patches import patches_for
 # The first step would fit a frame at once. But frames disagree, and such steps would only follow each in
 # turn, so they shrink from the start (Zuo et al., Opt. Express 24, 20724, 2016).
 HALF_STEP_EPOCHS = 1.5
+LEAST_STEP = 0.3  # until the stage's last epochs
 
 
 class FourierEngine(BatchedEngine):
@@ -84,7 +85,7 @@ class FourierEngine(BatchedEngine):
         if "object" not in self.stage.refine:
             return
         pace = decay(self.stage, epoch.in_stage + epoch.share_done)
-        pace /= 1 + (epoch.in_run + epoch.share_done) / HALF_STEP_EPOCHS
+        pace *= max(LEAST_STEP, 1 / (1 + (epoch.in_run + epoch.share_done) / HALF_STEP_EPOCHS))
         self._step = pace * epoch.step_scale * self.stage.lr.object
         # As for any object, the batch's own light fades with the steps, so that the fit ends at the optimum.
         light = torch.maximum(self.sums["light"].mul_(pace), self.usual_light).add_(self._floor)

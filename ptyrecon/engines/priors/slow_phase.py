@@ -11,7 +11,7 @@ from ptyrecon.model.model import Model
 
 
 # Of the pupil's radius. The LEDs that are nearest to its edge usually lie about this far from it.
-SLOW_SHARE = 0.12
+SLOW_SHARE = 0.13
 
 
 def flatten_slow_phase_(model: Model, share: float) -> None:

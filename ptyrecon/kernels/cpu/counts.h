@@ -38,7 +38,7 @@ INLINE Real loss_at(Real model, Real counts, Real *slope, int comparison) {
 
 /* Sums over a frame. */
 typedef struct {
-    double loss, amplitude_error, counts, by_log_flux, flux_curvature;
+    double loss, amplitude_error, counts, by_log_flux, flux_curvature, by_flare, flare_curvature;
 } Score;
 
 /* A span is summed in single precision. */
@@ -50,29 +50,34 @@ INLINE void score_span(const Job *job, Work *work, int64_t frame, const float *b
     const float *measured = job->counts + frame * pixels, *good = job->good, *background = job->background.value;
     const float *recorded = job->is_recorded ? job->is_recorded + frame * pixels : NULL, *levels = job->saturation;
     float *slopes = work->slope, *modelled = job->modelled ? work->spare : NULL;
+    const float flare = job->flare.value ? job->flare.value[frame] : 0;
     const int wants_background = job->background.gradient != NULL;
-    Real loss = {0}, error = {0}, all_counts = {0}, by_log_flux = {0}, all_signal = {0};
+    Real loss = {0}, error = {0}, all_counts = {0}, by_log_flux = {0}, all_signal = {0}, by_flare = {0}, flare_curvature = {0};
+    float ones[LANES];
+    store(ones, all(1));
     for (int64_t at = start; at < stop; at += LANES) {
         const int64_t left = stop - at;
-        const Real is_recorded = recorded ? load_some(recorded + at, left) : all(1);
+        const Real is_recorded = recorded ? load_some(recorded + at, left) : load_some(ones, left);
         const Real is_seen = good ? is_recorded * load_some(good + at, left) : is_recorded;
         const Real signal = flux * is_seen * load_some(beam + at, left);
-        const Real model = background ? signal + is_seen * load_some(background + at, left) : signal;
+        const Real model = background ? signal + is_seen * (load_some(background + at, left) + flare) : signal;
         Real counts = is_seen * load_some(measured + at, left), slope;
         if (levels) counts = choose((counts >= load_some(levels + at, left)) & (model > counts), model, counts);
         const Real residual = amplitude_of(model) - amplitude_of(counts);
         loss += loss_at(model, counts, &slope, comparison);
         error += residual * residual, all_counts += counts;
-        by_log_flux += signal * slope, all_signal += signal;
+        by_flare += slope, by_log_flux += signal * slope, all_signal += signal;
         store(slopes + at, slope);
         if (modelled) store(modelled + at, model);
         if (!wants_background) continue;
         const Real curvature = 0.5f * is_recorded / (model + POISSON_FLOOR_COUNTS);
         store(work->by_background + at, load(work->by_background + at) + slope);
         store(work->background_curvature + at, load(work->background_curvature + at) + curvature);
+        flare_curvature += is_seen * curvature;
     }
     score->loss += total(loss), score->amplitude_error += total(error), score->counts += total(all_counts);
     score->by_log_flux += total(by_log_flux), score->flux_curvature += total(all_signal) / 2;
+    score->by_flare += total(by_flare), score->flare_curvature += total(flare_curvature);
 }
 
 /* Leaves the loss's derivative by the expected counts in `slope`. */

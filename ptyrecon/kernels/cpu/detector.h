@@ -132,6 +132,8 @@ static void compare_counts(const Job *job, Work *work, int64_t frame, int goes_b
     add_figures(job, frame, score);
     if (job->flux.gradient) job->flux.gradient[job->rows[frame]] = score.by_log_flux;
     if (job->flux.curvature) job->flux.curvature[job->rows[frame]] = score.flux_curvature;
+    if (job->flare.gradient) job->flare.gradient[job->rows[frame]] = score.by_flare;
+    if (job->flare.curvature) job->flare.curvature[job->rows[frame]] = score.flare_curvature;
     if (goes_back || job->blur.gradient) spread_back(job, work, beam, flux);
     if (!goes_back) return;
     const float *slopes = to_window(job, work, work->slope);

@@ -45,6 +45,7 @@ typedef struct {
     Unknown probe_weights; /* (frames, basis probes) */
     Unknown probe_basis;   /* (basis probes, y, x) complex spectra, which add to the first mode */
     Unknown travel;        /* (frames, moments, 2), in pixels from the position; it has no gradient */
+    Unknown flare;         /* (frames,), counts in every pixel; only with a background */
     Taps along_x, along_y; /* to the detector's grid, if they have taps */
     const float *ratios, *strengths; /* (colours,), as in `Colours` */
     const float *emphasis;           /* (y, x), optional: a factor on the exit waves of several colours */

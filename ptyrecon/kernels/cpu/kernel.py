@@ -18,7 +18,7 @@ from ptyrecon.physics.forward_model import ForwardModel
 # All that the kernel knows, in the order of job.h.
 UNKNOWNS = (
     *("object", "probe", "positions", "flux", "background", "beam_shift", "tilt", "thickness", "blur"),
-    *("point_spread", "object_modes", "probe_weights", "probe_basis", "travel"),
+    *("point_spread", "object_modes", "probe_weights", "probe_basis", "travel", "flare"),
 )
 _LOSSES = (noise.amplitude, noise.poisson, noise.gaussian, noise.deviance)
 _REFLECT_WAVES = len(_LOSSES)

@@ -24,7 +24,7 @@ from ptyrecon.physics.windows import Windows
 
 # All that the kernel knows, by where it acts.
 ON_WAVES = ("object", "probe", "probe_basis", "probe_weights", "positions", "tilt", "thickness", "beam_shift")
-ON_COUNTS = ("flux", "background")
+ON_COUNTS = ("flux", "background", "flare")
 LEFT_TO_TORCH = ("blur", "point_spread")
 AS_FRAMES = ("travel",)
 

@@ -34,10 +34,11 @@ TINY_COUNTS = 1e-30
 
 class AddBackground(Operator):
     place = Place.DETECTOR
-    reads = ("background",)
+    reads = ("background", "flare")
 
     def forward(self, signal: Tensor, chunk: Chunk) -> Tensor:
-        return signal + chunk.values["background"]
+        counts = signal + chunk.values["background"]
+        return counts + chunk.values["flare"][:, None, None] if "flare" in chunk.values else counts
 
     def vjp(self, signal: Tensor, chunk: Chunk) -> tuple[Tensor, Pullback]:
         counts = self.forward(signal, chunk)
@@ -46,10 +47,15 @@ class AddBackground(Operator):
             if chunk.batch.is_recorded is not None:
                 curvature *= chunk.batch.is_recorded
             chunk.add_derivative(curvature_of("background"), curvature.sum(0).div_(2))
+            if curvature_of("flare") in chunk.gradients:
+                seen = curvature if self.setup.good is None else curvature * self.setup.good
+                chunk.add_derivative(curvature_of("flare"), seen.sum((1, 2)).div_(2))
 
         def pullback(slope: Tensor) -> Tensor:
             if "background" in chunk.gradients:
                 chunk.add_derivative("background", slope.sum(0))
+            if "flare" in chunk.gradients:
+                chunk.add_derivative("flare", slope.sum((1, 2)))
             return slope
 
         return counts, pullback

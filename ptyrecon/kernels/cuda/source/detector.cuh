@@ -45,19 +45,22 @@ DEVICE float stored_counts(const Job& job, Index place) {
 KERNEL compare(const Job job) {
     const ShareOfFrame share{};
     const float flux = job.flux ? expf(job.flux[share.frame]) : 1;
+    const float flare = job.flare ? job.flare[share.frame] : 0;
     Complex* modes = job.wave + Index(share.frame) * job.modes * PIXELS;
     float loss = 0;
     float amplitude_error = 0;
     float total_counts = 0;
     float by_flux = 0;
     float seen_counts = 0;
+    float by_flare = 0;
+    float flare_curvature = 0;
 
     for (int pixel = share.first; pixel < share.end; pixel += THREADS) {
         const Index place = Index(share.frame) * PIXELS + pixel;
         float intensity = 0;
         for (int mode = 0; mode < job.modes; mode++) intensity += power(modes[Index(mode) * PIXELS + pixel]);
         const float beam = flux * intensity;
-        const float unmasked = beam + (job.background ? job.background[pixel] : 0);
+        const float unmasked = beam + (job.background ? job.background[pixel] : 0) + flare;
         const float is_recorded = job.is_recorded ? job.is_recorded[place] : 1;
         const float is_good = is_recorded * (job.good ? job.good[pixel] : 1);
         const float model = is_good * unmasked;
@@ -75,6 +78,8 @@ KERNEL compare(const Job job) {
         total_counts += counts;
         by_flux += here.slope * beam;
         seen_counts += is_good * beam;
+        by_flare += here.slope;
+        if (job.by_flare_curvature) flare_curvature += is_good / (unmasked + POISSON_FLOOR_COUNTS) / 2;
 
         if (job.by_background) atomicAdd(job.by_background + pixel, here.slope);
         if (job.by_background_curvature) {
@@ -93,4 +98,6 @@ KERNEL compare(const Job job) {
     if (thread_in_grid() == 0) job.figures[FRAMES] += job.frames;
     if (job.by_flux) add_from_block(job.by_flux + job.rows[share.frame], by_flux);
     if (job.by_flux_curvature) add_from_block(job.by_flux_curvature + job.rows[share.frame], seen_counts / 2);
+    if (job.by_flare) add_from_block(job.by_flare + job.rows[share.frame], by_flare);
+    if (job.by_flare_curvature) add_from_block(job.by_flare_curvature + job.rows[share.frame], flare_curvature);
 }

@@ -50,6 +50,8 @@ DEVICE void clear_gradients(const Job& job, int frame) {
     clear_row(job.by_beam_shift, row, 2);
     clear_row(job.by_flux, row, 1);
     clear_row(job.by_flux_curvature, row, 1);
+    clear_row(job.by_flare, row, 1);
+    clear_row(job.by_flare_curvature, row, 1);
     clear_row(job.by_probe_weights, row, job.basis_probes);
 }
 

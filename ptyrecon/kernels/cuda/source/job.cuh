@@ -47,11 +47,14 @@ struct Job {
     const float* tilt;           // (frames, 2): the wave's walk across a gap, in pixels
     const float* beam_shift;     // (frames, 2): the pattern's shift on the detector, in pixels
     const float* flux;           // (frames,): the logarithm of a factor on the intensity
+    const float* flare;          // (frames,): counts in every pixel
     const float* probe_weights;  // (frames, basis probes)
     float* by_positions;
     float* by_beam_shift;
     float* by_flux;
     float* by_flux_curvature;
+    float* by_flare;
+    float* by_flare_curvature;
     float* by_probe_weights;
 
     // From one kernel to the next
