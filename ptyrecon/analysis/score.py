@@ -2,7 +2,7 @@
 
 import math
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft, ndimage
@@ -19,6 +19,8 @@ MAX_SAMPLES = 40_000
 MAX_SHOWN_PIXELS = 4_000_000
 # A shift of at most a pixel is tried too, if it matches this well compared with the best one.
 RIVAL_MATCH_SHARE = 0.5
+MAX_FIELD_SIDE_PX = 1024
+TRUTH_MARGIN_PX = 64
 
 
 def _wrapped(phase_rad: np.ndarray) -> np.ndarray:
@@ -28,6 +30,27 @@ def _wrapped(phase_rad: np.ndarray) -> np.ndarray:
 def _slopes(phase_rad: np.ndarray) -> np.ndarray:
     """(2, y, x) steps to the next pixel. Wraps and offsets vanish from them, and a ramp is a constant."""
     return _wrapped(np.stack([np.roll(phase_rad, -1, axis) - phase_rad for axis in (0, 1)]))
+
+
+def _scored_part(result: Reconstruction) -> Reconstruction:
+    """Of a microscope's wide field, only the middle, which bounds the memory."""
+    shape = np.array(result.phase_rad.shape[1:])
+    if not result.is_fourier or shape.max() <= MAX_FIELD_SIDE_PX:
+        return result
+    top, left = ((shape - MAX_FIELD_SIDE_PX) // 2).clip(min=0).tolist()
+    phase_rad = result.phase_rad[:, top : top + MAX_FIELD_SIDE_PX, left : left + MAX_FIELD_SIDE_PX]
+    origin_m = result.origin_m + np.multiply((top, left), result.pixel_m)
+    return replace(result, phase_rad=phase_rad, origin_m=tuple(origin_m.tolist()))
+
+
+def _under(truth: Truth, grid: Reconstruction) -> Truth:
+    """Its part under a microscope's result, with room for a shift."""
+    first_px = (grid.origin_m - truth.origin_m) / truth.pixel_m
+    last_px = first_px + np.multiply(grid.phase_rad.shape[1:], grid.pixel_m) / truth.pixel_m
+    top, left = (first_px - TRUTH_MARGIN_PX).astype(int).clip(0, np.subtract(truth.phase_rad.shape[1:], 1))
+    bottom, right = (last_px + TRUTH_MARGIN_PX).astype(int).clip(min=(top + 1, left + 1))
+    origin_m = truth.origin_m + np.array([top, left]) * truth.pixel_m
+    return replace(truth, phase_rad=truth.phase_rad[:, top:bottom, left:right], origin_m=origin_m)
 
 
 @dataclass(frozen=True)
@@ -47,6 +70,8 @@ class Scorer:
     def __init__(self, truth: Truth, grid: Reconstruction) -> None:
         """`grid` gives the pixels and positions of the results to come."""
         self._truth = truth
+        grid = _scored_part(grid)
+        truth = _under(truth, grid) if grid.is_fourier else truth
         phase_rad = truth.phase_rad.sum(0, dtype=float)
         shape = grid.phase_rad.shape[1:]
         self._reach_px = max(
@@ -98,6 +123,7 @@ class Scorer:
 
     def _errors(self, result: Reconstruction) -> tuple[np.ndarray, np.ndarray] | None:
         """The truth and the error at each sample; None if the truth is blank under the scan."""
+        result = _scored_part(result)
         shape = result.phase_rad.shape
         image = np.vstack([result.phase_rad[:, rows, :].sum(0, dtype=float) for rows in bands(shape)])
         found = image[tuple(self._samples)]

@@ -53,6 +53,10 @@ class Microscope:
         )
         return np.outer(along_y, along_x)
 
+    def edge_distances(self, positions_per_m: np.ndarray) -> np.ndarray:
+        """Of the unscattered light from the pupil's edge, in its radius. They are positive outside."""
+        return np.linalg.norm(positions_per_m, axis=-1) / self.cutoff_per_m - 1
+
     def is_bright_field(self, positions_per_m: np.ndarray) -> np.ndarray:
         """Whether the unscattered light passes the pupil."""
-        return np.linalg.norm(positions_per_m, axis=-1) < self.cutoff_per_m
+        return self.edge_distances(positions_per_m) < 0

@@ -27,7 +27,10 @@ def _check(design: DesignValues) -> None:
     }
     for index, stage in enumerate(design.train_conf.stages):
         key = f"train_conf.stages.{index}"
-        is_asked[f"{key}.engine"] = stage.engine != "gradient"
+        if stage.engine != "gradient":
+            raise InputError(
+                "Fourier ptychography has only the gradient engine. Choose that.", f"{key}.engine"
+            )
         is_asked[f"{key}.regularize"] = stage.regularize.is_used
         if others := set(stage.refine) - set(REFINED):
             raise InputError(

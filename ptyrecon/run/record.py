@@ -266,7 +266,7 @@ class Record:
     def _refinement(self, result: Reconstruction) -> dict[str, Any]:
         found = describe_refinement(result)
         for dataset in datasets_of(self._model):
-            found |= dataset.describe(result)
+            found |= dataset.describe(result) if dataset.name in result.corrections else {}
         return found
 
     def save_result(self, result: Reconstruction) -> None:

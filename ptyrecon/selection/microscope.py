@@ -155,7 +155,7 @@ def find_settings(loaded: LoadedDesign, source: ScanSource) -> tuple[dict[str, A
         "center": list((source.field or source).cleaning.center),
     }
     found: dict[str, Any] = {name: value for name, value in neutral.items() if name in autos}
-    if source.cleaning.gain == 1 and not survey.is_whole and survey.bright.any():
+    if source.recorded and source.cleaning.gain == 1 and not survey.is_whole and survey.bright.any():
         found["gain"] = float(f"{survey.bright.mean() / NOMINAL_COUNTS:.3g}")
     if (
         survey.saturation

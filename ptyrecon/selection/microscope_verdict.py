@@ -1,12 +1,14 @@
 """The verdict in Fourier ptychography. Its model holds all that it could refine, so there are no trials."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ptyrecon.analysis.diagnostics import of_image
 from ptyrecon.analysis.diagnostics.grading import DOUBTS
+from ptyrecon.data.source import ScanSource
+from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import RunWarning
 from ptyrecon.model.problem import Problem
@@ -16,24 +18,51 @@ from ptyrecon.selection.verdict import MIN_EPOCHS_FOR_TRIALS, Verdict
 from ptyrecon.train.fit import Fit
 
 DOUBTFUL_UNEXPLAINED = 0.1
-WRONG_UNEXPLAINED = 0.25
+WRONG_UNEXPLAINED = 0.3
 NOISE_ALLOWANCE = 1.5  # near one count, the root is noisier than this file's estimate
 MODEL_MISFIT = 2e-4  # which the pupil's hard edge leaves on a finite grid
 # A blank slide leaves nothing to explain, so so many times the noise always counts as signal.
 LEAST_SIGNAL_OVER_NOISE = 2.0
 DARK_NOISE, BRIGHT_NOISE = 2.0, 0.28  # the variance of a count's root: times its mean, and at most
+MAX_POOR_TILES = 0.1  # in any field, the LEDs cross the aperture's edge somewhere
+# In the pupil's radius.
+MAX_FROM_EDGE = 0.25
+MAX_STEP = 1.1  # between LEDs, at which their pupils share a third of their area
 
 
-def _plain_misfits(problem: Problem) -> tuple[float, float]:
-    """That of flat images, each of the right brightness; and about that of shot noise."""
+def _unexplained(problem: Problem, misfit: float) -> float:
+    """On all ranks together: the share of the images' contrast, beyond shot noise, that the model misses."""
     good = problem.scan.good.numpy()
     sums = np.zeros(3)
     for _, block in problem.scan.blocks_of(problem.partition.training):
         counts = block[:, good].astype(float)
-        noise = np.minimum(DARK_NOISE * counts.mean(1), BRIGHT_NOISE)
-        sums += np.sqrt(counts).var(1).sum(), noise.sum(), counts.mean(1).sum()
-    flat, noise, total = problem.ranks.summed(sums)
-    return flat / total, noise / total
+        noises = np.minimum(DARK_NOISE * counts.mean(1), BRIGHT_NOISE)
+        sums += np.sqrt(counts).var(1).sum(), noises.sum(), counts.mean(1).sum()
+    sums = problem.ranks.summed(sums)
+    of_flat_images, noise = sums[:2] / (sums[2] or 1)
+    excess = misfit - NOISE_ALLOWANCE * noise - MODEL_MISFIT
+    return float(max(0, excess) / max(of_flat_images - noise, LEAST_SIGNAL_OVER_NOISE * noise, MODEL_MISFIT))
+
+
+def _diagnose_leds(source: ScanSource) -> Iterator[RunWarning]:
+    microscope = source.optics.microscope
+    assert microscope
+    if (nearest := float(abs(microscope.edge_distances(source.positions_m)).min())) > MAX_FROM_EDGE:
+        finest = format_length(1 / (nearest * microscope.cutoff_per_m), 2)
+        message = (
+            f"No LED lies near the aperture's edge, so a phase with a period above {finest} hardly shows. "
+            "Move the LEDs nearer, or use more of them."
+        )
+        yield RunWarning("phase_unseen", message, nearest)
+    places = source.positions_m / microscope.cutoff_per_m
+    middle = places[np.linalg.norm(places, axis=1).argmin()]  # where a flat board's angles are coarsest
+    step = float(np.sort(np.linalg.norm(places - middle, axis=1))[1])
+    if step > MAX_STEP:
+        message = (
+            f"Neighbouring LEDs lie {step:.2g} of the aperture apart, so their images share too little. "
+            "Move the LEDs further from the specimen."
+        )
+        yield RunWarning("low_overlap", message, step)
 
 
 def _poor_fit(unexplained: float, where: str = "") -> RunWarning:
@@ -49,15 +78,12 @@ def _poor_fit(unexplained: float, where: str = "") -> RunWarning:
 class MicroscopeVerdict(Verdict):
     def measure(self, fitted: Fit) -> None:
         self.measure_residuals(fitted)
-        flat, noise = _plain_misfits(fitted.problem)
-        signal = max(flat - noise, LEAST_SIGNAL_OVER_NOISE * noise)
-        self.final["unexplained"] = float(
-            max(0, self.final["misfit"] - NOISE_ALLOWANCE * noise - MODEL_MISFIT) / signal
-        )
+        self.final["unexplained"] = _unexplained(fitted.problem, self.final["misfit"])
 
     def examine(self, fitted: Fit, result: Reconstruction, runner: TrialRunner) -> None:
         unexplained = self.final["unexplained"]
         epochs = fitted.trainer.progress.epochs_done
+        self.warnings += _diagnose_leds(fitted.spec.source)
         if epochs < MIN_EPOCHS_FOR_TRIALS:
             message = (
                 f"So few epochs do not settle. Go on with --resume --epochs {2 * MIN_EPOCHS_FOR_TRIALS}."
@@ -77,7 +103,7 @@ class MicroscopeVerdict(Verdict):
         self.final["unexplained"] = float(np.nanmedian(by_tile))
         self.warnings = [each for each in self.warnings if each.code != "poor_fit"]
         poor = np.argwhere(by_tile > DOUBTFUL_UNEXPLAINED)
-        if len(poor):
+        if len(poor) > MAX_POOR_TILES * by_tile.size:
             where = (
                 f"In {len(poor)} of {by_tile.size} tiles, first at row and column {poor[0].tolist()}, up to "
             )

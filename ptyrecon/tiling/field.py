@@ -27,7 +27,6 @@ from ptyrecon.train.specimen import fineness_of
 log = logging.getLogger(__name__)
 
 STAGED_NAME = "images.raw"
-LOG_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,6 @@ class Field:
                     raise Stopped
                 done = min(total, total - len(pending) + number * ranks.world_size)
                 report_progress("tiles", done, total)
-                if number % math.ceil(rounds / LOG_LINES) == 0:
-                    log.info("tile %d/%d", done, total)
         finally:
             if ranks.is_first:
                 staged.unlink(missing_ok=True)

@@ -17,6 +17,7 @@ DOUBTS = (
     "geometry_weak",
     "poor_fit",
     "too_few_modes",
+    "phase_unseen",
     "like_twin",
     "geometry_tie",
     "not_converged",

@@ -8,6 +8,7 @@ therefore two copies of the pupil, around plus and minus its LED's frequency (Ec
 import math
 from dataclasses import dataclass, replace
 from itertools import product
+from operator import itemgetter
 
 import numpy as np
 from scipy import fft, ndimage
@@ -17,16 +18,18 @@ from ptyrecon.physics.microscope import Microscope
 
 RING_POINTS = 48
 EDGE_BLUR_PX = 1.2
-# What is searched together, as `Board.nudged` has it, and how far, in the pupil's radius.
-SHIFT, TURN, HEIGHT_AND_APERTURE = (0, 1), (2,), (3, 4)
-REACHES = {SHIFT: 0.3, TURN: 0.2, HEIGHT_AND_APERTURE: 0.15}
+# The axes of `Board.nudged` that are searched together: the shift; then the turn, the height, the aperture.
+SHIFT = (0, 1)
+FURTHER = ((2,), (3,), (4,), (3, 4))
+REACH = 0.3  # in the pupil's radius
 MAX_STEP_PX = 1.5
 LEAST_STEPS = 5
 NUDGE = 1e-3
-MIN_EDGE_SIGMAS = 6.0  # of the contrast that wrong boards have by chance
-EDGE_BIAS_PX = 0.4  # by which the taper seems to widen the pupil
-# Smaller moves are left to the fit, which is more exact. A wrong turn or height would grow further out.
-LEAST_MOVES_PX = (0.5, 0.5, 1.0, 1.0, 1.0)
+MIN_OVER_CHANCE = 11.0  # the median contrast of mismatched images
+EDGE_BIAS_PX = 0.3  # by which the taper seems to widen the pupil
+# Less than these is left to the fit, which is more exact.
+LEAST_GAIN = 0.04  # of the contrast, for each number
+LEAST_SHIFT_PX = 0.7
 # The defocus is searched for until the outermost images would move by this share of their side.
 MAX_PARALLAX_SHARE = 0.2
 DEFOCUS_STEP_DEPTHS = 0.25
@@ -92,8 +95,11 @@ class BrightField:
         )
         self._slopes = along_y + 1j * along_x  # (LEDs, y, x)
 
-    def _edge_contrasts(self, board: Board, moves: np.ndarray) -> np.ndarray:
-        """(moves,): how steeply the spectra fall where the board, so nudged, puts the pupils' edges."""
+    def _edge_contrasts(self, board: Board, moves: np.ndarray, mismatch: int = 0) -> np.ndarray:
+        """(moves,): how steeply the spectra fall where the board, so nudged, puts the pupils' edges.
+
+        With a `mismatch`, each LED is given the image of another.
+        """
         centres = board.positions_per_m(self._table_m)
         # Inside the other copy, an edge falls for an absorbing specimen but rises for a clear one.
         images, points = np.nonzero(centres @ self._outwards.T >= 0)
@@ -105,36 +111,54 @@ class BrightField:
 
         start_px = edges_px(board)  # (points, 2)
         slopes_px = np.stack([edges_px(board.nudged(NUDGE * each)) - start_px for each in np.eye(5)]) / NUDGE
+        start_px += EDGE_BIAS_PX * outwards
         rows, columns = (
             np.rint(start_px[:, axis] + moves @ slopes_px[..., axis]).astype(int) % side
             for axis, side in enumerate(self._slopes.shape[1:])
         )
-        return -(self._slopes[images, rows, columns] @ (outwards @ (1, -1j))).real / len(points)
+        slopes = self._slopes[(images + mismatch) % len(centres), rows, columns]
+        return -(slopes @ (outwards @ (1, -1j))).real / len(points)
 
-    def _searched(self, board: Board, axes: tuple[int, ...], reach_px: float) -> tuple[Board, np.ndarray]:
-        """The best of a grid of moves, and the contrasts of all."""
+    def _grid(self, axes: tuple[int, ...], reach_px: float) -> np.ndarray:
+        """(moves, 5)."""
         step_px = min(MAX_STEP_PX, reach_px / LEAST_STEPS)
         count = math.ceil(reach_px / step_px)
         steps = np.arange(-count, count + 1) * step_px / self._radius_px
         moves = np.zeros((len(steps) ** len(axes), 5))
         moves[:, axes] = list(product(steps, repeat=len(axes)))
-        contrasts = self._edge_contrasts(board, moves)
-        return board.nudged(moves[contrasts.argmax()]), contrasts
+        return moves
+
+    def _searched(self, board: Board, axes: tuple[int, ...]) -> tuple[float, Board]:
+        """The best contrast and its board: far along these axes, then near by, and with the best shift."""
+        for some, reach_px in ((axes, REACH * self._radius_px), (axes, MAX_STEP_PX), (SHIFT, MAX_STEP_PX)):
+            moves = self._grid(some, reach_px)
+            contrasts = self._edge_contrasts(board, moves)
+            board = board.nudged(moves[contrasts.argmax()])
+        return float(contrasts.max()), board
 
     def board(self, guesses: list[Board]) -> Board | None:
         """One of the guesses, with those corrections that are clear. None if the images show no pupil."""
-        tried = [self._searched(guess, SHIFT, REACHES[SHIFT] * self._radius_px) for guess in guesses]
-        best = int(np.argmax([contrasts.max() for _, contrasts in tried]))
-        board = tried[best][0]
-        chance = 1.5 * np.median(abs(np.concatenate([contrasts for _, contrasts in tried])))  # their sigma
-        for axes in (HEIGHT_AND_APERTURE, TURN):
-            board, _ = self._searched(board, axes, REACHES[axes] * self._radius_px)
-        for axes in 2 * list(REACHES):
-            board, contrasts = self._searched(board, axes, MAX_STEP_PX)
-        if not contrasts.max() > MIN_EDGE_SIGMAS * chance:
+        tried = [(*self._searched(guess, SHIFT), guess) for guess in guesses]
+        contrast, board, guess = max(tried, key=itemgetter(0))
+        for _ in FURTHER if contrast > 0 else ():
+            found = [self._searched(board, axes) for axes in FURTHER]
+            gains = [
+                better / contrast - 1 - LEAST_GAIN * len(axes)
+                for (better, _), axes in zip(found, FURTHER, strict=True)
+            ]
+            if max(gains) <= 0:
+                break
+            contrast, board = found[int(np.argmax(gains))]
+        moves = self._grid(SHIFT, REACH * self._radius_px)
+        mismatches = np.linspace(0, len(self._table_m), 5)[1:-1].astype(int)
+        by_chance = np.median([abs(self._edge_contrasts(board, moves, each)) for each in mismatches])
+        if not contrast > MIN_OVER_CHANCE * by_chance:
             return None
-        moves_px = board.moves_from(guesses[best]) * self._radius_px - (0, 0, 0, 0, EDGE_BIAS_PX)
-        return guesses[best].nudged(moves_px * (abs(moves_px) > LEAST_MOVES_PX) / self._radius_px)
+        shift_m = np.subtract(board.shift_m, guess.shift_m)
+        shift_px = np.linalg.norm(shift_m) / (
+            board.microscope.height_m * board.microscope.wavelength_m * self._pixel_per_m.max()
+        )
+        return board if shift_px > LEAST_SHIFT_PX else replace(board, shift_m=guess.shift_m)
 
     def defocus_m(self, board: Board) -> float | None:
         """That at which one weak specimen explains the most of all images. None if they do not show it."""
