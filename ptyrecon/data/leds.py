@@ -18,7 +18,7 @@ from ptyrecon.physics.optics import Optics
 # Images are not periodic, so the model reaches at least so many of the objective's λ/NA beyond each edge.
 MARGIN_RESOLUTIONS = 2.5
 WINDOW_MULTIPLE_PX = 16  # which the fast kernels like
-MIN_PUPIL_RADIUS_PX = 3
+MIN_PUPIL_RADIUS_PX = 4
 MAX_NEIGHBOUR_RADII = 2.0  # pupils that lie further apart share nothing
 
 

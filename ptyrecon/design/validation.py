@@ -157,6 +157,8 @@ def idle_for_propagation(design: DesignValues, propagation: str | None) -> Itera
         "geometry.numerical_aperture": geometry.numerical_aperture and not is_fourier,
         "geometry.image_pixel": geometry.image_pixel_m and not is_fourier,
         "geometry.magnification": geometry.magnification and not is_fourier,
+        "geometry.led_shift": geometry.led_shift_m and not is_fourier,
+        "tile_size": design.tile_size and not is_fourier,
         "data.exposures": data and data.exposures and not is_fourier,
         "data.zero_frequency": data and data.zero_frequency == "corner" and is_fourier,
         "data.descan": design.descan is True and is_fourier,

@@ -10,7 +10,7 @@ from ptyrecon.engines.base import TALLY, Engine, Epoch
 from ptyrecon.engines.correction_steps import CorrectionSteps
 from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.model.problem import Problem
-from ptyrecon.physics.batch import Batch, Gradients
+from ptyrecon.physics.batch import Gradients
 
 
 class BatchedEngine(Engine):
@@ -45,10 +45,10 @@ class BatchedEngine(Engine):
         }
         self.corrections.set_shares(shares)
 
-    def note_batch(self, batch: Batch, figures: Tensor) -> None:
+    def note_batch(self, rows: Tensor, figures: Tensor) -> None:
         """Tally a kernel's run. The frames' own values need no other rank, so they step now."""
         self.sums["tally"].copy_(figures[: len(TALLY)])
-        self.corrections.step_frames(batch.rows)
+        self.corrections.step_frames(rows)
 
     def update_shared(self) -> None:
         """Step what all frames share."""

@@ -139,7 +139,7 @@ class GradientEngine(StochasticEngine):
         batch = problem.batch(self._rows[:count])
         shared = problem.model.shared_values_with(sums.view.for_kernel())
         figures = problem.fitting_kernel.run(shared, [batch], FitCounts(NOISE_MODELS[noise]), self._gradients)
-        self.note_batch(batch, figures)
+        self.note_batch(batch.rows, figures)
         self._object_step.add_light(batch.on_object_of(shared).corners)
         if updates_object:
             sums.complete_()

@@ -16,7 +16,6 @@ from ptyrecon.engines.slow_modes.colour_weights import weigh_colours_
 from ptyrecon.engines.slow_modes.step import step_slow_modes_
 from ptyrecon.engines.slow_modes.weak_modes import WeakModes
 from ptyrecon.model.problem import Problem
-from ptyrecon.physics.batch import Batch
 from ptyrecon.physics.noise import NOISE_MODELS
 
 
@@ -106,11 +105,11 @@ class StochasticEngine(BatchedEngine):
         self.step_sizes.pace.fill_(pace)
         return pace
 
-    def note_batch(self, batch: Batch, figures: Tensor) -> None:
+    def note_batch(self, rows: Tensor, figures: Tensor) -> None:
         if self.corrections.moves_scan:
-            frames = self.problem.experiment.own_frames[batch.rows]
-            self.pulls[frames] = self.corrections.by_row["positions"][batch.rows]
-        super().note_batch(batch, figures)
+            frames = self.problem.experiment.own_frames[rows]
+            self.pulls[frames] = self.corrections.by_row["positions"][rows]
+        super().note_batch(rows, figures)
 
     def update_shared(self) -> None:
         if "probe" in self.stage.refine:

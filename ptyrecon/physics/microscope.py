@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+ON_EDGE = 0.04  # of the pupil's radius
+
 
 @dataclass(frozen=True)
 class Microscope:
@@ -56,6 +58,10 @@ class Microscope:
     def edge_distances(self, positions_per_m: np.ndarray) -> np.ndarray:
         """Of the unscattered light from the pupil's edge, in its radius. They are positive outside."""
         return np.linalg.norm(positions_per_m, axis=-1) / self.cutoff_per_m - 1
+
+    def is_on_edge(self, positions_per_m: np.ndarray) -> np.ndarray:
+        """Such an image is part bright and part dark, with fringes that no window of finite size holds."""
+        return abs(self.edge_distances(positions_per_m)) < ON_EDGE
 
     def is_bright_field(self, positions_per_m: np.ndarray) -> np.ndarray:
         """Whether the unscattered light passes the pupil."""

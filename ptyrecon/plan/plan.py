@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ptyrecon.data.tiles import Tiling
 from ptyrecon.design.stages import STRETCHES
 from ptyrecon.design.units import format_length
 from ptyrecon.kernels.base import Demands
@@ -42,7 +43,7 @@ class Plan(FitSpec):
         return tree
 
     def describe_cleaning(self) -> dict[str, Any]:
-        cleaning = self.source.cleaning
+        cleaning = (self.source.field or self.source).cleaning
         return {
             "center": list(cleaning.center),
             "crop": list(cleaning.crop),
@@ -92,6 +93,9 @@ class Plan(FitSpec):
             "wavelength": wavelength_m and format_length(wavelength_m, 6),
             **self._lengths(),
             "frame_shape": list(source.optics.frame_shape),
+            **(
+                {"tiles": len(Tiling.of(source.field, self.design.tile_size).corners)} if source.field else {}
+            ),
             "probe_shape": list(source.optics.window),
             "object_shape": [self.design.model.object.slices, *source.canvas.shape],
             "num_frames": source.frames.num_frames,

@@ -18,12 +18,13 @@ from ptyrecon.report import panels
 from ptyrecon.report.depth import section_tiles, slice_tiles
 from ptyrecon.report.html import as_text, banner, design_details, section, table, write_page
 from ptyrecon.report.instrument import basis_tiles, instrument_tiles
-from ptyrecon.report.object_view import ObjectView
+from ptyrecon.report.object_view import ObjectView, spanning
 from ptyrecon.report.tiles import coloured, framed, image_tile, plot_tile, tile, wave_tile
 from ptyrecon.report.wording import aberrations_in_words, in_words, outcome_of, timing_in_words, verdict_text
 
 MAX_MODES = 12
 EMPTY_COLOUR = (0, 115, 255)
+TILE_MAPS = (("tile_defocus_m", "Each tile's defocus (µm)", 1e-6), ("tile_misfit", "Each tile's misfit", 1.0))
 _UNJUDGED = {
     "running": "Still running, and not judged yet. This page reloads itself.",
     "trying": "Trying cures for this fit, which is the best so far. This page reloads itself.",
@@ -133,6 +134,10 @@ def _scan(result: Reconstruction, residuals: Residuals | None) -> Iterator[str]:
         )
     if result.recorded_positions_m is not None:
         yield plot_tile("Position corrections", panels.draw_moves, result)
+    for name, title, unit in TILE_MAPS if "tile_misfit" in result.corrections else ():
+        values = result.corrections[name] / unit
+        if np.isfinite(values).any():
+            yield image_tile(values, title, spanning(values), palette="viridis")
     for name, values in result.corrections.items():
         title = f"Each frame's {name.removesuffix('_px').replace('_', ' ')}"
         if name in ("tilt_rad", "probe_weights"):  # which have pictures of their own
@@ -186,13 +191,14 @@ def write_report(contents: Contents, folder: Path) -> None:
     result = contents.result
     view = ObjectView.of(result)
     is_running = contents.status in ("running", "trying")
+    probes = "Pupil" if result.is_fourier else "Probe modes and their power"
     parts = [
         _verdict(contents),
         section("Object", 26, _object(view)),
         section("Slices", 15, slice_tiles(result, view)),
         section("Sections along the beam", 26, () if is_running else section_tiles(result, view)),
         section(
-            f"{'Pupil' if result.is_fourier else 'Probe modes and their power'} (hue is phase, brightness is amplitude)",
+            f"{probes} (hue is phase, brightness is amplitude)",
             10,
             _modes(result),
         ),

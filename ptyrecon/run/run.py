@@ -195,6 +195,8 @@ class Run:
             return searched
         runner = TrialRunner(prepared.inputs, fitted.problem.ranks, self._stop, record.show_fit_under_trial)
         findings = self.verdict.examine(fitted, record.result, runner)
+        if isinstance(self.verdict, MicroscopeVerdict):
+            return self.verdict.with_twin_cured(searched, prepared.inputs, fitted)
         if not findings or findings.is_short or self.verdict.followed or runner.design.search is False:
             return searched
         if searched.concluded_at_epoch == findings.epochs:  # and the run was only resumed

@@ -126,9 +126,8 @@ def _values_of(board: Board) -> dict[str, Any]:
 def _tie(board: Board) -> RunWarning:
     first, second = board.axes
     message = (
-        f"The images show the LEDs along [{first}, {second}], or else [{_negated(first)}, {_negated(second)}]. "
-        "The first was taken. The other gives the opposite phase and defocus; state it in "
-        "data.position_axes if matter has a negative phase here."
+        f"The images show that data.position_axes is [{first}, {second}], or its opposite. "
+        "The two give opposite phases, so check that matter has a positive one."
     )
     return RunWarning("geometry_tie", message)
 

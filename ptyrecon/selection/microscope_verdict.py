@@ -1,5 +1,6 @@
 """The verdict in Fourier ptychography. Its model holds all that it could refine, so there are no trials."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -7,40 +8,53 @@ import numpy as np
 
 from ptyrecon.analysis.diagnostics import of_image
 from ptyrecon.analysis.diagnostics.grading import DOUBTS
+from ptyrecon.analysis.diagnostics.twin import sign_evidence
 from ptyrecon.data.source import ScanSource
+from ptyrecon.design.changes import advice_for
+from ptyrecon.design.loading import as_keys
 from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import RunWarning
 from ptyrecon.model.problem import Problem
-from ptyrecon.selection.history import Searched
+from ptyrecon.plan.inputs import Inputs
+from ptyrecon.selection.geometry.alternatives import twin_geometry
+from ptyrecon.selection.history import Entry, Searched
 from ptyrecon.selection.trial_runner import TrialRunner
 from ptyrecon.selection.verdict import MIN_EPOCHS_FOR_TRIALS, Verdict
+from ptyrecon.train.evaluation import evaluate
 from ptyrecon.train.fit import Fit
 
-DOUBTFUL_UNEXPLAINED = 0.1
-WRONG_UNEXPLAINED = 0.3
+log = logging.getLogger(__name__)
+
+TWIN_REASON = "Matter is known to give the phase the other sign"
+DOUBTFUL_UNEXPLAINED = 0.07
+WRONG_UNEXPLAINED = 0.25
 NOISE_ALLOWANCE = 1.5  # near one count, the root is noisier than this file's estimate
 MODEL_MISFIT = 2e-4  # which the pupil's hard edge leaves on a finite grid
 # A blank slide leaves nothing to explain, so so many times the noise always counts as signal.
 LEAST_SIGNAL_OVER_NOISE = 2.0
 DARK_NOISE, BRIGHT_NOISE = 2.0, 0.28  # the variance of a count's root: times its mean, and at most
-MAX_POOR_TILES = 0.1  # in any field, the LEDs cross the aperture's edge somewhere
 # In the pupil's radius.
 MAX_FROM_EDGE = 0.25
 MAX_STEP = 1.1  # between LEDs, at which their pupils share a third of their area
 
 
-def _unexplained(problem: Problem, misfit: float) -> float:
+def _unexplained(problem: Problem) -> float:
     """On all ranks together: the share of the images' contrast, beyond shot noise, that the model misses."""
+    source = problem.experiment.source
+    assert source.optics.microscope
+    is_on_edge = source.optics.microscope.is_on_edge(source.positions_m)
+    lanes = problem.partition.fitted_lanes
+    lanes = np.where(is_on_edge[lanes] & ~is_on_edge.all(), -1, lanes)
     good = problem.scan.good.numpy()
     sums = np.zeros(3)
-    for _, block in problem.scan.blocks_of(problem.partition.training):
+    for _, block in problem.scan.blocks_of(lanes[lanes >= 0]):
         counts = block[:, good].astype(float)
         noises = np.minimum(DARK_NOISE * counts.mean(1), BRIGHT_NOISE)
         sums += np.sqrt(counts).var(1).sum(), noises.sum(), counts.mean(1).sum()
     sums = problem.ranks.summed(sums)
     of_flat_images, noise = sums[:2] / (sums[2] or 1)
-    excess = misfit - NOISE_ALLOWANCE * noise - MODEL_MISFIT
+    excess = evaluate(problem, lanes).misfit - NOISE_ALLOWANCE * noise - MODEL_MISFIT
     return float(max(0, excess) / max(of_flat_images - noise, LEAST_SIGNAL_OVER_NOISE * noise, MODEL_MISFIT))
 
 
@@ -76,9 +90,11 @@ def _poor_fit(unexplained: float, where: str = "") -> RunWarning:
 
 @dataclass
 class MicroscopeVerdict(Verdict):
+    _is_sign_clear: bool = False  # whether the phase plainly has the sign of matter
+
     def measure(self, fitted: Fit) -> None:
         self.measure_residuals(fitted)
-        self.final["unexplained"] = _unexplained(fitted.problem, self.final["misfit"])
+        self.final["unexplained"] = _unexplained(fitted.problem)
 
     def examine(self, fitted: Fit, result: Reconstruction, runner: TrialRunner) -> None:
         unexplained = self.final["unexplained"]
@@ -94,6 +110,20 @@ class MicroscopeVerdict(Verdict):
             self.warnings.append(_poor_fit(unexplained))
         if unexplained <= WRONG_UNEXPLAINED:
             self.warnings += of_image.diagnose_twin(result)
+            self._is_sign_clear = sign_evidence(result) > -of_image.CLEAR_TWIN_EVIDENCE
+
+    def with_twin_cured(self, searched: Searched, inputs: Inputs, fitted: Fit) -> Searched:
+        """After `examine`. LEDs whose signs are both mistaken give the opposite phase, so they are turned."""
+        is_twin = any(each.code == "like_twin" for each in self.warnings)
+        change = twin_geometry(inputs)
+        if not (is_twin and change and inputs.loaded.may_change("twin")) or searched.tried:
+            return searched
+        if shift_m := inputs.source.geometry.led_shift_m:
+            change |= as_keys({"led_shift_m": [-float(each) for each in shift_m]})
+        epochs = fitted.trainer.progress.epochs_done
+        entry = Entry(change, 0.0, 0.0, kept=True, name="twin", after_epoch=epochs, reason=TWIN_REASON)
+        log.info("%s, so the run starts again and will %s.", TWIN_REASON, advice_for(change))
+        return Searched(change, [entry], rounds=2, starts_anew=True)
 
     def add_tiles(self, field: Reconstruction) -> None:
         """The figures and the doubts of all tiles take the place of the pilot's."""
@@ -103,7 +133,7 @@ class MicroscopeVerdict(Verdict):
         self.final["unexplained"] = float(np.nanmedian(by_tile))
         self.warnings = [each for each in self.warnings if each.code != "poor_fit"]
         poor = np.argwhere(by_tile > DOUBTFUL_UNEXPLAINED)
-        if len(poor) > MAX_POOR_TILES * by_tile.size:
+        if len(poor):
             where = (
                 f"In {len(poor)} of {by_tile.size} tiles, first at row and column {poor[0].tolist()}, up to "
             )
@@ -117,6 +147,7 @@ class MicroscopeVerdict(Verdict):
         self, fitted: Fit, found: frozenset[str], searched: Searched, earlier: Sequence[RunWarning]
     ) -> None:
         codes = {each.code for each in (*self.warnings, *earlier)}
+        codes -= {"geometry_tie"} if self._is_sign_clear else set()
         self.cause = next((code for code in DOUBTS if code in codes), None)
         is_wrong = "poor_fit" in codes and self.final["unexplained"] > WRONG_UNEXPLAINED
         self.grade = "wrong" if is_wrong else "doubtful" if self.cause else "sound"

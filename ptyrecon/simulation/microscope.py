@@ -124,7 +124,9 @@ class SimulatedImages(StoredArray):
             light = self._light(self._leds_m[frame])
             light *= specimen
             spectrum = fft.fft2(light, norm="forward", overwrite_x=True)[np.ix_(rows, columns)]
-            wave = sum(share * fft.ifft2(spectrum * pupil, norm="forward")[seen] for pupil, share in planes)
+            wave = np.zeros(self.frame_shape, np.complex64)
+            for pupil, share in planes:
+                wave += share * fft.ifft2(spectrum * pupil, norm="forward")[seen]
             counts = as_read(self._level * abs(wave) ** 2, self._settings.detector, self._seed, frame)
             yield np.array([frame]), counts.astype(self.dtype)[None]
 

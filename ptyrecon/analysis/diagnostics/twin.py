@@ -22,6 +22,7 @@ CHARGE_PX = (1.0, 2.0)  # the smoothings of the Laplacian, which shows the charg
 MIN_CORRELATION = 0.2
 MIN_ABSORPTION_PER_RAD = 0.02
 MIN_SKEWNESS = 0.2
+LEAST_AMPLITUDE = 0.5  # of the mean
 TINY = 1e-30
 
 
@@ -50,6 +51,8 @@ def sign_evidence(result: Reconstruction) -> float:
         # A hole is as sparse as a particle, but holds no charge. So the phase may only confirm.
         return (max(of_charge, of_phase, key=abs) if of_charge * of_phase > 0 else of_charge) / MIN_SKEWNESS
 
+    if result.is_fourier:  # where a stain lets little through, the phase means little
+        inside &= abs(wave) > LEAST_AMPLITUDE * abs(wave).mean()
     phase = _band(phase)
     amplitude = _band(abs(wave) / abs(wave)[inside].mean())
     parts = np.column_stack([phase[inside], amplitude[inside]])

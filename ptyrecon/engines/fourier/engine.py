@@ -23,7 +23,6 @@ from ptyrecon.physics.comparisons import FitCounts
 from ptyrecon.physics.noise import NOISE_MODELS
 from ptyrecon.physics.patches import patches_for
 
-
 # The first step would fit a frame at once. But frames disagree, and such steps would only follow each in
 # turn, so they shrink from the start (Zuo et al., Opt. Express 24, 20724, 2016).
 HALF_STEP_EPOCHS = 1.5
@@ -33,16 +32,18 @@ LEAST_STEP = 0.3  # until the stage's last epochs
 class FourierEngine(BatchedEngine):
     usual_light: Tensor  # (y, x) on the canvas: what a batch deposits on average
     pupil_gradient: Tensor  # like the probe's real-split unknown, summed over the epoch so far
-    by_flux: Tensor  # (all frames,): the gradients by their brightness in this epoch
 
     def __init__(self, stage: Stage, problem: Problem) -> None:
         super().__init__(stage, problem, shapes_to_reduce(problem))
         model = problem.model
         self.register_buffer("usual_light", problem.experiment.zeros(*model.canvas.shape))
         self.register_buffer("pupil_gradient", torch.zeros_like(model.probe.value))
-        self.register_buffer("by_flux", problem.experiment.zeros(problem.experiment.num_frames))
         self._gradients = self.gradients_into(torch.view_as_complex(self.sums["object"]))
         self._step = 0.0
+        source = problem.experiment.source
+        assert source.optics.microscope
+        is_on_edge = source.optics.microscope.is_on_edge(source.positions_m)
+        self._is_on_edge = torch.from_numpy(is_on_edge).to(problem.device)  # (all frames,)
 
     def _add_light_(self, light: Tensor, frames: Tensor) -> None:
         model = self.problem.model
@@ -58,25 +59,37 @@ class FourierEngine(BatchedEngine):
             self._add_light_(self.usual_light, frames)
         self.usual_light *= min(1, partition.global_batch_size / len(partition.training))
         self.pupil_gradient.zero_()
-        self.by_flux.zero_()
         self.corrections.measure_curvature()
 
     def begin_steps(self) -> None:
         self._intensity = self.problem.model.probe.intensity()  # (y, x)
         self._floor = ILLUMINATION_FLOOR * self._intensity.max()
 
-    def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
+    def _run_kernel(self, rows: Tensor) -> Tensor:
         problem = self.problem
-        self.set_shares(epoch)
-        batch = problem.batch(rows)
         comparison = FitCounts(NOISE_MODELS[self.noise_name()])
-        figures = problem.kernel.run(problem.model.shared_values(), [batch], comparison, self._gradients)
+        batches = [problem.batch(rows)]
+        return problem.kernel.run(problem.model.shared_values(), batches, comparison, self._gradients)
+
+    def _fit_rows(self, rows: Tensor, is_on_edge: Tensor) -> Tensor:
+        """LEDs on the aperture's edge show the specimen's slow phase, but would mislead the pupil."""
+        if not is_on_edge.any():
+            return self._run_kernel(rows)
+        figures = self._run_kernel(rows[is_on_edge])
+        of_edge = {name: total.clone() for name, total in self._gradients.summed.items() if name != "probe"}
+        figures = figures + self._run_kernel(rows[~is_on_edge])
+        for name, total in of_edge.items():
+            self._gradients.summed[name].add_(total)
+        return figures
+
+    def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
+        self.set_shares(epoch)
+        frames = self.problem.experiment.own_frames[rows]
+        figures = self._fit_rows(rows, self._is_on_edge[frames])
         self.sums["light"].zero_()
         if len(rows):
-            self._add_light_(self.sums["light"], problem.experiment.own_frames[rows])
-        if "flux" in self.corrections.by_row:
-            self.by_flux[problem.experiment.own_frames[rows]] = self.corrections.by_row["flux"][rows]
-        self.note_batch(batch, figures)
+            self._add_light_(self.sums["light"], frames)
+        self.note_batch(rows, figures)
         return self.sums
 
     def update(self, epoch: Epoch) -> None:
@@ -99,17 +112,14 @@ class FourierEngine(BatchedEngine):
         self.corrections.fit_held_out(NOISE_MODELS[self.noise_name()])
         self.corrections.recenter_(epoch)
         pace = decay(self.stage, epoch.in_stage + 0.5)
-        if "probe" in self.stage.refine and (epoch.in_run > 0 or not model.began_blind):
-            self.problem.share_rows_(self.by_flux)
-            step_pupil_(
-                model, self.pupil_gradient, self.by_flux, pace * epoch.step_scale * self.stage.lr.probe
-            )
+        training = self.problem.experiment.training_frames
+        frames = training[~self._is_on_edge[training]]
+        has_object = epoch.in_run > 0 or not model.began_blind
+        if "probe" in self.stage.refine and has_object and len(frames):
+            step_pupil_(model, frames, self.pupil_gradient, pace * epoch.step_scale * self.stage.lr.probe)
         if "object" in self.stage.refine:
             flatten_slow_phase_(model, pace)
         return self.empty_tally()
-
-    def before_saving(self) -> None:
-        self.problem.share_rows_(self.by_flux)
 
     def step_report(self) -> dict[str, float]:
         return {"object": self._step}

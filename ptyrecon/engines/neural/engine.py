@@ -133,7 +133,7 @@ class NeuralEngine(StochasticEngine):
         self.set_shares(epoch)
         batch = problem.batch(rows)
         figures = problem.fit_counts([batch], NOISE_MODELS[self.noise_name()], self._gradients)
-        self.note_batch(batch, figures)
+        self.note_batch(batch.rows, figures)
         if self.penalty and problem.ranks.is_first:  # once, as it is summed over the ranks
             light = self.merged * floored(self.step_sizes.usual_light, problem.model.territory)
             self.penalty.add_gradient_(

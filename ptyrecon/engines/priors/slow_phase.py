@@ -9,7 +9,6 @@ import torch
 from ptyrecon.model.microscopy import wavefront_of
 from ptyrecon.model.model import Model
 
-
 # Of the pupil's radius. The LEDs that are nearest to its edge usually lie about this far from it.
 SLOW_SHARE = 0.13
 

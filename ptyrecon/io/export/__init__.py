@@ -32,6 +32,8 @@ def result_writers(result: Reconstruction, kind: str, about: str) -> Writers:
     """The result must have its projection. `about` says which run made it."""
     if kind == "nxtomo":
         raise InputError("NXtomo holds a series of projections. Export a series whose purpose is tomography.")
+    if kind in ("cxi", "ptychodus") and result.is_fourier:
+        raise InputError(f"{kind} describes a scanned probe, not a pupil and LEDs. Choose tiff, hspy or mrc.")
     if kind == "cxi":
         return {"recon.cxi": partial(write_cxi, result, "image_1", "image_2", about)}
     if kind == "ptychodus":  # CXI does not say which image is which, and it takes the first for the probe

@@ -27,6 +27,10 @@ MRC_LABEL_CHARS = 80
 def write_tiff(image: Image, path: Path) -> None:
     unit, unit_m = image.length_unit
     metadata: dict[str, Any] = {"unit": unit.replace("um", "micron"), "axes": "ZYX", "Info": image.about}
+    resolution = (unit_m / image.pixel_m[1], unit_m / image.pixel_m[0])
+    if not image.has_scale:
+        metadata["unit"] = "pixel"
+        resolution = (1, 1)
     if image.slice_m:
         metadata["spacing"] = image.slice_m / unit_m
     if axis := image.series_axis:
@@ -37,7 +41,7 @@ def write_tiff(image: Image, path: Path) -> None:
         shape=image.stack_shape,
         dtype="<f4",
         imagej=True,
-        resolution=(unit_m / image.pixel_m[1], unit_m / image.pixel_m[0]),
+        resolution=resolution,
         metadata=metadata,
         software=SIGNATURE,
     )

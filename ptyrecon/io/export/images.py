@@ -33,6 +33,7 @@ class Image:
     about: str = ""  # which run made it
     radiation: str | None = None
     wavelength_m: float | None = None
+    has_scale: bool = True  # a pupil's pixel is no length
 
     @property
     def length_unit(self) -> tuple[str, float]:
@@ -90,8 +91,8 @@ def fitted_of(result: Reconstruction) -> dict[str, Image]:
         images["phase_sum"] = Image(result.phase_rad.sum(0), result.pixel_m)
     if (potential_va := result.projected_potential_va()) is not None:
         images["projected_potential"] = Image(potential_va, result.pixel_m)
-    images["probe_amplitude"] = Image(abs(result.probe), result.pixel_m)
-    images["probe_phase"] = Image(np.angle(result.probe), result.pixel_m)
+    for name, values in (("probe_amplitude", abs(result.probe)), ("probe_phase", np.angle(result.probe))):
+        images[name] = Image(values, result.pixel_m, has_scale=not result.is_fourier)
     return images
 
 

@@ -11,7 +11,6 @@ from ptyrecon.model.problem import Problem
 from ptyrecon.model.stepper import ALL_FRAMES, Stepper
 from ptyrecon.physics.optics import image_slopes
 
-
 OWN_DAMPING = 0.1  # of a frame's curvature
 # In counts over a pixel squared. An image that shows its LED's place less well than this follows the board.
 BOARD_STIFFNESS = 200.0
