@@ -8,6 +8,7 @@ from pathlib import Path
 
 import costs
 import error
+import field
 import floor
 import gpu
 import instrument
@@ -40,6 +41,7 @@ PARTS = (
     "previews",
     "looks",
     "series",
+    "field",
     "frames",
     "streaming",
     "estimates",
@@ -111,6 +113,7 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "previews": lambda: series.measure_previews(bench, design("xray")),
         "looks": lambda: series.measure_quick_looks(bench, design("electron")),
         "series": lambda: series.measure_series(bench),
+        "field": lambda: field.measure(bench),
         "frames": lambda: memory.measure_frames(bench),
         "streaming": lambda: memory.measure_streaming(bench),
         "estimates": lambda: memory.measure_estimates(bench),
