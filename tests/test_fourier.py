@@ -49,6 +49,7 @@ class Slide:
     shape: tuple = (48, 56)
     defocus_m: float = 25e-6
     coma_rad: float = 0.0  # along x, at the pupil's edge
+    dome_rad: float = 0.0  # of one wide cell
     tilt: float = 0.0  # of the defocus along x
     pixel_m: float = PIXEL_M
 
@@ -64,7 +65,9 @@ class Slide:
     def phase_rad(self):
         noise = np.random.default_rng(1).standard_normal([len(self.places_m(axis)) for axis in (0, 1)])
         matter = ndimage.gaussian_filter(1.0 * (ndimage.gaussian_filter(noise, 3) > 0.04), 1.5)
-        return 0.7 * (matter - ndimage.gaussian_filter(matter, 10))
+        y, x = np.indices(noise.shape) - np.array(noise.shape)[:, None, None] / 2
+        dome = np.exp(-((np.hypot(y, x) / 50) ** 4))
+        return 0.7 * (matter - ndimage.gaussian_filter(matter, 10)) + self.dome_rad * dome
 
     def pupil(self, q_y, q_x, defocus_m):
         squares = q_y**2 + q_x**2
@@ -171,9 +174,23 @@ def test_saturated_pixels_are_found_and_say_only_at_least_so_much():
 
 
 def test_exposures_are_allowed_for():
-    exposures = np.where(IS_BRIGHT, 1.0, 10.0)
+    exposures = np.where(IS_BRIGHT, 1.0, 30.0)
     SLIDE.write(lambda images: images * exposures, exposures=exposures.ravel())
-    assert SLIDE.error(train("--epochs=12", *sets("data.exposures=exposures"))) < 1.3 * MAX_ERROR
+    run = train(*sets("data.exposures=exposures"))
+    assert run.summary["verdict"] == "sound"
+    assert SLIDE.error(run) < MAX_ERROR
+
+
+def test_a_wide_cell_keeps_its_phase():
+    slide = Slide(dome_rad=1.5).write()
+    assert slide.error(train()) < 0.25
+
+
+def test_a_masked_pixel_does_not_mislead_the_calibration():
+    mask = np.zeros(SLIDE.shape, bool)
+    mask[20, 30] = True
+    SLIDE.write(lambda images: images * ~mask, mask=mask)
+    assert train("--epochs=0", *sets("data.mask=mask")).summary["calibration"].keys() == {"defocus_m"}
 
 
 def _turned(leds_m, degrees):

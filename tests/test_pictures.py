@@ -32,8 +32,12 @@ def places_of(colour, draw):
     return np.argwhere((np.array(Image.open(png).convert("RGB")) == colour).all(-1))
 
 
+def scan_at(positions_m):
+    return SimpleNamespace(used=slice(None), positions_m=positions_m, pixel_m=(1, 1), is_fourier=False)
+
+
 def test_a_scan_is_drawn_to_scale_with_y_downwards():
-    result = SimpleNamespace(used=slice(None), positions_px=np.array([[0, 0], [10, 20]]))
+    result = scan_at(np.array([[0, 0], [10, 20]]))
 
     def draw(axes):
         draw_dots(axes, result, np.array([0.0, 1.0]))
@@ -60,7 +64,7 @@ def test_the_scale_bar_is_as_long_as_it_says_and_shows_on_black():
 @pytest.mark.parametrize("values", [[0], [3, 3], [np.nan, 1, np.inf, 2], [1e-38, 1e38], [1, 1 + 1e-15]])
 def test_any_values_can_be_drawn(values):
     history = [{"epoch": epoch, "engine": "ml", "loss": value} for epoch, value in enumerate(values, 1)]
-    result = SimpleNamespace(used=slice(None), positions_px=np.zeros((len(values), 2)))
+    result = scan_at(np.zeros((len(values), 2)))
     tiles = (
         plot_tile("history", draw_history, SimpleNamespace(history=history)),
         plot_tile("dots", draw_dots, result, np.array(values, float)),

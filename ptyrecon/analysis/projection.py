@@ -24,6 +24,7 @@ from ptyrecon.physics.optics import MIN_LIGHT_WAVELENGTH_M
 MIN_LIGHT_SHARE = 0.4
 MIN_AMPLITUDE = 1e-6
 BLUR_REACH_SIGMAS = 5
+OPAQUE_AMPLITUDE = 0.1  # of the clearest
 
 
 def _light(result: Reconstruction, corners: np.ndarray, tile: tuple[slice, slice]) -> np.ndarray:
@@ -109,7 +110,8 @@ def _amplitude(transmission: np.ndarray) -> np.ndarray:
 def _settled(raw: Projection, result: Reconstruction, empty_space: EmptySpace) -> Projection:
     """`raw` is unwrapped."""
     projection = referenced(raw, empty_space, sign_of_matter(result))
-    if "flux" in result.corrections:  # then the frames leave a gradient of the amplitude open too
+    # Then a scan's frames leave a gradient of the amplitude open too.
+    if "flux" in result.corrections and not result.is_fourier:
         gradient = np.exp(plane_through(np.log(projection.amplitude), projection.level))
         projection.amplitude[raw.scanned] /= gradient[raw.scanned]
         return levelled(projection, projection.level)
@@ -154,8 +156,22 @@ def _project_wide(result: Reconstruction, scanned: np.ndarray, empty_space: Empt
     return replace(settled, phase_rad=phase_rad, amplitude=amplitude, scanned=scanned, empty=empty)
 
 
+def _phase_where_lit(result: Reconstruction) -> np.ndarray:
+    """Zero where a microscope's specimen is opaque, as unwrapping would add up the noise there."""
+    shape = result.phase_rad.shape
+    stride = thinning(shape)
+    least = OPAQUE_AMPLITUDE * np.percentile(abs(result.transmission[:, ::stride, ::stride]), 99)
+    phase_rad = new_images(shape, result.phase_rad.dtype, folder_of(result.phase_rad))
+    for rows in bands(shape):
+        phase_rad[:, rows, :] = result.phase_rad[:, rows, :] * (abs(result.transmission[:, rows, :]) > least)
+    return phase_rad
+
+
 def project(result: Reconstruction, empty_space: EmptySpace = "auto") -> Projection:
     """On the object's own grid."""
+    if result.is_fourier:
+        result = replace(result, phase_rad=_phase_where_lit(result))
+        empty_space = "none" if empty_space == "auto" else empty_space  # as its slow phase is flat everywhere
     scanned = well_lit(result)
     if is_wide(scanned.shape):
         return _project_wide(result, scanned, empty_space)

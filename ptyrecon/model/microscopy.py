@@ -27,15 +27,28 @@ def pupil_radii(optics: Optics) -> tuple[Tensor, Tensor]:
     return along_y[:, None], along_x
 
 
+def _relative_exposures(source: ScanSource) -> np.ndarray:
+    """(frames,), over that of the bright field."""
+    assert source.optics.microscope
+    frames = source.input_indices(np.arange(source.frames.num_frames))
+    exposures = np.ones(len(frames)) if source.exposures is None else source.exposures[frames]
+    return exposures / np.median(exposures[source.optics.microscope.is_bright_field(source.positions_m)])
+
+
 def first_brightness(source: ScanSource) -> np.ndarray:
     """(frames,): an LED shines on the specimen as the fourth power of its angle's cosine."""
-    microscope = source.optics.microscope
-    assert microscope
-    brightness = np.square(1 - np.square(source.positions_m * microscope.wavelength_m).sum(1))
-    if source.exposures is None:
-        return brightness
-    exposures = source.exposures[source.input_indices(np.arange(len(brightness)))]
-    return brightness * exposures / np.median(exposures[microscope.is_bright_field(source.positions_m)])
+    assert source.optics.microscope
+    squared_sines = np.square(source.positions_m * source.optics.microscope.wavelength_m).sum(1)
+    return np.square(1 - squared_sines) * _relative_exposures(source)
+
+
+def image_weights(source: ScanSource) -> np.ndarray:
+    """(frames, 2): how much each counts for the specimen, and for the pupil."""
+    assert source.optics.microscope
+    # A longer exposure lowers an image's noise, but not the model's error, so it gives the image no more say.
+    weights = np.exp2(-np.log2(_relative_exposures(source)).round())
+    # An LED on the aperture's edge shows the specimen's slow phase, but would mislead the pupil.
+    return np.column_stack([weights, weights * ~source.optics.microscope.is_on_edge(source.positions_m)])
 
 
 def first_levels(experiment: Experiment) -> tuple[np.ndarray, float]:
@@ -86,17 +99,16 @@ def brightness_of(model: Model, frames: Tensor) -> Tensor:
     return model.corrections["flux"].value[frames].exp()
 
 
-def seen_power(model: Model, frames: Tensor) -> Iterator[Tensor]:
-    """A few frames at a time, (frames, pixels): the power in their windows that could reach the camera."""
+def seen_power(model: Model, frames: Tensor, weights: Tensor | None = None) -> Iterator[Tensor]:
+    """A few frames at a time, (frames, pixels): the power in their windows that could reach the camera.
+
+    `weights` is (all frames,).
+    """
     window = model.canvas.window
     optics = model.experiment.source.optics
     in_view = math.prod(optics.frame_shape) / math.prod(optics.padded_shape)
     image = power(model.object.as_complex[0]).mul_(in_view)
     for some in frames.split(max(1, PIXELS_AT_ONCE // math.prod(window))):
         corners, _ = model.located(some)
-        yield (
-            patches_for(corners, window, image)
-            .gather(image)
-            .flatten(1)
-            .mul_(brightness_of(model, some)[:, None])
-        )
+        factors = brightness_of(model, some) * (1 if weights is None else weights[some])
+        yield patches_for(corners, window, image).gather(image).flatten(1).mul_(factors[:, None])

@@ -18,7 +18,7 @@ from ptyrecon.plan.memory import memory_bytes
 from ptyrecon.plan.splitting import choices, chosen_split
 from ptyrecon.train.checkpoint import Manifest
 from ptyrecon.train.spec import FitSpec, corrections_for
-from ptyrecon.train.specimen import pixel_of
+from ptyrecon.train.specimen import fineness_of, pixel_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +83,12 @@ class Plan(FitSpec):
         extent = " x ".join(map(format_length, np.ptp(positions_m, axis=0)))
         return {"object_pixel": optics.describe_pixel(), "scan_extent": extent}
 
+    def _object_shape(self) -> list[int]:
+        source = self.source
+        if source.optics.microscope:
+            return [fineness_of(source) * side for side in (source.field or source).optics.frame_shape]
+        return list(source.canvas.shape)
+
     def derived(self, device_type: str) -> dict[str, Any]:
         source = self.source
         partition = self.partition
@@ -97,7 +103,7 @@ class Plan(FitSpec):
                 {"tiles": len(Tiling.of(source.field, self.design.tile_size).corners)} if source.field else {}
             ),
             "probe_shape": list(source.optics.window),
-            "object_shape": [self.design.model.object.slices, *source.canvas.shape],
+            "object_shape": [self.design.model.object.slices, *self._object_shape()],
             "num_frames": source.frames.num_frames,
             "held_out_frames": len(partition.held_out),
             "kernel": self.describe_kernel(device_type),

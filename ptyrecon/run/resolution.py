@@ -121,3 +121,8 @@ def find_resolution(
         verdict.correlation = ring_correlation(first, second)
         verdict.final["resolution_m"] = verdict.correlation.resolution_m
         verdict.final["resolution_limit"] = "pixel" if verdict.correlation.is_pixel_limited else "noise"
+        if microscope := spec.source.optics.microscope:
+            # Beyond this the halves share only the model's ringing.
+            finest_m = 0.5 / float(abs(spec.source.positions_m).max() + microscope.cutoff_per_m)
+            if verdict.correlation.resolution_m < finest_m:
+                verdict.final |= {"resolution_m": finest_m, "resolution_limit": "aperture"}

@@ -31,7 +31,7 @@ from ptyrecon.selection.microscope_verdict import MicroscopeVerdict
 from ptyrecon.selection.rounds import Round
 from ptyrecon.selection.trial_runner import TrialRunner
 from ptyrecon.selection.verdict import Verdict
-from ptyrecon.tiling.field import Field
+from ptyrecon.tiling.field import PILOT_ONLY, Field
 from ptyrecon.train.fit import Fit, fit
 from ptyrecon.train.progress import Progress
 from ptyrecon.train.take_over import model_after
@@ -247,6 +247,7 @@ class Run:
                 self.verdict.add_tiles(result)
         ranks.wait_for_first()
         standing.timing["tiles_s"] = time.perf_counter() - started_s
+        standing.progress.train_s += standing.timing["tiles_s"]
 
     def _conclude(self, fitted: Fit, prepared: Prepared, status: Status) -> ExitStatus:
         verdict = self.verdict
@@ -264,6 +265,8 @@ class Run:
                 self._fit_field(fitted.problem.ranks, prepared)
             except Stopped:
                 status = "interrupted"
+        if status != "completed" and prepared.inputs.source.field:
+            verdict.warnings.append(PILOT_ONLY)
         # A job that is requeued without a checkpoint would never get further.
         exit_status = _EXIT_STATUS[status] if is_resumable else ExitStatus.FAILED
         fitted.trainer.state.guard.restore()  # half an epoch has not been checked, and may have blown up

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from ptyrecon.data.calibration.bright_field import Board, BrightField
 from ptyrecon.data.calibration.saturation import find_saturation
@@ -12,6 +13,7 @@ from ptyrecon.data.loading import read_tallies
 from ptyrecon.data.source import ScanSource
 from ptyrecon.data.tiles import with_leds
 from ptyrecon.design.loading import LoadedDesign
+from ptyrecon.design.pins import is_pinned
 from ptyrecon.io.formats import reading
 from ptyrecon.io.formats.base import LoadedArray
 from ptyrecon.messages import InputError, RunWarning, listed
@@ -55,6 +57,12 @@ class Survey:
                 stored[rows] = cleaning.cropped(block)
                 bright[rows] = cleaning.clean(block, cleaning.new_tallies())[0]
         good = None if source.good is None else cleaning.cropped(source.good)
+        if good is not None and (is_good := cleaning.blocks(good).all((1, 3))).any():
+            # A hole would cover an image's spectrum with its own.
+            rows, columns = ndimage.distance_transform_edt(
+                ~is_good, return_distances=False, return_indices=True
+            )
+            bright = bright[:, rows, columns]
         saturation = find_saturation(replace(source, frames=LoadedArray("", stored), good=good))
         is_whole = np.array_equal(stored, np.rint(stored), equal_nan=True)
         return cls(is_bright, sampled, bright, is_whole, saturation)
@@ -65,10 +73,12 @@ def _check_table(source: ScanSource, microscope: Microscope, is_bright: np.ndarr
     if microscope.is_bright_field(source.positions_m).all():
         return
     places = source.positions_m / microscope.cutoff_per_m
-    radii = np.linalg.norm(places - np.median(places[is_bright], axis=0), axis=1)
+    middle = np.median(places[is_bright], axis=0)
+    radii = np.linalg.norm(places - middle, axis=1)
     should_be_bright = is_bright[radii < SURELY_BRIGHT]
     is_far_out = radii[is_bright] > SURELY_DARK
-    if 2 * should_be_bright.sum() >= len(should_be_bright) and is_far_out.mean() < 0.5:
+    is_disc = 2 * should_be_bright.sum() >= len(should_be_bright) and is_far_out.mean() < 0.5
+    if is_disc and np.linalg.norm(middle) < 1:
         return
     bright, expected = (
         source.input_indices(np.flatnonzero(each))
@@ -166,14 +176,12 @@ def find_settings(loaded: LoadedDesign, source: ScanSource) -> tuple[dict[str, A
     stated, table_m = _stated_board(source)
     table_m = table_m[source.input_indices(survey.sampled)]
     images = BrightField(survey.bright, table_m, microscope)
-    board = stated
-    if source.recorded and "position_axes" in loaded.correctable():
-        board = images.board(_guesses(stated, table_m)) or stated
+    is_free = source.recorded and "position_axes" in loaded.correctable()
+    board, defocus_m = images.board_and_defocus(_guesses(stated, table_m) if is_free else [], stated)
     as_stated = _values_of(stated)
     found |= {
         name: each for name, each in _values_of(board).items() if each != as_stated[name] or name in autos
     }
-    defocus_m = images.defocus_m(board)
     if "defocus_m" in autos or _is_far_from_stated(defocus_m, loaded, microscope):
         found["defocus_m"] = float(f"{defocus_m or 0:.4g}")
     return found, [_tie(board)] if board.axes != stated.axes else []
@@ -184,10 +192,14 @@ def recalibrated(loaded: LoadedDesign, tile: ScanSource) -> tuple[ScanSource, fl
     microscope = tile.optics.microscope
     assert microscope
     survey = Survey.of(tile)
-    if survey.saturation and not tile.cleaning.saturation and "saturation" in loaded.correctable():
+    # Only a pin holds these, since the resolved design of a run, which has no search, must repeat it.
+    pins = loaded.design.pin
+    if survey.saturation and not tile.cleaning.saturation and not is_pinned("saturation", pins):
         tile = replace(tile, cleaning=replace(tile.cleaning, saturation=survey.saturation))
+    if is_pinned("geometry", pins):
+        return tile, None
     leds_m = tile.input_leds_m
     images = BrightField(survey.bright, leds_m[tile.input_indices(survey.sampled)], microscope)
     stated = Board(microscope, ("y", "x"))
-    board = images.board([stated]) or stated
-    return with_leds(tile, board.microscope, board.leds_m(leds_m)), images.defocus_m(board)
+    board, defocus_m = images.board_and_defocus([stated], stated)
+    return with_leds(tile, board.microscope, board.leds_m(leds_m)), defocus_m

@@ -15,6 +15,7 @@ from ptyrecon.design.loading import as_keys
 from ptyrecon.design.units import format_length
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import RunWarning
+from ptyrecon.model.microscopy import image_weights
 from ptyrecon.model.problem import Problem
 from ptyrecon.plan.inputs import Inputs
 from ptyrecon.selection.geometry.alternatives import twin_geometry
@@ -31,7 +32,8 @@ DOUBTFUL_UNEXPLAINED = 0.07
 WRONG_UNEXPLAINED = 0.25
 NOISE_ALLOWANCE = 1.5  # near one count, the root is noisier than this file's estimate
 MODEL_MISFIT = 2e-4  # which the pupil's hard edge leaves on a finite grid
-# A blank slide leaves nothing to explain, so so many times the noise always counts as signal.
+# A blank slide leaves nothing to explain, so this much always counts as signal.
+LEAST_SIGNAL = 0.005
 LEAST_SIGNAL_OVER_NOISE = 2.0
 DARK_NOISE, BRIGHT_NOISE = 2.0, 0.28  # the variance of a count's root: times its mean, and at most
 # In the pupil's radius.
@@ -39,23 +41,30 @@ MAX_FROM_EDGE = 0.25
 MAX_STEP = 1.1  # between LEDs, at which their pupils share a third of their area
 
 
-def _unexplained(problem: Problem) -> float:
-    """On all ranks together: the share of the images' contrast, beyond shot noise, that the model misses."""
-    source = problem.experiment.source
-    assert source.optics.microscope
-    is_on_edge = source.optics.microscope.is_on_edge(source.positions_m)
+def _sums_over(problem: Problem, is_chosen: np.ndarray) -> np.ndarray:
+    """Of some images: their counts, and the squared errors of the model, of flat images and of shot noise."""
     lanes = problem.partition.fitted_lanes
-    lanes = np.where(is_on_edge[lanes] & ~is_on_edge.all(), -1, lanes)
+    lanes = np.where(is_chosen[lanes], lanes, -1)
     good = problem.scan.good.numpy()
     sums = np.zeros(3)
     for _, block in problem.scan.blocks_of(lanes[lanes >= 0]):
         counts = block[:, good].astype(float)
         noises = np.minimum(DARK_NOISE * counts.mean(1), BRIGHT_NOISE)
-        sums += np.sqrt(counts).var(1).sum(), noises.sum(), counts.mean(1).sum()
-    sums = problem.ranks.summed(sums)
-    of_flat_images, noise = sums[:2] / (sums[2] or 1)
-    excess = evaluate(problem, lanes).misfit - NOISE_ALLOWANCE * noise - MODEL_MISFIT
-    return float(max(0, excess) / max(of_flat_images - noise, LEAST_SIGNAL_OVER_NOISE * noise, MODEL_MISFIT))
+        sums += counts.mean(1).sum(), np.sqrt(counts).var(1).sum(), noises.sum()
+    total, *others = problem.ranks.summed(sums)
+    return np.array([total, total and total * evaluate(problem, lanes).misfit, *others])
+
+
+def _unexplained(problem: Problem) -> float:
+    """On all ranks together: the share of the images' contrast, beyond shot noise, that the model misses."""
+    weights = image_weights(problem.experiment.source)[:, 1]  # as for the pupil
+    sums = sum(
+        (weight * _sums_over(problem, weights == weight) for weight in np.unique(weights[weights > 0])),
+        np.zeros(4),
+    )
+    misfit, of_flat_images, noise = sums[1:] / (sums[0] or 1)
+    excess = misfit - NOISE_ALLOWANCE * noise - MODEL_MISFIT
+    return float(max(0, excess) / max(of_flat_images - noise, LEAST_SIGNAL_OVER_NOISE * noise, LEAST_SIGNAL))
 
 
 def _diagnose_leds(source: ScanSource) -> Iterator[RunWarning]:
@@ -133,7 +142,7 @@ class MicroscopeVerdict(Verdict):
         self.final["unexplained"] = float(np.nanmedian(by_tile))
         self.warnings = [each for each in self.warnings if each.code != "poor_fit"]
         poor = np.argwhere(by_tile > DOUBTFUL_UNEXPLAINED)
-        if len(poor):
+        if len(poor) and not any(each.code == "not_converged" for each in self.warnings):
             where = (
                 f"In {len(poor)} of {by_tile.size} tiles, first at row and column {poor[0].tolist()}, up to "
             )

@@ -17,7 +17,7 @@ from ptyrecon.io.files import naming
 from ptyrecon.io.folder import TILES_NAME
 from ptyrecon.io.progress import report_progress, silenced_progress
 from ptyrecon.io.result import Reconstruction
-from ptyrecon.messages import InputError
+from ptyrecon.messages import InputError, RunWarning
 from ptyrecon.plan.inputs import Inputs
 from ptyrecon.tiling.mosaic import joined
 from ptyrecon.tiling.staging import stage
@@ -27,6 +27,7 @@ from ptyrecon.train.specimen import fineness_of
 log = logging.getLogger(__name__)
 
 STAGED_NAME = "images.raw"
+PILOT_ONLY = RunWarning("pilot_only", "So far the result holds only the tile in the middle of the field.")
 
 
 @dataclass(frozen=True)

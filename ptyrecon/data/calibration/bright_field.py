@@ -28,6 +28,7 @@ NUDGE = 1e-3
 MIN_OVER_CHANCE = 11.0  # the median contrast of mismatched images
 EDGE_BIAS_PX = 0.3  # by which the taper seems to widen the pupil
 # Less than these is left to the fit, which is more exact.
+LEAST_OVER_FIRST = 1.5  # for another guess to be taken
 LEAST_GAIN = 0.04  # of the contrast, for each number
 LEAST_SHIFT_PX = 0.7
 # The defocus is searched for until the outermost images would move by this share of their side.
@@ -84,6 +85,7 @@ class BrightField:
         self._table_m = table_m
         self._pixel_per_m = 1 / np.multiply(shape, microscope.image_pixel_m)
         self._radius_px = microscope.cutoff_per_m / self._pixel_per_m.max()
+        self._is_aliased = 2 * microscope.cutoff_per_m * max(microscope.image_pixel_m) > 1  # the pupil itself
         angles_rad = np.linspace(0, 2 * math.pi, RING_POINTS, endpoint=False)
         self._outwards = np.stack([np.sin(angles_rad), np.cos(angles_rad)], 1)  # (points, 2)
         # The specimen's own spectrum is common to all images, and so drops out.
@@ -137,9 +139,13 @@ class BrightField:
         return float(contrasts.max()), board
 
     def board(self, guesses: list[Board]) -> Board | None:
-        """One of the guesses, with those corrections that are clear. None if the images show no pupil."""
+        """The first guess or a better, with the corrections that are clear. None if no pupil shows."""
+        if self._is_aliased:
+            return None
         tried = [(*self._searched(guess, SHIFT), guess) for guess in guesses]
         contrast, board, guess = max(tried, key=itemgetter(0))
+        if contrast < LEAST_OVER_FIRST * tried[0][0]:
+            contrast, board, guess = tried[0]
         for _ in FURTHER if contrast > 0 else ():
             found = [self._searched(board, axes) for axes in FURTHER]
             gains = [
@@ -159,6 +165,12 @@ class BrightField:
             board.microscope.height_m * board.microscope.wavelength_m * self._pixel_per_m.max()
         )
         return board if shift_px > LEAST_SHIFT_PX else replace(board, shift_m=guess.shift_m)
+
+    def board_and_defocus(self, guesses: list[Board], stated: Board) -> tuple[Board, float | None]:
+        """Images that do not move with their LEDs show no specimen, and so say nothing of the board."""
+        board = (self.board(guesses) if guesses else None) or stated
+        defocus_m = self.defocus_m(board)
+        return stated if defocus_m is None else board, defocus_m
 
     def defocus_m(self, board: Board) -> float | None:
         """That at which one weak specimen explains the most of all images. None if they do not show it."""

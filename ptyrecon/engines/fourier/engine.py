@@ -17,7 +17,7 @@ from ptyrecon.engines.object_sums import shapes_to_reduce
 from ptyrecon.engines.preconditioners.step_sizes import decay
 from ptyrecon.engines.priors.slow_phase import flatten_slow_phase_
 from ptyrecon.model.light import ILLUMINATION_FLOOR
-from ptyrecon.model.microscopy import brightness_of
+from ptyrecon.model.microscopy import brightness_of, image_weights
 from ptyrecon.model.problem import Problem
 from ptyrecon.physics.comparisons import FitCounts
 from ptyrecon.physics.noise import NOISE_MODELS
@@ -40,15 +40,13 @@ class FourierEngine(BatchedEngine):
         self.register_buffer("pupil_gradient", torch.zeros_like(model.probe.value))
         self._gradients = self.gradients_into(torch.view_as_complex(self.sums["object"]))
         self._step = 0.0
-        source = problem.experiment.source
-        assert source.optics.microscope
-        is_on_edge = source.optics.microscope.is_on_edge(source.positions_m)
-        self._is_on_edge = torch.from_numpy(is_on_edge).to(problem.device)  # (all frames,)
+        self._weights = torch.from_numpy(image_weights(problem.experiment.source))
+        self._for_object, self._for_pupil = problem.experiment.on_device(self._weights).T
 
     def _add_light_(self, light: Tensor, frames: Tensor) -> None:
         model = self.problem.model
         corners, _ = model.located(frames)
-        lit = brightness_of(model, frames)[:, None, None] * self._intensity
+        lit = (brightness_of(model, frames) * self._for_object[frames])[:, None, None] * self._intensity
         patches_for(corners, model.canvas.window, light).scatter(lit, light)
 
     def begin_epoch(self, epoch: Epoch) -> None:
@@ -71,21 +69,27 @@ class FourierEngine(BatchedEngine):
         batches = [problem.batch(rows)]
         return problem.kernel.run(problem.model.shared_values(), batches, comparison, self._gradients)
 
-    def _fit_rows(self, rows: Tensor, is_on_edge: Tensor) -> Tensor:
-        """LEDs on the aperture's edge show the specimen's slow phase, but would mislead the pupil."""
-        if not is_on_edge.any():
+    def _fit_rows(self, rows: Tensor, frames: Tensor) -> Tensor:
+        """The kernel knows no weights, so it takes the frames of each pair of weights apart."""
+        weights = self._weights[frames.cpu()]
+        if (weights == 1).all():
             return self._run_kernel(rows)
-        figures = self._run_kernel(rows[is_on_edge])
-        of_edge = {name: total.clone() for name, total in self._gradients.summed.items() if name != "probe"}
-        figures = figures + self._run_kernel(rows[~is_on_edge])
-        for name, total in of_edge.items():
-            self._gradients.summed[name].add_(total)
-        return figures
+        summed = self._gradients.summed
+        totals = {name: torch.zeros_like(gradient) for name, gradient in summed.items()}
+        figures = []
+        for pair in weights.unique(dim=0):
+            figures.append(self._run_kernel(rows[(weights == pair).all(1).to(rows.device)]))
+            by_name = dict(zip(("object", "probe"), pair.tolist(), strict=True))
+            for name, gradient in summed.items():
+                totals[name].add_(gradient, alpha=by_name.get(name, 1))
+        for name, gradient in summed.items():
+            gradient.copy_(totals[name])
+        return torch.stack(figures).sum(0)
 
     def compute_gradients(self, rows: Tensor, epoch: Epoch) -> FlatBuffer:
         self.set_shares(epoch)
         frames = self.problem.experiment.own_frames[rows]
-        figures = self._fit_rows(rows, self._is_on_edge[frames])
+        figures = self._fit_rows(rows, frames)
         self.sums["light"].zero_()
         if len(rows):
             self._add_light_(self.sums["light"], frames)
@@ -112,11 +116,11 @@ class FourierEngine(BatchedEngine):
         self.corrections.fit_held_out(NOISE_MODELS[self.noise_name()])
         self.corrections.recenter_(epoch)
         pace = decay(self.stage, epoch.in_stage + 0.5)
-        training = self.problem.experiment.training_frames
-        frames = training[~self._is_on_edge[training]]
         has_object = epoch.in_run > 0 or not model.began_blind
-        if "probe" in self.stage.refine and has_object and len(frames):
-            step_pupil_(model, frames, self.pupil_gradient, pace * epoch.step_scale * self.stage.lr.probe)
+        if "probe" in self.stage.refine and has_object:
+            step_pupil_(
+                model, self._for_pupil, self.pupil_gradient, pace * epoch.step_scale * self.stage.lr.probe
+            )
         if "object" in self.stage.refine:
             flatten_slow_phase_(model, pace)
         return self.empty_tally()

@@ -32,28 +32,28 @@ def _polynomials(model: Model, intensity: Tensor) -> Tensor:
     return lower.inverse().to(monomials) @ monomials
 
 
-def _curvature(model: Model, frames: Tensor, intensity: Tensor, terms: Tensor) -> Tensor:
+def _curvature(model: Model, weights: Tensor, intensity: Tensor, terms: Tensor) -> Tensor:
     """(terms, terms). A phase that all of a frame's light shares is not seen, so that part is taken off."""
     by_pixel = torch.zeros_like(intensity)
     unseen = terms.new_zeros(len(terms), len(terms))
-    for passed in seen_power(model, frames):
+    for passed in seen_power(model, model.experiment.training_frames, weights):
         passed *= intensity
         by_pixel += passed.sum(0)
         moments = terms @ passed.T  # (terms, frames)
         unseen += moments / passed.sum(1).clamp(min=torch.finfo(passed.dtype).tiny) @ moments.T
     curvature = (terms * by_pixel) @ terms.T - unseen
-    curvature.diagonal().add_(DAMPING * by_pixel.sum())
+    curvature.diagonal().add_(DAMPING * by_pixel.sum() + torch.finfo(terms.dtype).tiny)
     return curvature
 
 
-def step_pupil_(model: Model, frames: Tensor, gradient: Tensor, share: float) -> None:
-    """`gradient` is by the probe's real-split unknown, summed over these frames."""
+def step_pupil_(model: Model, weights: Tensor, gradient: Tensor, share: float) -> None:
+    """`gradient` is by the probe's real-split unknown, summed with these (all frames,) weights."""
     pupil = model.probe.waves()[0]
     by_pupil = torch.fft.ifft2(torch.view_as_complex(gradient)[0], norm="ortho")
     by_phase = (by_pupil * pupil.conj()).imag.flatten()
     intensity = power(pupil).flatten()
     terms = _polynomials(model, intensity)[UNSEEN_TERMS:]
-    step_rad = -torch.linalg.solve(_curvature(model, frames, intensity, terms), terms @ by_phase)
+    step_rad = -torch.linalg.solve(_curvature(model, weights, intensity, terms), terms @ by_phase)
     step_rad *= SHARE * share * (MAX_STEP_RAD / step_rad.norm()).clamp(max=1)
     turned = pupil * torch.exp(1j * (step_rad @ terms).view_as(pupil))
     model.probe.as_complex.copy_(torch.fft.fft2(turned, norm="ortho"))

@@ -1,7 +1,8 @@
-"""In Fourier ptychography, the specimen's phase is taken to be flat over long distances.
+"""In Fourier ptychography, the specimen's phase is drawn towards flat over long distances.
 
 A slowly varying phase deflects the light so little that it shows only under an LED at the very edge of the
-aperture. Left free, it takes up every small error of those few images.
+aperture. Left free, it takes up every small error of those few images. The pull is bounded, as
+Huber's loss is, so that it does not flatten what the images plainly show.
 """
 
 import torch
@@ -11,6 +12,8 @@ from ptyrecon.model.model import Model
 
 # Of the pupil's radius. The LEDs that are nearest to its edge usually lie about this far from it.
 SLOW_SHARE = 0.13
+# An epoch takes away no more than this. The errors grow more slowly, and a thick cell's phase far faster.
+MAX_CHANGE_RAD = 0.03
 
 
 def flatten_slow_phase_(model: Model, share: float) -> None:
@@ -27,4 +30,5 @@ def flatten_slow_phase_(model: Model, share: float) -> None:
     low_pass = torch.exp(-along_y.square()).outer(torch.exp(-along_x.square()))
     to_corner = [-each for each in model.canvas.zero_px]
     blurred = torch.fft.fft2((spectrum * low_pass).roll(to_corner, (0, 1))) * wavefront_of(model).conj()
-    spectrum.copy_(torch.fft.ifft2(torch.fft.fft2(spectrum) * torch.exp(-1j * share * blurred.angle())))
+    change_rad = share * blurred.angle().clamp(-MAX_CHANGE_RAD, MAX_CHANGE_RAD)
+    spectrum.copy_(torch.fft.ifft2(torch.fft.fft2(spectrum) * torch.exp(-1j * change_rad)))
