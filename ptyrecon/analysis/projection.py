@@ -24,7 +24,8 @@ from ptyrecon.physics.optics import MIN_LIGHT_WAVELENGTH_M
 MIN_LIGHT_SHARE = 0.4
 MIN_AMPLITUDE = 1e-6
 BLUR_REACH_SIGMAS = 5
-OPAQUE_AMPLITUDE = 0.1  # of the clearest
+# Of the clearest amplitude. Between these, a microscope's phase fades out.
+OPAQUE_AMPLITUDES = (0.06, 0.15)
 
 
 def _light(result: Reconstruction, corners: np.ndarray, tile: tuple[slice, slice]) -> np.ndarray:
@@ -160,10 +161,13 @@ def _phase_where_lit(result: Reconstruction) -> np.ndarray:
     """Zero where a microscope's specimen is opaque, as unwrapping would add up the noise there."""
     shape = result.phase_rad.shape
     stride = thinning(shape)
-    least = OPAQUE_AMPLITUDE * np.percentile(abs(result.transmission[:, ::stride, ::stride]), 99)
+    clearest = np.percentile(abs(result.transmission[:, ::stride, ::stride]), 99)
     phase_rad = new_images(shape, result.phase_rad.dtype, folder_of(result.phase_rad))
     for rows in bands(shape):
-        phase_rad[:, rows, :] = result.phase_rad[:, rows, :] * (abs(result.transmission[:, rows, :]) > least)
+        shares = np.interp(
+            abs(result.transmission[:, rows, :]), np.multiply(OPAQUE_AMPLITUDES, clearest), (0, 1)
+        )
+        phase_rad[:, rows, :] = result.phase_rad[:, rows, :] * shares
     return phase_rad
 
 

@@ -23,9 +23,8 @@ BRIGHT_SHARE = 0.4  # of the third brightest image
 MAX_BRIGHT_IMAGES = 32
 # In the pupil's radius: LEDs within the first must be bright, and those beyond the second dark.
 SURELY_BRIGHT, SURELY_DARK = 0.7, 1.5
-MAX_OFF_CENTRE = (
-    0.2  # in the same unit. If the bright LEDs lie further off, the table's origin is not believed
-)
+# In the same unit. If the bright LEDs lie further off, the table's origin is not believed.
+MAX_OFF_CENTRE = 0.2
 # Images that are not whole numbers have no unit. They are scaled to a bright field of a camera's full well.
 NOMINAL_COUNTS = 1e4
 MAX_DEFOCUS_ERROR_DEPTHS = 0.5

@@ -118,9 +118,8 @@ class FourierEngine(BatchedEngine):
         pace = decay(self.stage, epoch.in_stage + 0.5)
         has_object = epoch.in_run > 0 or not model.began_blind
         if "probe" in self.stage.refine and has_object:
-            step_pupil_(
-                model, self._for_pupil, self.pupil_gradient, pace * epoch.step_scale * self.stage.lr.probe
-            )
+            share = pace * epoch.step_scale * self.stage.lr.probe
+            step_pupil_(model, self._for_pupil, self.pupil_gradient, share)
         if "object" in self.stage.refine:
             flatten_slow_phase_(model, pace)
         return self.empty_tally()

@@ -19,6 +19,10 @@ from ptyrecon.physics.operator import Chunk, Operator, Place, Pullback
 
 # Of a frame's counts. It keeps the step finite where the model is dark.
 LEAST_CURVATURE = 1e-3
+# A dimmer dark field is much like a smoother specimen, so an LED is drawn towards its first guess: by this
+# share of its image's curvature, and by as much as so many counts would.
+PRIOR_SHARE = 0.03
+PRIOR_COUNTS = 100.0
 
 
 class ScaleByFlux(Operator):
@@ -78,12 +82,6 @@ class FluxStepper(Stepper):
     ) -> Tensor:
         counts = self.experiment.scan.counts_per_frame
         return gradient / (counts / 2 if curvature is None else curvature + LEAST_CURVATURE * counts)
-
-
-# A dimmer dark field is much like a smoother specimen, so an LED is drawn towards its first guess: by this
-# share of its image's curvature, and by as much as so many counts would.
-PRIOR_SHARE = 0.03
-PRIOR_COUNTS = 100.0
 
 
 class LedFluxStepper(FluxStepper):
