@@ -20,7 +20,7 @@ MAX_RESIDUAL_RAD = 0.5
 UNWRAPPING_ROUNDS = 3
 
 
-def _pupil_of(result: Reconstruction) -> tuple[np.ndarray, np.ndarray]:
+def pupil_of(result: Reconstruction) -> tuple[np.ndarray, np.ndarray]:
     """It is (y, x) and centred. Second, its (2,) pixel in cycles a metre."""
     probe = result.probe[0].astype(complex)
     if result.is_fourier:  # the light goes from the specimen to the focus, and a probe's the other way
@@ -33,7 +33,7 @@ class _PupilSlopes:
     """The steps of χ between the pupil's neighbouring pixels, which are known but for whole turns."""
 
     def __init__(self, result: Reconstruction, wavelength_m: float) -> None:
-        pupil, pixel_per_m = _pupil_of(result)
+        pupil, pixel_per_m = pupil_of(result)
         intensity = abs(pupil) ** 2
         is_lit = intensity > PUPIL_THRESHOLD * np.average(intensity, weights=intensity)
         pupil = np.where(is_lit, pupil, 0)

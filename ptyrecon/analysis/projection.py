@@ -158,7 +158,7 @@ def _project_wide(result: Reconstruction, scanned: np.ndarray, empty_space: Empt
 
 
 def _phase_where_lit(result: Reconstruction) -> np.ndarray:
-    """Zero where a microscope's specimen is opaque, as unwrapping would add up the noise there."""
+    """It fades out where a microscope's specimen is opaque, as unwrapping would add up the noise there."""
     shape = result.phase_rad.shape
     stride = thinning(shape)
     clearest = np.percentile(abs(result.transmission[:, ::stride, ::stride]), 99)
@@ -175,7 +175,8 @@ def project(result: Reconstruction, empty_space: EmptySpace = "auto") -> Project
     """On the object's own grid."""
     if result.is_fourier:
         result = replace(result, phase_rad=_phase_where_lit(result))
-        empty_space = "none" if empty_space == "auto" else empty_space  # as its slow phase is flat everywhere
+        # The images hardly hold the slow phase, by which empty space would be found.
+        empty_space = "none" if empty_space == "auto" else empty_space
     scanned = well_lit(result)
     if is_wide(scanned.shape):
         return _project_wide(result, scanned, empty_space)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ptyrecon.analysis.aberrations import USUAL_ORDER, probe_aberrations
+from ptyrecon.analysis.aberrations import USUAL_ORDER, probe_aberrations, pupil_of
 from ptyrecon.io.result import Reconstruction
 
 MIN_DOUBTFUL_STRAIN = 0.01
@@ -55,7 +55,7 @@ def probe_defocus_m(result: Reconstruction) -> float | None:
     """From the curvature of the strongest mode's pupil, whose phase has the slope 2πλ·defocus·k."""
     if result.wavelength_m is None:
         return None
-    pupil = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(result.probe[0].astype(complex))))
+    pupil, _ = pupil_of(result)
     moment = 0.0
     spread = 0.0
     for lines, pixel_m in zip((pupil, pupil.T), result.beam_pixel_m, strict=True):

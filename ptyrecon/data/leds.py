@@ -71,11 +71,10 @@ def _as_cleaned(microscope: Microscope, cleaning: Cleaning) -> Microscope:
 def _padded_side(side: int, least: float) -> int:
     """The margins are equal, so an odd side stays odd."""
     if side % 2:
-        return next(
-            each
-            for each in range(math.ceil(least), 4 * side + 99)
-            if each % 2 and next_fast_len(each) == each
-        )
+        padded = next_fast_len(math.ceil(least))
+        while padded % 2 == 0:
+            padded = next_fast_len(padded + 1)
+        return padded
     return WINDOW_MULTIPLE_PX * next_fast_len(math.ceil(least / WINDOW_MULTIPLE_PX))
 
 

@@ -91,6 +91,11 @@ def oriented(recorded: np.ndarray, axes: tuple[str, str]) -> np.ndarray:
     return signed if axes[0].endswith("y") else signed[:, ::-1]
 
 
+def negated(axis: str) -> str:
+    """Such as "-x" for "x", and back."""
+    return axis[1:] if axis.startswith("-") else f"-{axis}"
+
+
 def rotated(positions: np.ndarray, angle_rad: float) -> np.ndarray:
     cos = math.cos(angle_rad)
     sin = math.sin(angle_rad)

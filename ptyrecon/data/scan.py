@@ -14,6 +14,8 @@ from ptyrecon.data.screening.choice import Choice
 from ptyrecon.messages import RunWarning
 
 BLOCK_PIXELS = 2**20
+# Shot noise gives a count's root a variance of about twice its mean, and of a good quarter at most.
+DARK_NOISE, BRIGHT_NOISE = 2.0, 0.28
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,8 @@ class Scan:
 
     @cached_property
     def shot_noise_misfit(self) -> float:
-        """About a perfect model's misfit: a bright pixel adds a quarter, a dark one twice its mean."""
-        return float((2 * self.mean_frame).clamp(max=0.28).sum()) / self.counts_per_frame
+        """About a perfect model's misfit."""
+        return float((DARK_NOISE * self.mean_frame).clamp(max=BRIGHT_NOISE).sum()) / self.counts_per_frame
 
     def blocks_of(self, frames: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Those of the frames that this rank holds, a few at a time, with their counts on the host."""

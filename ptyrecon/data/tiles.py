@@ -38,8 +38,9 @@ class Tiling:
         resolution_px = 1 / (microscope.cutoff_per_m * pixel_m)
         flat_px = math.sqrt(MAX_ANGLE_CHANGE_PX * microscope.wavelength_m * microscope.height_m) / pixel_m
         multiples = round(min(SIDE_RESOLUTIONS * resolution_px, flat_px) / SIDE_MULTIPLE_PX)
-        whole_px = side_px or WHOLE_UP_TO_TILES * max(LEAST_SIDE_PX, SIDE_MULTIPLE_PX * multiples)
-        side_px = side_px or max(LEAST_SIDE_PX, SIDE_MULTIPLE_PX * multiples)
+        default_px = max(LEAST_SIDE_PX, SIDE_MULTIPLE_PX * multiples)
+        whole_px = side_px or WHOLE_UP_TO_TILES * default_px
+        side_px = side_px or default_px
         stride_px = side_px - min(OVERLAP_RESOLUTIONS * resolution_px, side_px / 3)
         height, width = (whole if whole <= whole_px else side_px for whole in field.optics.frame_shape)
         tops, lefts = (

@@ -74,9 +74,8 @@ def first_pupil(experiment: Experiment) -> Tensor:
     aberrated = pupil_factor(
         -y * cutoff_per_m, -x * cutoff_per_m, microscope.wavelength_m, lens.defocus_yx_m, lens.beyond_defocus
     )
-    pupil = (
-        disc * aberrated.conj()
-    )  # the light goes from the specimen to the focus, and a probe's the other way
+    # The light goes from the specimen to the focus, and a probe's the other way.
+    pupil = disc * aberrated.conj()
     _, level = first_levels(experiment)
     return torch.fft.fft2(pupil, norm="ortho")[None, None] * math.sqrt(level) / optics.oversample
 

@@ -10,6 +10,7 @@ from scipy import ndimage
 from ptyrecon.data.calibration.bright_field import Board, BrightField
 from ptyrecon.data.calibration.saturation import find_saturation
 from ptyrecon.data.loading import read_tallies
+from ptyrecon.data.positions import negated
 from ptyrecon.data.source import ScanSource
 from ptyrecon.data.tiles import with_leds
 from ptyrecon.design.loading import LoadedDesign
@@ -92,10 +93,6 @@ def _check_table(source: ScanSource, microscope: Microscope, is_bright: np.ndarr
     )
 
 
-def _negated(axis: str) -> str:
-    return axis[1:] if axis.startswith("-") else f"-{axis}"
-
-
 def _stated_board(source: ScanSource) -> tuple[Board, np.ndarray]:
     """And the (input frames, 2) table that it holds."""
     microscope = source.optics.microscope
@@ -113,7 +110,7 @@ def _guesses(stated: Board, bright_m: np.ndarray) -> list[Board]:
     """The design's board first. A half turn looks the same, so three other ways are left to hold it."""
     first, second = stated.axes
     guesses = []
-    for axes in ((first, second), (first, _negated(second)), (second, first), (second, _negated(first))):
+    for axes in ((first, second), (first, negated(second)), (second, first), (second, negated(first))):
         board = replace(stated, axes=axes)
         off_centre = board.positions_per_m(bright_m).mean(0) / board.microscope.cutoff_per_m
         is_off = np.linalg.norm(off_centre) > MAX_OFF_CENTRE

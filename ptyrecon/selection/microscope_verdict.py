@@ -9,6 +9,7 @@ import numpy as np
 from ptyrecon.analysis.diagnostics import of_image
 from ptyrecon.analysis.diagnostics.grading import DOUBTS
 from ptyrecon.analysis.diagnostics.twin import sign_evidence
+from ptyrecon.data.scan import BRIGHT_NOISE, DARK_NOISE
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.changes import advice_for
 from ptyrecon.design.loading import as_keys
@@ -35,7 +36,6 @@ MODEL_MISFIT = 2e-4  # which the pupil's hard edge leaves on a finite grid
 # A blank slide leaves nothing to explain, so this much always counts as signal.
 LEAST_SIGNAL = 0.005
 LEAST_SIGNAL_OVER_NOISE = 2.0
-DARK_NOISE, BRIGHT_NOISE = 2.0, 0.28  # the variance of a count's root: times its mean, and at most
 # In the pupil's radius.
 MAX_FROM_EDGE = 0.25
 MAX_STEP = 1.1  # between LEDs, at which their pupils share a third of their area

@@ -27,8 +27,8 @@ LEAST_STEPS = 5
 NUDGE = 1e-3
 MIN_OVER_CHANCE = 11.0  # the median contrast of mismatched images
 EDGE_BIAS_PX = 0.3  # by which the taper seems to widen the pupil
-# Less than these is left to the fit, which is more exact.
 LEAST_OVER_FIRST = 1.5  # for another guess to be taken
+# Less than these is left to the fit, which is more exact.
 LEAST_GAIN = 0.04  # of the contrast, for each number
 LEAST_SHIFT_PX = 0.7
 # The defocus is searched for until the outermost images would move by this share of their side.
@@ -63,16 +63,6 @@ class Board:
             numerical_aperture=float(aperture * (1 + moves[4])),
         )
         return Board(changed, self.axes, self.turn_rad + float(moves[2]), (along_y, along_x))
-
-    def moves_from(self, other: "Board") -> np.ndarray:
-        """The inverse of `nudged`."""
-        ours = self.microscope
-        theirs = other.microscope
-        shifts = np.subtract(self.shift_m, other.shift_m) / (theirs.numerical_aperture * theirs.height_m)
-        ratios = np.divide(
-            (ours.height_m, ours.numerical_aperture), (theirs.height_m, theirs.numerical_aperture)
-        )
-        return np.array([*shifts, self.turn_rad - other.turn_rad, *(ratios - 1)])
 
 
 class BrightField:
@@ -146,7 +136,8 @@ class BrightField:
         contrast, board, guess = max(tried, key=itemgetter(0))
         if contrast < LEAST_OVER_FIRST * tried[0][0]:
             contrast, board, guess = tried[0]
-        for _ in FURTHER if contrast > 0 else ():
+        rounds = len(FURTHER) if contrast > 0 else 0
+        for _ in range(rounds):
             found = [self._searched(board, axes) for axes in FURTHER]
             gains = [
                 better / contrast - 1 - LEAST_GAIN * len(axes)

@@ -3,6 +3,7 @@
 import math
 
 from ptyrecon.cluster.signals import StopRequest
+from ptyrecon.data.positions import negated
 from ptyrecon.design.changes import Change, changed
 from ptyrecon.design.loading import found_keys
 from ptyrecon.design.schema import AUTO_KEYS
@@ -70,7 +71,7 @@ def twin_geometry(inputs: Inputs) -> Change | None:
     recorded = inputs.source.recorded
     if not recorded or model.start_from or model.probe.stored or model.probe.aberrations:
         return None
-    axes = [axis[1:] if axis[0] == "-" else f"-{axis}" for axis in recorded.axes]
+    axes = [negated(axis) for axis in recorded.axes]
     foci = list(dict.fromkeys(f"{-each:.4g} m" for each in model.probe.defocus_yx_m))
     focus = {AUTO_KEYS["defocus_m"]: foci if len(foci) > 1 else foci[0]}
     return {AUTO_KEYS["position_axes"]: axes} | (focus if any(model.probe.defocus_yx_m) else {})

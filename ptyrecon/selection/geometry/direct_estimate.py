@@ -11,7 +11,7 @@ import torch
 from scipy import fft, ndimage
 
 from ptyrecon.data.beam import bright_level, with_gaps_filled
-from ptyrecon.data.positions import oriented, rotated
+from ptyrecon.data.positions import negated, oriented, rotated
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.source import ScanSource
 from ptyrecon.physics.parallax import BrightField
@@ -94,7 +94,7 @@ class GeometrySearchSpace:
             return replace(
                 candidate, rotation_rad=math.remainder(candidate.rotation_rad + math.pi, 2 * math.pi)
             )
-        first, second = (axis[1:] if axis[0] == "-" else "-" + axis for axis in candidate.axes)
+        first, second = map(negated, candidate.axes)
         return None if self.axes else replace(candidate, axes=(first, second))
 
 
