@@ -308,6 +308,19 @@ def test_tiles_have_their_own_defocus_and_no_seam_and_are_the_same_from_a_stoppe
     assert not Path("run/checkpoint/tiles/images.raw").exists()
 
 
+def test_outliers_are_left_out_of_every_tile_even_if_they_are_listed_only_for_a_resumed_run():
+    def with_two_spoiled(expected):
+        spoiled = expected.copy()
+        spoiled[[13, 67]] = 20 * expected[[67, 13], ::-1]
+        return spoiled
+
+    FIELD.write(with_two_spoiled)
+    with_them = train(*TILED)
+    without = train(*TILED, "--resume", *sets("data.outliers.frames=[13, 67]"))
+    assert (without.arrays["tile_unexplained"] < with_them.arrays["tile_unexplained"] / 2).all()
+    assert FIELD.error(without) < 0.9 * FIELD.error(with_them)
+
+
 def test_tiles_of_any_brightness_and_phase_are_joined_into_one_image():
     random = np.random.default_rng(0)
     whole = np.exp(0.3 * (random.standard_normal((40, 66)) + 1j * random.standard_normal((40, 66))))

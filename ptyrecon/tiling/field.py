@@ -45,7 +45,9 @@ class Field:
         self._run = run
         self.tiling = Tiling.of(self._whole, self._design.tile_size)
         stages = self._design.train_conf.model_dump(mode="json", include={"stages"})
-        facts = [identity, stages, self.tiling.corners]
+        # A resumed run may change these, and then no tile stands.
+        choices = self._design.model_dump(mode="json", include={"pin": True, "data": {"outliers"}})
+        facts = [identity, stages, choices, self.tiling.corners]
         self._run_id = f"{zlib.crc32(json.dumps(facts, sort_keys=True).encode()):08x}"
 
     def _path(self, corner: tuple[int, int]) -> Path:

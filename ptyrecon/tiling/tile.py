@@ -12,6 +12,7 @@ from ptyrecon.analysis.refinement import describe_refinement
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.data.loading import read_share
+from ptyrecon.data.screening.outliers import without_outliers
 from ptyrecon.data.screening.screen import screen_shares
 from ptyrecon.data.source import ScanSource
 from ptyrecon.design.changes import changed
@@ -64,6 +65,7 @@ def fit_tile(pilot: Inputs, source: ScanSource, alone: Ranks, stop: StopRequest)
     if share is None:
         raise Stopped
     scan = screen_shares(plan.source, share, plan.partition.held_out, alone)
+    scan = without_outliers(scan, plan.source, plan.design.data)
     fitted = fit(replace(plan, partition=plan.partition.without(scan.left_out)), scan, alone, stop=stop)
     if isinstance(fitted.cut_short_by, Stopped):
         raise Stopped
