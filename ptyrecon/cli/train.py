@@ -96,6 +96,7 @@ def _print_plan(loaded: LoadedDesign, world_size: int, requested_device: str) ->
 @device_option
 @set_option
 @click.option("--search", is_flag=True, help="Also try cures that no residual points to (search: true).")
+@click.option("--live", is_flag=True, help="Follow a scan that is still being recorded (live: true).")
 @click.option("--resume", is_flag=True, help="Continue the run in the folder, or start it if there is none.")
 @click.option(
     "--frc", is_flag=True, help="Also reconstruct two halves of the frames, to measure the resolution."
@@ -138,6 +139,7 @@ def train(
     device: str,
     assignments: tuple[str, ...],
     search: bool,
+    live: bool,
     resume: bool,
     frc: bool,
     overwrite: bool,
@@ -161,7 +163,7 @@ def train(
         )
     placement = find_placement(os.environ)
 
-    overrides = Overrides(facility, assignments, data_name, epochs, num_glob_samp, search)
+    overrides = Overrides(facility, assignments, data_name, epochs, num_glob_samp, search, live)
     if dry_run:
         if placement.rank == 0:
             _print_plan(load_design(design, overrides), world_size or placement.world_size, device)

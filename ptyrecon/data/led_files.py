@@ -37,7 +37,7 @@ def read_leds(data: Data, geometry: Geometry, file: ScanFile, images: StoredArra
     leds = _in_any_number(data, geometry, file, images)
     if leds.unit == "px":
         raise InputError("LEDs have no place in pixels. Give a length, such as mm.", "data.position_unit")
-    if len(leds.listed) != images.num_frames and not data.drops_unpaired:
+    if len(leds.listed) != images.num_frames and not (data.drops_unpaired or file.is_unfinished):
         is_grid = geometry.scan_step_m and not data.positions
         table = (data.positions and data.positions.file) or data.file
         raise InputError(

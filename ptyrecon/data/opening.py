@@ -72,7 +72,10 @@ def open_truth(design: DesignValues, optics: Optics, canvas: Canvas, positions_m
         thickness_m = design.truth.thickness_m or design.model.object.thickness_m or 0.0
         slab = Slab(Path(design.truth.crystal), thickness_m, optics, "truth.crystal")
         return slab.truth(canvas, positions_m, 1)
-    return read_truth(Path(design.truth.file or ""), len(positions_m))
+    truth = read_truth(Path(design.truth.file or ""), None if design.live else len(positions_m))
+    if len(truth.positions_m) < len(positions_m):
+        raise InputError("it has fewer positions than the scan. Is it this scan's truth?", "truth.file")
+    return replace(truth, positions_m=truth.positions_m[: len(positions_m)])  # as the scan may break off
 
 
 def _mean_image(stored: StoredArray, frame_shape: tuple[int, int], key: str) -> np.ndarray:
@@ -303,7 +306,7 @@ def open_measured(design: DesignValues, file: ScanFile | None = None) -> ScanSou
     cleaned = detector.cleaning.optics(as_recorded)
     optics = with_colours(cleaned.modelled_as(design.model.detector), geometry)
     if geometry.scan_step_m and not data.positions:
-        _check_raster(design, raster_shape(data, stated, detector.frames), geometry.scan_step_m, optics)
+        _check_raster(design, raster_shape(data, file, detector.frames), geometry.scan_step_m, optics)
     recorded = read_recorded(data, geometry, file, detector.frames)
     positions_m = recorded.in_metres(recorded.axes, geometry.scan_rotation_rad, as_recorded.pixel_m)
     chosen, strays = _chosen_and_strays(recorded, data, positions_m, optics)

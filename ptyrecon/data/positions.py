@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,13 @@ from ptyrecon.design.units import LENGTH
 from ptyrecon.io.formats import find_array, read_whole, reading
 from ptyrecon.io.formats.base import Container, LoadedArray, StoredArray
 from ptyrecon.io.formats.series import Series
-from ptyrecon.io.layouts.base import Stated
 from ptyrecon.io.tables.positions import read_position_table
 from ptyrecon.io.tables.text import is_text
 from ptyrecon.messages import InputError
 
 KEY = "data.positions"
 MAX_FRAMES = 10**8
+MAX_STEP_RATIO = 2  # over the usual step, for one along a line
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ def _check_count(subject: str, positions: int, frames: StoredArray, data: Data, 
         )
 
 
-def raster_shape(data: Data, stated: Stated, frames: StoredArray) -> tuple[int, int]:
+def raster_shape(data: Data, file: ScanFile, frames: StoredArray) -> tuple[int, int]:
+    stated = file.stated
     leading = _scan_axes(frames)
     scan_shape = data.scan_shape or stated.scan_shape
     if scan_shape is None:
@@ -139,12 +141,24 @@ def raster_shape(data: Data, stated: Stated, frames: StoredArray) -> tuple[int, 
             "data.scan_shape",
         )
     was_stopped = scan_shape == stated.scan_shape and frames.num_frames < positions
-    if not was_stopped or data.unpaired == "refuse":
+    if not file.is_unfinished and (not was_stopped or data.unpaired == "refuse"):
         _check_count(subject, positions, frames, data, key)
     return scan_shape
 
 
-def _rows_of(stored: StoredArray, frames: StoredArray) -> tuple[np.ndarray, tuple[int, ...]]:
+def _written_rows(table: np.ndarray) -> np.ndarray:
+    """Without the rows at its end that still hold a fill value, which is zero or NaN."""
+    is_written = np.isfinite(table).all(1) & table.any(1)
+    count = np.flatnonzero(is_written).max(initial=-1) + 1
+    if 2 <= count < len(table) and not table[count].any():  # a scan may really step onto (0, 0)
+        usual_step = np.median(np.hypot(*np.diff(table[:count], axis=0).T))
+        count += np.hypot(*table[count - 1]) <= MAX_STEP_RATIO * usual_step
+    if not count:
+        raise InputError("no position has been written.", KEY)
+    return table[:count]
+
+
+def _rows_of(stored: StoredArray, frames: StoredArray, is_unfinished: bool) -> tuple[np.ndarray, tuple[int, ...]]:
     """(rows, 2), and the axes that they were stored along."""
     shape = tuple(size for size in stored.shape if size != 1)
     is_two_rows = len(shape) > 1 and shape[0] == 2 and shape[-1] != 2
@@ -156,6 +170,7 @@ def _rows_of(stored: StoredArray, frames: StoredArray) -> tuple[np.ndarray, tupl
         )
     values = read_whole(stored, KEY).astype(np.float64)
     table = values.reshape(2, -1).T if is_two_rows else values.reshape(-1, 2)
+    table = _written_rows(table) if is_unfinished else table
     broken = np.flatnonzero(~np.isfinite(table).all(1))
     if len(broken):
         raise InputError(f"position {broken[0]} of {stored.label} is {table[broken[0]]}. Correct it.", KEY)
@@ -163,19 +178,26 @@ def _rows_of(stored: StoredArray, frames: StoredArray) -> tuple[np.ndarray, tupl
 
 
 def _for_frames(
-    stored: StoredArray, frame_numbers: np.ndarray | None, frames: StoredArray, data: Data, flies: bool
+    stored: StoredArray,
+    frame_numbers: np.ndarray | None,
+    frames: StoredArray,
+    data: Data,
+    flies: bool,
+    is_unfinished: bool,
 ) -> Recorded:
     """In metres along y and x, unless the design says otherwise."""
-    listed, scan_axes = _rows_of(stored, frames)
+    listed, scan_axes = _rows_of(stored, frames, is_unfinished)
     frame_axes = tuple(_scan_axes(frames))
     rows_each, rest = divmod(len(listed), frames.num_frames)
-    if frame_numbers is None and flies and rows_each > 1 and not rest:
+    if is_unfinished:  # then their numbers say nothing of how rows and frames go together
+        frame_numbers = None if frame_numbers is None else frame_numbers[: len(listed)]
+    elif frame_numbers is None and flies and rows_each > 1 and not rest:
         frame_numbers = np.arange(len(listed)) // rows_each
     encoder = None if frame_numbers is None else Encoder.of(listed, frame_numbers, stored.label)
     if encoder:
         listed = encoder.means
         scan_axes = scan_axes[:-1]
-    elif rows_each > 1 and not data.drops_unpaired:
+    elif rows_each > 1 and not data.drops_unpaired and (flies or not is_unfinished):
         raise InputError(
             f"{stored.label} has {len(listed)} positions, but {frames.label} has {frames.num_frames} frames. "
             "Correct that; or, if an encoder was read many times a frame, state geometry.fly_duty, and "
@@ -183,7 +205,8 @@ def _for_frames(
             "set data.unpaired: drop.",
             KEY,
         )
-    _check_count(f"{stored.label} has", len(listed), frames, data, KEY)
+    if not is_unfinished:
+        _check_count(f"{stored.label} has", len(listed), frames, data, KEY)
     if len(scan_axes) > 1 and len(frame_axes) > 1 and scan_axes != frame_axes:
         raise InputError(
             f"{stored.label} has the scan axes {scan_axes}, but {frames.label} has {frame_axes}. "
@@ -196,8 +219,11 @@ def _for_frames(
     )
 
 
-def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArray, flies: bool) -> Recorded:
-    table = read_position_table(
+def _from_text(
+    path: Path, source: PositionSource, data: Data, frames: StoredArray, flies: bool, is_unfinished: bool
+) -> Recorded:
+    read = partial(
+        read_position_table,
         path,
         source.columns,
         has_axes=data.position_axes is not None,
@@ -206,6 +232,12 @@ def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArr
         frame_column=source.frame_column,
         other_column=getattr(data.exposures, "column", None),
     )
+    try:
+        table = read()
+    except InputError:
+        if not is_unfinished:
+            raise
+        table = read(may_be_cut=True)
     given = data.stated_axes
     if table.axes and given and tuple(axis[-1] for axis in given) != table.axes:
         raise InputError(
@@ -217,7 +249,8 @@ def _from_text(path: Path, source: PositionSource, data: Data, frames: StoredArr
         raise InputError(
             f"the header of {path} says {table.unit}. Correct one of the two.", "data.position_unit"
         )
-    recorded = _for_frames(LoadedArray(str(path), table.values), table.frame_numbers, frames, data, flies)
+    stored = LoadedArray(str(path), table.values)
+    recorded = _for_frames(stored, table.frame_numbers, frames, data, flies, is_unfinished)
     return replace(recorded, unit=table.unit or recorded.unit, axes=given or table.axes or recorded.axes)
 
 
@@ -235,13 +268,17 @@ def _of_all_files(container: Container, name: str | None, frames: StoredArray) -
     return LoadedArray(f"'{name}' in {container.path}", joined)
 
 
-def _from_arrays(container: Container, source: PositionSource, frames: StoredArray) -> StoredArray:
+def _from_arrays(
+    container: Container, source: PositionSource, frames: StoredArray, is_unfinished: bool
+) -> StoredArray:
     if not source.columns:
         return _of_all_files(container, source.dataset, frames)
     if all(isinstance(column, str) for column in source.columns):  # an array for each
         parts = [
             read_whole(_of_all_files(container, str(name), frames), KEY).ravel() for name in source.columns
         ]
+        if is_unfinished:
+            parts = [part[: min(map(len, parts))] for part in parts]
         if len(parts[0]) != len(parts[1]):
             raise InputError(f"its two arrays have {len(parts[0])} and {len(parts[1])} values.", KEY)
         return LoadedArray(
@@ -276,12 +313,12 @@ def read_recorded(data: Data, geometry: Geometry, file: ScanFile, frames: Stored
     if data.positions:
         path = Path(data.positions.file or data.file)
         if data.positions.file and path.is_file() and is_text(path, "data.positions"):
-            return _from_text(path, data.positions, data, frames, flies)
+            return _from_text(path, data.positions, data, frames, flies, file.is_unfinished)
         container = file.or_other(data.positions.file, KEY)
-        stored = _from_arrays(container, data.positions, frames)
+        stored = _from_arrays(container, data.positions, frames, file.is_unfinished)
         frame_numbers = _frame_numbers(container, data.positions, frames)
     elif geometry.scan_step_m:
-        shape = raster_shape(data, stated, frames)
+        shape = raster_shape(data, file, frames)
         order = data.scan_order or "raster"
         axes = data.stated_axes or (stated.raster_axes if len(_scan_axes(frames)) == 2 else ("y", "x"))
         by_frame = positions_by_frame(frames.num_frames, math.prod(shape), data)
@@ -293,4 +330,4 @@ def read_recorded(data: Data, geometry: Geometry, file: ScanFile, frames: Stored
         raise InputError(
             "there are no positions. Add data.positions, or geometry.scan_step for a raster.", "data"
         )
-    return _for_frames(stored, frame_numbers, frames, data, flies)
+    return _for_frames(stored, frame_numbers, frames, data, flies, file.is_unfinished)

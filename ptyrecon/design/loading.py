@@ -40,6 +40,7 @@ class Overrides:
     epochs: int | None = None
     frames_per_epoch: int | None = None
     search: bool = False
+    live: bool = False
 
 
 @dataclass
@@ -207,6 +208,7 @@ def _layered(document: Document, overrides: Overrides, origins: Origins) -> dict
         ("data.file", "--data-name", overrides.data_name),
         ("frames_per_epoch", "-n", overrides.frames_per_epoch),
         ("search", "--search", overrides.search or None),
+        ("live", "--live", overrides.live or None),
     ):
         if value is not None:
             assign(tree, key, value)

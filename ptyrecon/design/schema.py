@@ -112,6 +112,8 @@ class TruthSource(Section):
 class DesignValues(Section):
     search: SwitchOrAuto = "auto"
     pin: Pins | None = None
+    live: bool = False
+    live_timeout_s: Duration = Field(default="60 s", alias="live_timeout")  # type: ignore[assignment]
     seed: Whole = 0
     precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
     batch_size: Annotated[Count | None, AutoIsNone] = None
@@ -144,6 +146,8 @@ class DesignValues(Section):
             raise InputError(
                 "a design has data (also from --data-name) or simulate, not both. Remove one.", "simulate"
             )
+        if self.simulate and self.live:
+            raise InputError("a simulated scan has no file to follow. Remove this, or --live.", "live")
         if self.simulate and self.geometry.propagation != "fourier":
             self.simulate.check_scanning()
         if self.simulate and self.truth and not self.truth.crystal:

@@ -37,6 +37,7 @@ class Summary:
     verdict: Grade | None = None
     cause: str | None = None  # the likeliest, of a verdict other than sound
     provenance: dict[str, str] = field(default_factory=dict)
+    live: dict[str, Any] | None = None  # of a run that followed its scan
     final: dict[str, Any] = field(default_factory=dict)
     reference: dict[str, Any] = field(default_factory=dict)  # of the projected phase and amplitude
     timing: dict[str, float] = field(default_factory=dict)
@@ -60,7 +61,7 @@ class SummaryFile:
         head: dict[str, Any] = {"format_version": FORMAT_VERSION, "status": summary.status}
         head |= {key.name: getattr(summary, key.name) for key in fields(summary) if key.name != "history"}
         head["warnings"] = [warning.as_written() for warning in summary.warnings]
-        for key in ("error", "verdict", "cause", "search"):
+        for key in ("error", "verdict", "cause", "live", "search"):
             if head[key] is None:
                 del head[key]
         if not summary.frc:

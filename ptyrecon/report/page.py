@@ -190,7 +190,7 @@ def write_report(contents: Contents, folder: Path) -> None:
     """A run that is still going gets only the pictures that are quick to draw."""
     result = contents.result
     view = ObjectView.of(result)
-    is_running = contents.status in ("running", "trying")
+    is_running = contents.status in ("running", "trying", "live")
     probes = "Pupil" if result.is_fourier else "Probe modes and their power"
     parts = [
         _verdict(contents),

@@ -15,6 +15,7 @@ from ptyrecon.analysis.refinement import describe_refinement
 from ptyrecon.analysis.score import Scorer
 from ptyrecon.cluster.devices import describe_device
 from ptyrecon.design.loading import design_text
+from ptyrecon.design.schema import DesignValues
 from ptyrecon.engines.replay import why_no_graphs
 from ptyrecon.io.files import FailedWrites, naming, replace_text
 from ptyrecon.io.folder import (
@@ -87,6 +88,7 @@ class Record:
         self._failed = failed
         self._writing = threading.Lock()  # a failure is reported from another thread
         self._has_begun = False
+        self._is_introduced = False
         self._is_early = False  # whether it has opened a fresh folder before the fit
         self._scorer: Scorer | None = None
         self._throughput = Throughput()
@@ -152,6 +154,7 @@ class Record:
             self.summary.calibration["fly_moments"] = travel.shape()[0]
         if not self._has_begun:
             self._open_folder()
+        if not self._is_introduced:
             self._introduce(problem, progress)
         self._write_design()
         if self._watching.wants_pictures:
@@ -184,6 +187,7 @@ class Record:
             replace_text(folder.path / DESIGN_NAME, self._design_text)
 
     def _introduce(self, problem: Problem, progress: Progress) -> None:
+        self._is_introduced = True
         derived = self._plan.derived(problem.device.type)
         if progress.epochs_done or progress.step:
             log.info("Resuming after %d epochs and %d steps.", progress.epochs_done, progress.step)
@@ -230,6 +234,25 @@ class Record:
             if result and result.is_whole:  # half an epoch has not been checked, and may have blown up
                 self._pictures.draw(self._projected(result), self.summary, "running", self._design_text)
         self.summary.timing["preview_s"] = self._previews.spent_s
+
+    def show_sketch(
+        self, result: Reconstruction, summary: Summary, progress: Progress, design: DesignValues, status: Status
+    ) -> None:
+        """During the scan. The result is also what a resumed run goes on from."""
+        path = self._folder.path
+        if not self._has_begun:
+            self._open_folder()
+        self.summary = summary
+        self._file = SummaryFile(path)
+        self._update(progress)
+        (path / CHECKPOINT_NAME).unlink(missing_ok=True)  # it is of fewer frames
+        result = with_projection(result, design.empty_space)
+        self._write(status)  # first, as a result without it could not be resumed
+        with self._failed.noting(path / RESULT_NAME):
+            write_result(result, path)
+        if self._watching.wants_pictures:
+            state = "live" if status == "running" else status
+            self._pictures.draw(result, summary, state, design_text(design.as_written()))
 
     def show_fit_under_trial(self) -> None:
         """Before each trial. The first picture comes at once, and later ones at the pace of previews."""

@@ -15,6 +15,7 @@ from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import LOG_NAME, RESULT_NAME, FolderChoice
+from ptyrecon.io.growing import growing_files
 from ptyrecon.io.run_folder import RunFolder
 from ptyrecon.io.summary import Status
 from ptyrecon.messages import ExitStatus, RunWarning, WriteError
@@ -22,6 +23,7 @@ from ptyrecon.model.model import Model
 from ptyrecon.plan.inputs import Inputs, open_inputs
 from ptyrecon.report.display import Display
 from ptyrecon.run.first_summary import first_summary
+from ptyrecon.run.following import Follower
 from ptyrecon.run.preparation import Prepared, prepare, prepare_round
 from ptyrecon.run.record import Record
 from ptyrecon.run.request import Request, warn_of_unused_gpus
@@ -67,6 +69,7 @@ class Run:
         self.verdict = Verdict(precedent=request.precedent)
         self.failed = FailedWrites()
         self._gpu_warnings: tuple[RunWarning, ...] = ()
+        self._follower: Follower | None = None  # of a live run
         self._folder: RunFolder | None = None  # on rank 0
         self._record: Record | None = None  # on rank 0
 
@@ -110,7 +113,7 @@ class Run:
         with ranks.refusing_together():
             loaded = self._request.loaded()
             self._gpu_warnings = warn_of_unused_gpus(self._request, loaded, ranks)
-            inputs = open_inputs(loaded, self._request.file)
+            inputs = None if loaded.design.live else open_inputs(loaded, self._request.file)
         with ranks.refusing_together(), loaded.origins.cited():
             if ranks.is_first:
                 self._folder = _claim_folder(choice, loaded)
@@ -118,21 +121,37 @@ class Run:
         self.path = Path(ranks.text_from(0, str(self._folder.path.absolute()) if self._folder else ""))
         with loaded.origins.cited():
             try:
-                return self._run_rounds(inputs, self.path, ranks)
+                if inputs:
+                    return self._run_rounds(inputs, self.path, choice.resume, ranks)
+                with growing_files():
+                    return self._run_live(loaded, self.path, ranks)
             except WriteError as error:
                 self.failed.add(error)
                 raise
 
-    def _run_rounds(self, inputs: Inputs, path: Path, ranks: Ranks) -> ExitStatus:
+    def _run_live(self, loaded: LoadedDesign, path: Path, ranks: Ranks) -> ExitStatus:
+        if self._record:
+            self._record.open_early("Waiting for the first frames.")
+        self._follower = follower = Follower(loaded, path, self._placement, ranks, self._stop, self.failed, self._record)
+        if self._request.folder.resume:
+            follower.resume()
+        try:
+            inputs = follower.follow()
+        except Stopped:
+            follower.show("interrupted")
+            return ExitStatus.INTERRUPTED
+        return self._run_rounds(inputs, path, bool(follower._concluded), ranks)
+
+    def _run_rounds(self, inputs: Inputs, path: Path, resume: bool, ranks: Ranks) -> ExitStatus:
         if self._record and (autos := inputs.loaded.design.autos()):
             self._record.open_early(f"Finding {', '.join(autos.values())}.")
         try:
-            prepared = prepare(inputs, path, self._request.folder.resume, ranks, self._stop, self.failed)
+            prepared = prepare(inputs, path, resume, ranks, self._stop, self.failed)
         except Stopped:
             if not self._request.is_in_series:
                 log.warning("Stopped while reading the frames. Nothing was changed.")
             return ExitStatus.INTERRUPTED
-        fitted = self._fit(prepared, ranks)
+        fitted = self._fit(prepared, ranks, self._follower and self._follower.sketch.hand_over(prepared))
         self.has_begun = True
         while True:
             status, searched = self._judge(fitted, prepared)
@@ -162,6 +181,7 @@ class Run:
             summary = first_summary(
                 prepared, record.name, record.provenance, self._placement, ranks, self._gpu_warnings
             )
+            summary.live = self._follower and self._follower.figures()
             record.prepare_for(prepared.plan, summary)
         return fit(
             prepared.plan,

@@ -36,6 +36,12 @@ def _common_gain(model: Model) -> float:
     return math.sqrt(math.prod(correction.common_gain() for correction in model.corrections.values()))
 
 
+def object_factor(model: Model) -> float:
+    """On each slice's transmission in a result, to go with that result's probe."""
+    gain = _common_gain(model)
+    return (gain / _probe_scale(model, gain)) ** (1 / model.slices)
+
+
 def reconstruction_of(model: Model, is_first: bool, scratch: Path | None) -> Reconstruction:
     """On all ranks together: a copy on the host. Ranks but the first get only the `outline_of` it.
 
@@ -47,9 +53,7 @@ def reconstruction_of(model: Model, is_first: bool, scratch: Path | None) -> Rec
     if outline.is_fourier:
         specimen = specimen_of(model).cpu()
         return replace(outline, transmission=specimen.numpy(), phase_rad=specimen.angle().numpy())
-    gain = _common_gain(model)
-    factor = (gain / _probe_scale(model, gain)) ** (1 / model.slices)
-    owned = (model.object.transmission() * factor, model.object.phase_rad().contiguous())
+    owned = (model.object.transmission() * object_factor(model), model.object.phase_rad().contiguous())
     if not model.territory.is_split:
         transmission, phase_rad = (own.cpu().numpy() for own in owned)
         return replace(outline, transmission=transmission, phase_rad=phase_rad)

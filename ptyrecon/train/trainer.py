@@ -114,7 +114,10 @@ class Trainer:
         progress = self.progress
         skipped = progress.skipped_of(self.stages[progress.stage])
         return Epoch(
-            progress.epochs_done + skipped, progress.epoch_in_stage + skipped, self.state.guard.step_scale
+            progress.epochs_done + skipped,
+            progress.epoch_in_stage + skipped,
+            self.state.guard.step_scale,
+            lead=progress.lead_epochs,
         )
 
     def _train_epoch(self) -> None:
@@ -200,7 +203,8 @@ class Trainer:
         has_corrections = self.problem.model.unknowns(stage.refine).keys() - {"object", "probe"}
         if not (progress.skipped_epochs or has_corrections):
             losses = [entry["loss"] for entry in progress.history[-progress.epoch_in_stage :]]
-            progress.skipped_epochs = epochs_to_skip(stage, losses, self.problem.partition.steps_per_epoch)
+            spare = epochs_to_skip(stage, losses, self.problem.partition.steps_per_epoch)
+            progress.skipped_epochs = max(0, spare - progress.lead_epochs)
 
     def _history_entry(self, tally: dict[str, float]) -> dict[str, Any]:
         counts = tally["counts"] or 1

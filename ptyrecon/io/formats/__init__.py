@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -15,13 +16,14 @@ from ptyrecon.design.data_keys import RawLayout
 from ptyrecon.design.paths import is_wildcard
 from ptyrecon.io.formats import camera_images, empad, tiff, vendors, zarr_store
 from ptyrecon.io.formats.base import Container, OneArray, StoredArray
-from ptyrecon.io.formats.hdf5 import Hdf5File
+from ptyrecon.io.formats.hdf5 import OPEN_FOR_WRITING, Hdf5File
 from ptyrecon.io.formats.in_memory import lent_as
 from ptyrecon.io.formats.matlab import MatlabFile, OldMatlabFile
 from ptyrecon.io.formats.numpy_files import NpyFile, NpzFile
 from ptyrecon.io.formats.raw import RawArray
 from ptyrecon.io.formats.series import Series, SeriesFrames
 from ptyrecon.io.formats.zarr_store import ZarrStore
+from ptyrecon.io.growing import files_may_grow
 from ptyrecon.messages import InputError, suggest
 
 MAX_WHOLE_ARRAY_VALUES = 2**28
@@ -44,9 +46,10 @@ def reading(what: object, key: str) -> Iterator[None]:
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
-        raise InputError(
-            f"cannot read {what}: {error}. Is the file whole, and may you read it?", key
-        ) from None
+        cure = "Is the file whole, and may you read it?"
+        if OPEN_FOR_WRITING in str(error) and not files_may_grow.get():
+            cure = "If it is still being written, or its writer was killed, train with --live."
+        raise InputError(f"cannot read {what}: {error}. {cure}", key) from None
 
 
 def _zipped(path: Path) -> Container:
@@ -108,10 +111,10 @@ def _open_file(path: Path, key: str, raw: RawLayout | None) -> Container:
     )
 
 
-def _holds_images(file: Path) -> bool:
+def _holds_images(file: Path, raw: RawLayout | None) -> bool:
     """Unlike the files of settings that a detector may write beside its frames."""
     with suppress(InputError), reading(file, ""):
-        container = _open_file(file, "", None)
+        container = _open_file(file, "", raw)
         return any(array and _has_axes(array, 2) for array in map(container.array, container.names()))
     return False
 
@@ -123,7 +126,7 @@ def open_container(path: Path, key: str, raw: RawLayout | None = None) -> Contai
         if path.is_file() or zarr_store.is_zarr_folder(path):
             return _open_file(path, key, raw)
         if path.is_dir() or is_wildcard(path):
-            return Series(path, lambda file: _open_file(file, key, raw), _holds_images)
+            return Series(path, partial(_open_file, key=key, raw=raw), partial(_holds_images, raw=raw))
         nearby = sorted(
             file.name for file in path.parent.glob("*" + (path.suffix or ".h5")) if file.is_file()
         )

@@ -53,11 +53,14 @@ class Numbering:
         sizes = [len(set(counter)) for counter in self._counters.T]
         return (sizes[0], sizes[1]) if len(sizes) == 2 and math.prod(sizes) == len(self.files) else None
 
+    def before_gaps(self) -> list[int]:
+        """The places among the files after which a running number is missing."""
+        return _before_gaps(self._counters[:, 0]) if self._counters.shape[1] == 1 else []
+
     def doubts(self) -> Iterator[str]:
-        if self._counters.shape[1] == 1:
-            if gaps := [self.files[index] for index in _before_gaps(self._counters[:, 0])]:
-                yield f"Numbers are missing after {listed(gaps)}. Check that the positions skip them too."
-        elif self._counters.shape[1] > 1:
+        if gaps := [self.files[index] for index in self.before_gaps()]:
+            yield f"Numbers are missing after {listed(gaps)}. Check that the positions skip them too."
+        if self._counters.shape[1] > 1:
             yield from self._doubts_of_grid()
 
     def _doubts_of_grid(self) -> Iterator[str]:

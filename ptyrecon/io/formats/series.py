@@ -12,6 +12,7 @@ from ptyrecon.design.paths import matching_files
 from ptyrecon.io.formats.base import Block, Container, StoredArray
 from ptyrecon.io.formats.numbering import NUMBER, Numbering
 from ptyrecon.io.formats.zarr_store import is_zarr_folder
+from ptyrecon.io.growing import files_may_grow
 from ptyrecon.io.progress import report_progress
 
 MAX_FILES = 10**7
@@ -87,9 +88,12 @@ class Series(Container):
         candidates = _candidates(path)
         if not candidates:
             raise FileNotFoundError("the folder holds no frames" if path.is_dir() else "no file matches it")
-        self.numbering = Numbering(_one_family(candidates, holds_images))
+        family = _one_family(candidates, holds_images)
+        self.left_out = sorted(set(candidates) - set(family))
+        self.numbering = Numbering(family)
         self.files = self.numbering.files
-        self.left_out = sorted(set(candidates) - set(self.files))
+        while files_may_grow.get() and len(self.files) > 1 and not holds_images(self.files[-1]):
+            self.files = self.files[:-1]  # it has only been begun
         self.open_file = open_file
         self.first = open_file(self.files[0])
         open_file(self.files[-1])  # if it was never written, that is the cause of any count that is off

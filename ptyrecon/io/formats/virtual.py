@@ -13,12 +13,10 @@ from ptyrecon.io.formats.base import Block, StoredArray, in_blocks_of
 ShapeReader = Callable[[Path, str], tuple[int, ...]]  # of a dataset in a file
 
 
-def _path_of(name: str, dataset: h5py.Dataset, part: str) -> Path:
+def _path_of(dataset: h5py.Dataset, part: str) -> Path | None:
     own = Path(dataset.file.filename)
     places = [own] if part == "." else [own.parent / part, own.parent / Path(part).name, Path(part)]
-    if found := next(filter(Path.exists, places), None):
-        return found
-    raise FileNotFoundError(f"a part of '{name}' is in {part}, which is missing")
+    return next(filter(Path.exists, places), None)
 
 
 def _selected(space: Any, shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -42,13 +40,17 @@ class Written(StoredArray):
         super().__init__(f"what was written of '{name}'", dataset.shape, np.dtype(bool))
         # For each part: its frames, its rows and its columns.
         self._parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        # HDF5 refuses to read past the end of a part that is mapped as a whole.
+        self.is_unreadable = np.zeros(self.num_frames, bool)
         for part in dataset.virtual_sources():
             *scan_axes, rows, columns = _selected(part.vspace, dataset.shape)
             frames = np.ravel_multi_index(np.ix_(*scan_axes), dataset.shape[:-2]).ravel()
             if "%b" not in part.file_name + part.dset_name:  # which stands for numbers, as far as they go
-                shape = shape_of(_path_of(name, dataset, part.file_name), part.dset_name)
-                values = math.prod(map(len, _selected(part.src_space, shape)))
-                frames = frames[: values // max(1, len(rows) * len(columns))]
+                if (path := _path_of(dataset, part.file_name)) is None:
+                    continue
+                values = math.prod(map(len, _selected(part.src_space, shape_of(path, part.dset_name))))
+                frames, to_come = np.split(frames, [values // max(1, len(rows) * len(columns))])
+                self.is_unreadable[to_come] |= part.src_space.get_select_type() == h5py.h5s.SEL_ALL
             self._parts.append((frames, rows, columns))
 
     @property
@@ -62,10 +64,26 @@ class Written(StoredArray):
                 is_held = np.searchsorted(frames, some, "right") > np.searchsorted(frames, some)
                 if is_held.any():
                     is_written[np.ix_(is_held, rows, columns)] = True
+            is_written[self.is_unreadable[some]] = False
             yield some, is_written
+
+
+class Readable(StoredArray):
+    """A virtual dataset, with zeros for the frames that HDF5 would refuse to read."""
+
+    def __init__(self, stored: StoredArray, written: Written) -> None:
+        super().__init__(stored.label, stored.shape, stored.dtype)
+        self._stored = stored
+        self._is_unreadable = written.is_unreadable
+
+    def read_blocks(self, indices: np.ndarray) -> Iterator[Block]:
+        is_unreadable = self._is_unreadable[indices]
+        yield from self._stored.read_blocks(indices[~is_unreadable])
+        for some in in_blocks_of(indices[is_unreadable], self.frame_bytes):
+            yield some, np.zeros((len(some), *self.frame_shape), self.dtype)
 
 
 def require_parts(name: str, dataset: h5py.Dataset) -> None:
     for part in {source.file_name for source in dataset.virtual_sources()}:
-        if "%b" not in part:
-            _path_of(name, dataset, part)
+        if "%b" not in part and _path_of(dataset, part) is None:
+            raise FileNotFoundError(f"a part of '{name}' is in {part}, which is missing")

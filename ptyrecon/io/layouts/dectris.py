@@ -1,12 +1,14 @@
 """A Dectris detector's master file, which links to numbered files of compressed frames."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import h5py
 
 from ptyrecon.io.formats.hdf5 import open_hdf5
 from ptyrecon.io.formats.views import Stacked
+from ptyrecon.io.growing import files_may_grow
 from ptyrecon.io.layouts.base import (
     Stated,
     array_in,
@@ -42,6 +44,8 @@ def describe(file: h5py.File) -> Stated | None:
         if isinstance(data, h5py.Group)
         else []
     )
+    if names and files_may_grow.get():  # the master may link to files that are still to come
+        names = [names[0], *takewhile(lambda name: data.get(name) is not None, names[1:])]
     if not names:
         return None
     frames = Stacked(file.filename, [array_in(file, f"entry/data/{name}") for name in names])

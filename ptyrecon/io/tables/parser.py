@@ -39,6 +39,7 @@ class Subject:
     is_named_by: Callable[[Sequence[str]], bool]  # whether a header's names tell their columns
     unit_named: Callable[[str], str | None]
     has_units_in_cells: bool = False
+    may_be_cut: bool = False  # in its last line, which is still being written
 
 
 def _is_dashes(row: Row) -> bool:
@@ -73,7 +74,7 @@ class Table:
         )
 
     def _lines(self) -> Iterator[Line]:
-        return lines_of(self._path, self._subject.key)
+        return lines_of(self._path, self._subject.key, self._subject.may_be_cut)
 
     def _rows_of(self, lines: Sequence[Line] | Iterator[Line], separator: str = "") -> Iterator[Row]:
         separator = separator or self.separator

@@ -145,12 +145,13 @@ def read_position_table(
     num_frames: int | None = None,
     frame_column: str | int | None = None,
     other_column: str | int | None = None,
+    may_be_cut: bool = False,
 ) -> PositionTable:
     """`has_axes` and `has_unit` say whether the design settles what the header leaves unclear.
 
     `other_column` is known to hold something else.
     """
-    table = _opened(path, _POSITIONS)
+    table = _opened(path, replace(_POSITIONS, may_be_cut=may_be_cut))
     line = table.line
     columns = (
         [_column_called(table, name) for name in wanted] if wanted else _obvious_columns(table, other_column)

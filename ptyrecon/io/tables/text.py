@@ -51,8 +51,11 @@ def is_text(path: Path, key: str) -> bool:
     )
 
 
-def lines_of(path: Path, key: str) -> Iterator[Line]:
-    """Those that are not empty, one at a time, so that memory does not grow with the text."""
+def lines_of(path: Path, key: str, may_be_cut: bool = False) -> Iterator[Line]:
+    """Those that are not empty, one at a time, so that memory does not grow with the text.
+
+    If the file `may_be_cut` in the middle of its last line, a line counts only once it is ended.
+    """
     with reading(path, key), path.open(encoding="utf-8-sig", errors="replace") as file:
         number = 0
         is_continued = False
@@ -62,6 +65,8 @@ def lines_of(path: Path, key: str) -> Iterator[Line]:
             line = "" if is_continued else part.rstrip("\n")
             number += not is_continued
             is_continued = not part.endswith("\n")
+            if may_be_cut and is_continued:
+                continue
             comment = _COMMENT.match(line)
             content = line[comment.end() :] if comment else _TRAILING_COMMENT.split(line)[0]
             if content.strip(" \t;,|\"'") and not _RULE.fullmatch(content):

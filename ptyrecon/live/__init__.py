@@ -1,0 +1,1 @@
+"""A scan that is still being recorded."""
