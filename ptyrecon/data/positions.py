@@ -158,7 +158,9 @@ def _written_rows(table: np.ndarray) -> np.ndarray:
     return table[:count]
 
 
-def _rows_of(stored: StoredArray, frames: StoredArray, is_unfinished: bool) -> tuple[np.ndarray, tuple[int, ...]]:
+def _rows_of(
+    stored: StoredArray, frames: StoredArray, is_unfinished: bool
+) -> tuple[np.ndarray, tuple[int, ...]]:
     """(rows, 2), and the axes that they were stored along."""
     shape = tuple(size for size in stored.shape if size != 1)
     is_two_rows = len(shape) > 1 and shape[0] == 2 and shape[-1] != 2

@@ -22,7 +22,6 @@ class Epoch:
     step_scale: float  # below 1 once the stage has had to back off
     share_done: float = 0.5  # of its steps, at the middle of the one under way
     updates_object: bool = True  # whether that step ends a group of `Engine.steps_per_update`
-    lead: int = 0  # the epoch of its schedule at which the stage began
 
 
 class Engine(Stateful):

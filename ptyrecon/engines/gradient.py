@@ -100,11 +100,11 @@ class GradientEngine(StochasticEngine):
         return self._is_warming_up(epoch) or (is_poor and self._is_bright)
 
     def begin_epoch(self, epoch: Epoch) -> None:
-        if epoch.in_stage == epoch.lead and self.problem.model.is_continuous:
+        if epoch.in_stage == 0 and self.problem.model.is_continuous:
             # A GPU's sums have no fixed order, so each rank finds a slightly different gain.
             self.depth_gain.copy_(self.problem.ranks.from_each(depth_gain(self.problem))[0])
         super().begin_epoch(epoch)
-        self.coarse_phase.measure(self.penalty, epoch.in_stage - epoch.lead)
+        self.coarse_phase.measure(self.penalty, epoch.in_stage)
 
     def begin_steps(self) -> None:
         self.coarse_phase.prepare()

@@ -9,7 +9,7 @@ files_may_grow: ContextVar[bool] = ContextVar("files_may_grow", default=False)
 
 @contextmanager
 def growing_files(may_grow: bool = True) -> Iterator[None]:
-    """Inside, HDF5 files are read in SWMR mode, and the parts of a scan that are still to come are no fault."""
+    """Inside, HDF5 files are read in SWMR mode, and parts that are still to come are no fault."""
     token = files_may_grow.set(may_grow)
     try:
         yield

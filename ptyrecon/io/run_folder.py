@@ -108,7 +108,7 @@ class RunFolder:
         if (
             choice.resume
             and self.holds(RESULT_NAME)
-            and not (self.holds(CHECKPOINT_NAME) or self._was_killed())
+            and not (self.holds(CHECKPOINT_NAME) or self._needs_no_checkpoint())
         ):
             raise InputError(
                 f"{self.path} holds a result but no checkpoint, so it cannot be resumed. "
@@ -120,8 +120,10 @@ class RunFolder:
                 "or add --resume to continue it or --overwrite to replace it."
             )
 
-    def _was_killed(self) -> bool:
-        return self.holds(SUMMARY_NAME) and read_summary(self.path).get("status") == "running"
+    def _needs_no_checkpoint(self) -> bool:
+        """A run that was killed starts again, and a live one goes on from its result."""
+        summary = read_summary(self.path) if self.holds(SUMMARY_NAME) else {}
+        return summary.get("status") == "running" or "live" in summary
 
     def _has_exports(self) -> bool:
         return any(map(is_own_export, (self.path / EXPORT_NAME).glob("*")))

@@ -49,6 +49,11 @@ class Summary:
     frc: dict[str, list[float]] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
 
+    @property
+    def is_of_sketch(self) -> bool:
+        """Whether it tells of a live run's patches, before any fit to the whole scan."""
+        return self.live is not None and not self.epochs_planned
+
 
 class SummaryFile:
     """Rewrites a summary as the run goes. The history only grows, so each entry is formatted once."""

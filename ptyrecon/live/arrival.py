@@ -27,7 +27,12 @@ class Arrival:
     allocated: int = 0  # frames that the files have room for
     frames: int = 0  # up to the last that is written
     positions: int = 0
-    is_complete: bool = False  # whether the files show that nothing more will come
+    is_whole: bool = False  # whether all are written, and an ordinary run would find a position for each
+    is_closed: bool = False  # whether the files show that their writers are done
+
+    @property
+    def is_complete(self) -> bool:
+        return self.is_whole and self.is_closed
 
     @property
     def paired(self) -> int:
@@ -35,7 +40,7 @@ class Arrival:
 
 
 def _shows_light(frames: StoredArray, index: int) -> bool:
-    """One that is only allocated holds its fill value everywhere, and one that is cut short cannot be read."""
+    """One that is only allocated holds one value everywhere, and one that is cut short cannot be read."""
     try:
         with reading(frames.label, KEY):
             values = np.nan_to_num(frames.read_frames(np.array([index])))
@@ -61,7 +66,7 @@ def _written(frames: StoredArray, known: int, is_last: bool) -> int:
 
 
 def _in_turn(file: ScanFile) -> int:
-    """The frames before a number that is missing but may still come, as later ones would take its position."""
+    """The frames before a missing number that may still come, as later ones would take its position."""
     frames = checked_frames(file.stated)
     if isinstance(file.container, Series) and isinstance(frames, SeriesFrames):
         files = file.container.files
@@ -123,9 +128,9 @@ def look(design: DesignValues, file: ScanFile, known: int = 0, is_last: bool = F
         count = _written(frames, known, is_last)
         if not is_last:
             count = min(count, _in_turn(file))
-        may_be_whole = count == frames.num_frames and (is_last or _is_closed(design, file))
+        is_closed = count == frames.num_frames and _is_closed(design, file)
     if not count:
         raise InputError(f"{frames.label} is blank.", KEY)
-    if may_be_whole and _has_all_frames(design, file):
-        return Arrival(count, count, count, is_complete=True)
+    if (is_closed or is_last) and count == frames.num_frames and _has_all_frames(design, file):
+        return Arrival(count, count, count, is_whole=True, is_closed=is_closed)
     return Arrival(frames.num_frames, count, _positions_in(design, file.cut_to(count)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ptyrecon.data.scan_file import ScanFile
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.live.arrival import Arrival, look
+from ptyrecon.live.pacing import timed_out
 from ptyrecon.messages import InputError
 
 
@@ -13,48 +14,46 @@ from ptyrecon.messages import InputError
 class Sighting:
     frames: int  # that may be used
     has_ended: bool = False
-    is_whole: bool = False  # whether the files are then those of a finished scan
+    is_whole: bool = False  # these two are as in `Arrival`
+    is_closed: bool = False
 
 
 class Lookout:
     def __init__(self, design: DesignValues) -> None:
         self._design = design
         self._changed_s = time.monotonic()
-        self._arrival = Arrival()
+        self.arrival = Arrival()
         self.file: ScanFile | None = None  # as last seen
         self.obstacle: InputError | None = None  # why the last look found nothing
 
-    def _look(self, is_last: bool) -> None:
-        before = self._arrival
+    def refresh(self, is_last: bool = False) -> None:
+        before = self.arrival
         try:
             file = ScanFile.of(self._design)
-            now = look(self._design, file, before.frames, is_last)
+            self.arrival = now = look(self._design, file, before.frames, is_last)
         except InputError as error:  # as for any file that is caught in the middle of a write
             self.obstacle = error
             return
-        self._arrival = now
         self.file = file
         self.obstacle = None
         if (now.allocated, now.frames, now.paired) != (before.allocated, before.frames, before.paired):
             self._changed_s = time.monotonic()
 
     @property
-    def is_silent(self) -> bool:
-        return time.monotonic() - self._changed_s > self._design.live_timeout_s
+    def silent_s(self) -> float:
+        return time.monotonic() - self._changed_s
 
     def look(self) -> Sighting:
         """Raises InputError if the time is up, and there is nothing to read."""
-        self._look(is_last=False)
-        if self.is_silent:
-            self._look(is_last=True)
-        arrival = self._arrival
-        if self.obstacle and self.is_silent:
-            waited = f"no {'new ' * bool(arrival.frames)}frame came in {self._design.live_timeout_s.text}"
-            raise InputError(
-                f"{waited}: {self.obstacle} If the scan only needs longer, raise live_timeout.",
-                self.obstacle.key,
-            )
-        if not self.obstacle and (arrival.is_complete or self.is_silent):
-            return Sighting(arrival.frames, has_ended=True, is_whole=arrival.is_complete)
+        timeout_s = self._design.live_timeout_s
+        self.refresh()
+        is_time_up = self.silent_s > timeout_s
+        if is_time_up:
+            self.refresh(is_last=True)
+        arrival = self.arrival
+        if self.obstacle and is_time_up:
+            raise timed_out(timeout_s, "readable frame" if arrival.frames else "frame", self.obstacle)
+        if is_time_up or (arrival.is_complete and not self.obstacle):
+            return Sighting(arrival.frames, True, arrival.is_whole, arrival.is_closed)
         # The newest frame, or its position, may be half written.
         return Sighting(max(0, arrival.paired - 1))

@@ -5,18 +5,35 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.territory import Territory
 from ptyrecon.io.result import Reconstruction
+from ptyrecon.model.light import mean_illumination
 from ptyrecon.model.model import Model
-from ptyrecon.model.objects import Object
+from ptyrecon.model.objects import OBJECT_KINDS, Object
+from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import pixel_grid, sampled
 from ptyrecon.physics.canvas import Canvas
 from ptyrecon.train.outcome import object_factor, outline_of
 
 HOST = torch.device("cpu")
+SEEN_SHARE = 0.003  # of a patch's brightest light. A pixel with less has hardly been fitted
+LEVEL_SHARE = 0.25  # of the window's side, over which the object's level is taken
+
+
+def _continued(values: np.ndarray, is_seen: np.ndarray, level_px: int) -> np.ndarray:
+    """(slices, y, x), with the level of the nearest seen pixels where there are none.
+
+    The fitted phase has any offset. Against empty space that would be a step, which throws the probe off.
+    """
+    if not is_seen.any():
+        return values
+    rows, columns = ndimage.distance_transform_edt(~is_seen, return_distances=False, return_indices=True)
+    levels = ndimage.uniform_filter(values[:, rows, columns], (1, level_px, level_px))
+    return np.where(is_seen, values, levels)
 
 
 class Mosaic:
@@ -27,6 +44,9 @@ class Mosaic:
         self._grid = canvas  # whose pixels all boxes count
         self._box = Box.of_shape(canvas.shape)
         self._values = values  # (slices, y, x) complex: the object's unknown in that box
+        self._light = torch.zeros(
+            canvas.shape
+        )  # (y, x): the most under which each pixel was fitted, in frames
         self._probe = probe  # (colours, modes, y, x) complex: its spectrum
         self._outline = outline  # of the last fit
         self._factor = 1.0  # on the object, to go with the outline's probe
@@ -34,21 +54,24 @@ class Mosaic:
     @classmethod
     def of_model(cls, model: Model) -> Self:
         values = model.object.as_complex.to(HOST, copy=True)
-        mosaic = cls(type(model.object), model.canvas, values, model.probe.by_colour, outline_of(model))
-        mosaic.take_from(model)
-        return mosaic
+        return cls(type(model.object), model.canvas, values, model.probe.by_colour, outline_of(model))
 
     @classmethod
-    def of_result(cls, result: Reconstruction, kind: type[Object]) -> Self:
+    def of_result(cls, result: Reconstruction) -> Self:
         _, height, width = result.transmission.shape
         canvas = Canvas((height, width), result.pixel_m, result.origin_m, result.probe.shape[1:])
+        kind = OBJECT_KINDS["potential" if result.is_unwrapped else "complex"]
         transmission = torch.from_numpy(result.transmission)
         specimen = kind(transmission, Territory.whole(canvas.shape, HOST))
         specimen.assign_(transmission.abs().log() + 1j * torch.from_numpy(result.phase_rad))
         by_colour = result.complex_correction("probe_by_colour")
         probes = torch.from_numpy(result.probe[None] if by_colour is None else by_colour)
         outline = replace(result, projection=None)
-        return cls(kind, canvas, specimen.as_complex, torch.fft.fft2(probes, norm="ortho"), outline)
+        mosaic = cls(kind, canvas, specimen.as_complex, torch.fft.fft2(probes, norm="ortho"), outline)
+        if result.projection:
+            scanned = torch.from_numpy(result.projection.scanned)
+            mosaic._light = scanned * len(result.positions_px) / scanned.sum()
+        return mosaic
 
     def suits(self, model: Model) -> bool:
         has_slices = self._kind is type(model.object) and len(self._values) == model.slices
@@ -71,41 +94,63 @@ class Mosaic:
 
     def _grow_to(self, box: Box) -> None:
         wider = self._box.hull(box)
-        if wider != self._box:
-            values = self._values.new_full((len(self._values), *wider.shape), self._kind.empty_space)
-            values[self._box.inside(wider)] = self._values
-            self._values = values
-            self._box = wider
+        if wider == self._box:
+            return
+        values = self._values.new_full((len(self._values), *wider.shape), self._kind.empty_space)
+        light = torch.zeros(wider.shape)
+        values[self._box.inside(wider)] = self._values
+        light[self._box.inside(wider)] = self._light
+        self._values = values
+        self._light = light
+        self._box = wider
 
     def lend_to_(self, model: Model) -> None:
         """Its canvas is `on_grid`."""
         box = self._box_of(model.canvas)
         self._grow_to(box)
-        model.object.as_complex.copy_(self._values[box.inside(self._box)])
+        patch = box.inside(self._box)
+        level_px = round(LEVEL_SHARE * min(model.canvas.window))
+        is_seen = self._light[patch] > SEEN_SHARE * self._light[patch].max()
+        values = _continued(self._values[patch].numpy(), is_seen.numpy(), level_px)
+        model.object.as_complex.copy_(torch.from_numpy(values))
         model.probe.by_colour.copy_(self._probe)
 
-    def take_from(self, model: Model) -> None:
-        self._values[self._box_of(model.canvas).inside(self._box)] = model.object.as_complex.cpu()
+    def take_from(self, problem: Problem) -> None:
+        """At its rim a patch has only some of a pixel's frames, so it counts by its share of the light."""
+        model = problem.model
+        patch = self._box_of(model.canvas).inside(self._box)
+        # A GPU's sums have no fixed order, and all ranks must get the same.
+        light = problem.ranks.sum_(mean_illumination(model).contiguous()).to(HOST, torch.float32)
+        light *= model.experiment.num_frames / light.sum()
+        self._light[patch] = torch.maximum(self._light[patch], light)
+        shares = (light / self._light[patch]).nan_to_num(1.0)
+        self._values[patch] += shares * (model.object.as_complex.cpu() - self._values[patch])
         self._probe = model.probe.by_colour.to(HOST, copy=True)
         self._outline = outline_of(model)
         self._factor = object_factor(model)
 
-    def _sampled(self, canvas: Canvas, own: Box, positions_m: np.ndarray) -> Tensor:
-        """(slices, y, x) on a part of another canvas, on which the input frames have these positions."""
+    def _resampled(self, images: Tensor, canvas: Canvas, own: Box, positions_m: np.ndarray) -> Tensor:
+        """(images, y, x, parts) on a part of another canvas, where the input frames have these positions."""
         count = min(len(positions_m), len(self._outline.positions_m))
         theirs_px = (positions_m[:count] - canvas.origin_m) / canvas.pixel_m
         ours_px = (self._outline.positions_m[:count] - self._origin_m(self._box[:2])) / self._grid.pixel_m
         # A turn and a scale, as a complex factor. Unlike a general map, one line of the scan determines it.
-        scale, shift = np.polyfit(theirs_px @ [1, 1j], ours_px @ [1, 1j], 1)
-        images = torch.view_as_real(self._values)
-        sources_px = torch.view_as_real(torch.view_as_complex(pixel_grid(own, images)) * scale + shift)
+        factor, shift_px = np.polyfit(theirs_px @ [1, 1j], ours_px @ [1, 1j], 1)
+        sources_px = torch.view_as_complex(pixel_grid(own, images)) * factor + shift_px
         whole = Territory.whole(self._box.shape, HOST)
-        return torch.view_as_complex(sampled(images, sources_px, whole).contiguous())
+        return sampled(images, torch.view_as_real(sources_px), whole).contiguous()
 
     def move_to(self, canvas: Canvas, positions_m: np.ndarray) -> None:
         """After a new calibration, which may have turned the scan a little, or changed the pixel."""
+        count = min(len(positions_m), len(self._outline.positions_m))
+        is_in_place = np.array_equal(positions_m[:count], self._outline.positions_m[:count])
+        if is_in_place and canvas.pixel_m == self._grid.pixel_m:
+            return
         box = Box.of_shape(canvas.shape)
-        self._values = self._sampled(canvas, box, positions_m)
+        values = self._resampled(torch.view_as_real(self._values), canvas, box, positions_m)
+        light = self._resampled(self._light[None, ..., None], canvas, box, positions_m)
+        self._values = torch.view_as_complex(values)
+        self._light = light[0, ..., 0].clamp(min=0)
         self._grid = canvas
         self._box = box
         self._outline = replace(self._outline, positions_m=positions_m, pixel_m=canvas.pixel_m)
@@ -113,7 +158,8 @@ class Mosaic:
     def start_(self, model: Model) -> None:
         """That of the whole scan, on its own canvas."""
         positions_m = model.experiment.source.input_positions_m
-        model.object.as_complex.copy_(self._sampled(model.canvas, model.territory.own, positions_m))
+        values = torch.view_as_real(self._values)
+        model.object.value.copy_(self._resampled(values, model.canvas, model.territory.own, positions_m))
         model.probe.by_colour.copy_(self._probe)
         model.project_()
 

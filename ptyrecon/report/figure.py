@@ -25,7 +25,8 @@ def _headline(summary: Summary, status: str) -> str:
     scores = sentence({key: value for key, value in summary.final.items() if key in SCORES})
     judged = f", {summary.verdict}" if summary.verdict else ""
     name = printable(summary.exp_name).replace("\n", " ")
-    return f"{name:.40}: {status} after {summary.epochs_done} epochs{judged}; {scores}"
+    extent = f"{summary.num_frames} frames" if summary.is_of_sketch else f"{summary.epochs_done} epochs"
+    return f"{name:.40}: {status} after {extent}{judged}; {scores}"
 
 
 def _lower_row(figure: Figure, modes: int, with_bars: int) -> Iterator[Axes]:

@@ -10,7 +10,7 @@ from ptyrecon.io.folder import REPORT_NAME
 from ptyrecon.io.provenance import provenance_text
 from ptyrecon.report.wording import printable
 
-RELOAD_S = 10
+RELOAD_S = 2
 _RELOADING = f'<meta http-equiv="refresh" content="{RELOAD_S}">'
 _STYLE = """
 body{font:16px/1.45 system-ui,sans-serif;margin:0 auto;padding:1rem;max-width:72rem;

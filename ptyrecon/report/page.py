@@ -27,6 +27,7 @@ EMPTY_COLOUR = (0, 115, 255)
 TILE_MAPS = (("tile_defocus_m", "Each tile's defocus (µm)", 1e-6), ("tile_misfit", "Each tile's misfit", 1.0))
 _UNJUDGED = {
     "running": "Still running, and not judged yet. This page reloads itself.",
+    "live": "Following the scan. This is a rough fit, and is not judged yet. This page reloads itself.",
     "trying": "Trying cures for this fit, which is the best so far. This page reloads itself.",
     "interrupted": "Stopped before its end. Go on with --resume; nothing has been judged yet.",
     "diverged": "Diverged: do not trust this image. It is the last good state. Check lr and the geometry.",
@@ -49,6 +50,10 @@ def _verdict(contents: Contents) -> str:
     if summary.verdict:
         headline = verdict_text(summary.verdict, summary.cause)
     facts = [f"{summary.epochs_done} of {summary.epochs_planned} epochs on {summary.num_frames} frames."]
+    if summary.is_of_sketch and summary.live:
+        facts = [
+            f"{summary.live['frames_arrived']} frames have arrived, and {summary.num_frames} are fitted."
+        ]
     if contents.residuals:
         facts.append(f"The residuals are {contents.residuals.chi2:.3g} times the shot noise.")
     if "resolution_m" in final:

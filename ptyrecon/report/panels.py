@@ -72,7 +72,7 @@ def draw_history(axes: Axes, summary: Summary) -> None:
             axes.text(earlier["epoch"] + 0.6, 0.02, later["engine"], transform=axes.get_xaxis_transform())
     use_log_scale(axes)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    axes.set_xlabel("epoch")
+    axes.set_xlabel("frames fitted" if summary.is_of_sketch else "epoch")
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
 

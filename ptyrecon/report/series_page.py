@@ -108,7 +108,7 @@ def _tomogram(stack: Stack) -> Iterator[str]:
 
 
 def _outcome(summary: SeriesSummary, folder: SeriesFolder) -> Iterator[str]:
-    if not summary.verdict:
+    if not any(entry.in_stack for entry in summary.scans):
         return
     if summary.purpose == "stitch":
         view = ObjectView.of(read_result(folder.path / RESULT_NAME, "series"))

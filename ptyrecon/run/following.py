@@ -4,6 +4,7 @@ Its methods run on all ranks together, and rank 0 decides all that depends on th
 """
 
 import logging
+import math
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,8 +20,9 @@ from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import CHECKPOINT_NAME, RESULT_NAME, SUMMARY_NAME
 from ptyrecon.io.result import read_result
-from ptyrecon.io.summary import Status, read_summary
+from ptyrecon.io.summary import Status, Summary, read_summary
 from ptyrecon.live.lookout import Lookout, Sighting
+from ptyrecon.live.pacing import POLL_S, Chore, Delay, Obstacles
 from ptyrecon.messages import InputError, RunWarning
 from ptyrecon.plan.inputs import Inputs, open_inputs
 from ptyrecon.run.first_summary import first_summary
@@ -30,20 +32,23 @@ from ptyrecon.run.sketch import Sketch
 
 log = logging.getLogger(__name__)
 
-POLL_S = 0.1
 FIRST_FRAMES = 16
-FEW_FRAMES = 32  # fewer new ones than this wait for the next picture
-MAX_DELAY_S = 5.0
+FEW_FRAMES = 32  # fewer new ones than this wait until a picture is due
 PICTURE_INTERVAL_S = 1.0
-WORK_OVER_PICTURE = 2  # at least so many times as long is spent between two pictures as on one
-WORK_OVER_CALIBRATION = 4
+# At least so many times as long is spent between two of these as on one.
+REST_OVER_PICTURE = 2
+REST_OVER_CALIBRATION = 4
 
 
 @dataclass(frozen=True)
 class _Turn:
     sighting: Sighting
-    may_calibrate: bool
+    is_calibration_due: bool
     is_picture_due: bool
+
+
+def _with(loaded: LoadedDesign, **values: Any) -> LoadedDesign:
+    return replace(loaded, design=loaded.design.model_copy(update=values))
 
 
 class Follower:
@@ -57,158 +62,184 @@ class Follower:
         failed: FailedWrites,
         record: Record | None,
     ) -> None:
+        design = loaded.design
         self._loaded = loaded
         self._folder = folder
         self._job = job
         self._ranks = ranks
         self._stop = stop
         self._record = record
-        self._lookout = Lookout(loaded.design)
+        self._lookout = Lookout(design)
+        self._pictures = Chore(REST_OVER_PICTURE, design.preview_interval_s or PICTURE_INTERVAL_S)
+        self._calibrations = Chore(REST_OVER_CALIBRATION)
+        self._delay = Delay()
+        self._obstacles = Obstacles()
         self.sketch = Sketch(folder, ranks, stop, failed)
-        self._arrived = 0
-        self._concluded = 0  # frames, if the folder has the checkpoint of a fit to so many
-        self._calibrated_on = 0  # frames
-        self._stated = loaded  # with what that has found
-        self._last: Prepared | None = None  # patch
-        self._fitted = 0
+        self._has_patches = design.refines("object") and not design.model.start_from
+        self._stated = loaded  # with what the last calibration found
+        self._summary: Summary | None = None  # as of the last patch, on rank 0
         self._is_shown = True
-        self._is_behind = False
-        self._told = ""
-        self._calibration_due_s = self._picture_due_s = 0.0
-        self._seen_s: list[tuple[int, float]] = []
+        self._misfits: list[dict[str, Any]] = []  # as a history, by the frames fitted so far
+        # Numbers of frames.
+        self._arrived = 0
+        self._fitted = 0
+        self._calibrated_on = 0
+        self._checkpointed: float = 0  # in the fit whose checkpoint the folder holds
 
     @property
-    def has_work(self) -> bool:
-        return bool(self._last or self.sketch.visits.any() or self._concluded)
-
-    def resume(self) -> None:
-        """From what the folder holds."""
-        with self._ranks.refusing_together():
-            summary = read_summary(self._folder) if (self._folder / SUMMARY_NAME).exists() else {}
-            if (self._folder / CHECKPOINT_NAME).exists():
-                self._concluded = summary.get("live", {}).get("frames_arrived", 10**9)
-            if "live" in summary and (self._folder / RESULT_NAME).exists():
-                result = read_result(self._folder / RESULT_NAME, "--resume")
-                self.sketch.resume(result, summary["calibration"])
-        self._calibrated_on = 0
+    def has_checkpoint(self) -> bool:
+        """Of a fit to all the frames that have arrived."""
+        return self._checkpointed > 0
 
     def figures(self) -> dict[str, Any]:
         """For the summary."""
         return {"frames_arrived": self._arrived, "frames_fitted": self._fitted}
 
+    def resume(self) -> None:
+        """From what the folder holds."""
+        self._ranks.wait_for_first()
+        with self._ranks.refusing_together():
+            summary = read_summary(self._folder) if (self._folder / SUMMARY_NAME).exists() else {}
+            figures = summary.get("live", {})
+            if (self._folder / CHECKPOINT_NAME).exists():
+                self._checkpointed = figures.get("frames_arrived", math.inf)
+            if figures and (self._folder / RESULT_NAME).exists():
+                self.sketch.resume(
+                    read_result(self._folder / RESULT_NAME, "--resume"), summary["calibration"]
+                )
+                log.info("Resuming from the fit to %d frames.", figures["frames_fitted"])
+        self._calibrated_on = 0
+        self._summary = None
+
     def _next_turn(self) -> _Turn:
         def decide() -> _Turn:
-            sighting = self._lookout.look()
-            now_s = time.monotonic()
-            return _Turn(sighting, now_s >= self._calibration_due_s, now_s >= self._picture_due_s)
+            return _Turn(self._lookout.look(), self._calibrations.is_due, self._pictures.is_due)
 
         if self._ranks.those_where(bool(self._stop)):
             raise Stopped
         return self._ranks.decided_by_first(decide, _Turn)
 
-    def _tell(self, obstacle: InputError) -> None:
-        """Most pass with the next frames. One that does not is the refusal when the scan ends."""
-        if str(obstacle) != self._told:
-            self._told = str(obstacle)
-            log.info("Waiting, since %s%s", f"{obstacle.key}: " if obstacle.key else "", obstacle)
-
-    def _opened(self, loaded: LoadedDesign, count: int | None) -> Inputs:
+    def _opened(self, loaded: LoadedDesign, is_whole: bool = False) -> Inputs:
         with self._ranks.refusing_together():
             file = self._lookout.file or ScanFile.of(loaded.design)
-            return open_inputs(loaded, file if count is None else file.cut_to(count))
-
-    def _arrived_inputs(self, may_calibrate: bool) -> Inputs | None:
-        """With a calibration that has seen at least half of them, time permitting. None if they are no use yet."""
-        count = self._arrived
-        if not (may_calibrate and count >= 2 * self._calibrated_on):
-            return self._opened(self._stated, count) if self._calibrated_on else None
-        started_s = time.monotonic()
-        try:
-            loaded = replace(self._loaded, design=self._loaded.design.model_copy(update={"truth": None}))
-            found = calibrated(self._opened(loaded, count), self._ranks, self._stop).values
-        finally:
-            now_s = time.monotonic()
-            self._calibration_due_s = now_s + WORK_OVER_CALIBRATION * (now_s - started_s)
-        log.debug("Calibrated on %d frames in %.2f s.", count, now_s - started_s)
-        with self._ranks.refusing_together():
-            self._stated = loaded.with_found(found)
-        inputs = self._opened(self._stated, count)
-        self.sketch.recalibrate(found, inputs)
-        self._calibrated_on = count
+            inputs = open_inputs(loaded, file if is_whole else file.cut_to(self._arrived))
+        own = np.array([len(inputs.source.input_positions_m)])
+        if self._ranks.those_where(self._ranks.summed(own)[0] != self._ranks.world_size * own[0]):
+            raise InputError("not all nodes see the same frames yet. Go on with --resume.", "data.file")
         return inputs
 
-    def _fit(self, turn: _Turn) -> bool:
-        """One patch, if there is one worth it."""
-        inputs = self._arrived_inputs(turn.may_calibrate)
-        if inputs is None:
-            return False
-        visits = self.sketch.visits_of(inputs)
-        new = np.count_nonzero(visits == 0)
-        if new < FEW_FRAMES and not (new and (turn.is_picture_due or turn.sighting.has_ended)):
-            return False
-        self._last = self.sketch.fit_patch(inputs)
-        self._fitted = self._arrived - int(np.count_nonzero(self.sketch.visits_of(inputs) == 0))
-        self._is_shown = False
-        self._concluded = 0
-        return True
+    def _calibrate(self) -> None:
+        loaded = _with(self._loaded, truth=None)
+        with self._calibrations.doing():
+            inputs = self._opened(loaded)
+            if inputs.source.optics.microscope:  # each of whose images shows all of the object
+                self._has_patches = False
+                return
+            found = calibrated(inputs, self._ranks, self._stop).values
+        with self._ranks.refusing_together():
+            self._stated = loaded.with_found(found)
+        self.sketch.recalibrate(found, self._opened(self._stated))
+        self._calibrated_on = self._arrived
 
-    def _mind_delay(self) -> None:
-        now_s = time.monotonic()
-        self._seen_s = [each for each in (*self._seen_s, (self._arrived, now_s)) if each[0] > self._fitted]
-        waiting = self._arrived - self._fitted
-        if self._seen_s and now_s - self._seen_s[0][1] > MAX_DELAY_S and not self._is_behind:
-            self._is_behind = True
-            log.warning("The fit is %d frames behind the detector. It drops none, and will catch up.", waiting)
-        elif self._is_behind and not waiting:
-            self._is_behind = False
-            log.info("The fit has caught up.")
+    def _fit(self, turn: _Turn) -> bool:
+        """One patch, if it is time for one."""
+        has_ended = turn.sighting.has_ended
+        is_outdated = self._arrived >= 2 * self._calibrated_on and not has_ended
+        if (is_outdated and turn.is_calibration_due) or (has_ended and not self._calibrated_on):
+            self._calibrate()
+        is_time = self._arrived >= self._fitted + FEW_FRAMES or turn.is_picture_due or has_ended
+        if not (self._calibrated_on and is_time):
+            return False
+        inputs = self._opened(self._stated)
+        patch = self.sketch.fit_patch(inputs, is_last=has_ended) if self.sketch.new_frames(inputs) else None
+        self._fitted = self._arrived - self.sketch.new_frames(inputs)
+        self._delay.note_fitted(self._fitted)
+        if patch:
+            self._note(patch)
+        return patch is not None
+
+    def _note(self, patch: Prepared) -> None:
+        if record := self._record:
+            summary = first_summary(patch, record.name, record.provenance, self._job, self._ranks, ())
+            self._summary = replace(
+                summary, num_frames=self._fitted, epochs_planned=0, timing={}, warnings=[]
+            )
+            self._misfits += [
+                entry | {"epoch": self._fitted} for entry in patch.standing.progress.history[-1:]
+            ]
+            self._is_shown = False
 
     def show(self, status: Status = "running") -> None:
-        record = self._record
-        self._is_shown = True
-        if not (record and self._last and (result := self.sketch.result())):
+        is_news = not self._is_shown or status != "running"
+        if not (self._record and self._summary and is_news and (result := self.sketch.result())):
             return
-        started_s = time.monotonic()
+        self._is_shown = True
         log.info("%d frames have arrived, and %d are fitted.", self._arrived, self._fitted)
-        summary = first_summary(self._last, record.name, record.provenance, self._job, self._ranks, ())
-        summary = replace(summary, num_frames=self._fitted, live=self.figures(), warnings=[], timing={})
-        record.show_sketch(result, summary, self.sketch.progress, self._stated.design, status)
-        now_s = time.monotonic()
-        log.debug("Drawn in %.2f s.", now_s - started_s)
-        wait_s = max(PICTURE_INTERVAL_S, WORK_OVER_PICTURE * (now_s - started_s))
-        self._picture_due_s = now_s + (self._loaded.design.preview_interval_s or wait_s)
+        summary = replace(self._summary, status=status, live=self.figures())
+        with self._pictures.doing():
+            self._record.show_sketch(result, summary, self._misfits, self._stated.design)
 
-    def _can_sketch(self) -> bool:
-        design = self._loaded.design
-        return design.refines("object") and not design.model.start_from and design.geometry.propagation != "fourier"
+    def _take_turn(self, turn: _Turn) -> bool:
+        """Returns whether it fitted any frames."""
+        self._arrived = turn.sighting.frames
+        if self._arrived <= self._checkpointed:
+            self._fitted = self._arrived
+            return False
+        if self._checkpointed and self._record:  # its fit is to fewer frames, and its result is kept
+            (self._folder / CHECKPOINT_NAME).unlink(missing_ok=True)
+        self._checkpointed = 0
+        # A scan that has ended before any fit is best taken as a whole.
+        if (
+            not self._has_patches
+            or self._arrived < FIRST_FRAMES
+            or (turn.sighting.has_ended and not self.sketch)
+        ):
+            return False
+        self._delay.note_arrived(self._arrived)
+        try:
+            has_fitted = self._fit(turn)
+        except InputError as obstacle:  # one that lasts is the refusal, when the scan has ended
+            self._obstacles.note(obstacle, logging.WARNING)
+            return False
+        if has_fitted:
+            self._obstacles.note(None)
+        return has_fitted
 
     def follow(self) -> Inputs:
         """Until the scan has ended. May raise Stopped."""
+        design = self._loaded.design
+        assert design.data
+        log.info(
+            "Following %s, until no frame has come for %s.", design.data.file, design.live_timeout_s.text
+        )
         while True:
             turn = self._next_turn()
-            sighting = turn.sighting
-            self._arrived = sighting.frames
-            has_fitted = False
-            is_wanted = self._arrived > max(FIRST_FRAMES, self._concluded) and self._can_sketch()
-            if is_wanted and (self.sketch.visits.any() or not sighting.has_ended):
-                try:
-                    has_fitted = self._fit(turn)
-                except InputError as obstacle:
-                    self._tell(obstacle)
-            if sighting.has_ended and not has_fitted:
-                return self._whole(sighting)
             if self._lookout.obstacle:
-                self._tell(self._lookout.obstacle)
-            if self._last:
-                self._mind_delay()
-            if not (self._is_shown or sighting.has_ended) and time.monotonic() >= self._picture_due_s:
+                self._obstacles.note(self._lookout.obstacle)
+            has_fitted = self._take_turn(turn)
+            if turn.sighting.has_ended and (self._fitted == self._arrived or not has_fitted):
+                self.show()
+                return self._whole_scan(turn.sighting)
+            if self._pictures.is_due:
                 self.show()
             if not has_fitted:
                 time.sleep(POLL_S)
 
-    def _whole(self, sighting: Sighting) -> Inputs:
-        loaded = self._loaded
-        log.info("The scan has ended, with %d frames.", sighting.frames)
-        if sighting.is_whole:
-            return self._opened(replace(loaded, design=loaded.design.model_copy(update={"live": False})), None)
-        return self._opened(loaded, sighting.frames)
+    def _whole_scan(self, sighting: Sighting) -> Inputs:
+        self._fitted = self._arrived
+        if sighting.is_closed and sighting.is_whole:
+            log.info("The scan is complete, with %d frames.", self._arrived)
+            return self._opened(_with(self._loaded, live=False), is_whole=True)
+        message = (
+            f"No new frame came in {self._loaded.design.live_timeout_s.text}, so the scan is taken to have "
+            f"ended with the {self._arrived} frames that came. If more come, add --resume."
+        )
+        warning = RunWarning("scan_timed_out", message, self._arrived)
+        loaded = replace(self._loaded, warnings=(*self._loaded.warnings, warning))
+        return self._opened(loaded, sighting.is_whole)
+
+    def has_more(self) -> bool:
+        """Whether frames have come since the scan seemed to end."""
+        if self._ranks.is_first:
+            self._lookout.refresh()
+        return bool(self._ranks.those_where(self._lookout.arrival.frames > self._arrived))

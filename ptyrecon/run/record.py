@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from typing import Any
 
@@ -236,7 +236,11 @@ class Record:
         self.summary.timing["preview_s"] = self._previews.spent_s
 
     def show_sketch(
-        self, result: Reconstruction, summary: Summary, progress: Progress, design: DesignValues, status: Status
+        self,
+        result: Reconstruction,
+        summary: Summary,
+        misfits: list[dict[str, Any]],
+        design: DesignValues,
     ) -> None:
         """During the scan. The result is also what a resumed run goes on from."""
         path = self._folder.path
@@ -244,15 +248,16 @@ class Record:
             self._open_folder()
         self.summary = summary
         self._file = SummaryFile(path)
-        self._update(progress)
-        (path / CHECKPOINT_NAME).unlink(missing_ok=True)  # it is of fewer frames
         result = with_projection(result, design.empty_space)
-        self._write(status)  # first, as a result without it could not be resumed
+        self._write()  # first, as a result without it could not be resumed
         with self._failed.noting(path / RESULT_NAME):
             write_result(result, path)
         if self._watching.wants_pictures:
-            state = "live" if status == "running" else status
-            self._pictures.draw(result, summary, state, design_text(design.as_written()))
+            shown = replace(
+                summary, history=misfits, final={"misfit": misfits[-1]["misfit"]} if misfits else {}
+            )
+            state = "live" if summary.status == "running" else summary.status
+            self._pictures.draw(result, shown, state, design_text(design.as_written()))
 
     def show_fit_under_trial(self) -> None:
         """Before each trial. The first picture comes at once, and later ones at the pace of previews."""

@@ -125,33 +125,50 @@ class Run:
                     return self._run_rounds(inputs, self.path, choice.resume, ranks)
                 with growing_files():
                     return self._run_live(loaded, self.path, ranks)
+            except Stopped:
+                if not self._request.is_in_series:
+                    log.warning("Stopped while reading the frames. Nothing was changed.")
+                return ExitStatus.INTERRUPTED
             except WriteError as error:
                 self.failed.add(error)
                 raise
 
     def _run_live(self, loaded: LoadedDesign, path: Path, ranks: Ranks) -> ExitStatus:
+        """Raises Stopped on a request before the first picture."""
         if self._record:
             self._record.open_early("Waiting for the first frames.")
-        self._follower = follower = Follower(loaded, path, self._placement, ranks, self._stop, self.failed, self._record)
+        follower = Follower(loaded, path, self._placement, ranks, self._stop, self.failed, self._record)
+        self._follower = follower
         if self._request.folder.resume:
             follower.resume()
-        try:
-            inputs = follower.follow()
-        except Stopped:
-            follower.show("interrupted")
-            return ExitStatus.INTERRUPTED
-        return self._run_rounds(inputs, path, bool(follower._concluded), ranks)
+        while True:
+            try:
+                inputs = follower.follow()
+                status = self._run_rounds(inputs, path, follower.has_checkpoint, ranks)
+            except Stopped:
+                if not follower.sketch:
+                    raise
+                follower.show("interrupted")
+                self.has_begun = True
+                self._tell_how_to_resume(path)
+                return ExitStatus.INTERRUPTED
+            if status != ExitStatus.DONE or not follower.has_more():
+                return status
+            log.info("More frames have come after all.")
+            follower.resume()
+
+    def _tell_how_to_resume(self, path: Path) -> None:
+        reason = self._stop.cause or "a signal to another rank"
+        log.warning("Stopped by %s. To go on, add: --resume --base-path %s", reason, shlex.quote(str(path)))
 
     def _run_rounds(self, inputs: Inputs, path: Path, resume: bool, ranks: Ranks) -> ExitStatus:
+        """Raises Stopped on a request before the frames are read."""
         if self._record and (autos := inputs.loaded.design.autos()):
             self._record.open_early(f"Finding {', '.join(autos.values())}.")
-        try:
-            prepared = prepare(inputs, path, resume, ranks, self._stop, self.failed)
-        except Stopped:
-            if not self._request.is_in_series:
-                log.warning("Stopped while reading the frames. Nothing was changed.")
-            return ExitStatus.INTERRUPTED
-        fitted = self._fit(prepared, ranks, self._follower and self._follower.sketch.hand_over(prepared))
+        prepared = prepare(inputs, path, resume, ranks, self._stop, self.failed)
+        model = self._follower.sketch.hand_over(prepared) if self._follower else None
+        fitted = self._fit(prepared, ranks, model)
+        del model
         self.has_begun = True
         while True:
             status, searched = self._judge(fitted, prepared)
@@ -181,7 +198,7 @@ class Run:
             summary = first_summary(
                 prepared, record.name, record.provenance, self._placement, ranks, self._gpu_warnings
             )
-            summary.live = self._follower and self._follower.figures()
+            summary.live = self._follower.figures() if self._follower else None
             record.prepare_for(prepared.plan, summary)
         return fit(
             prepared.plan,
@@ -217,6 +234,9 @@ class Run:
         findings = self.verdict.examine(fitted, record.result, runner)
         if isinstance(self.verdict, MicroscopeVerdict):
             return self.verdict.with_twin_cured(searched, prepared.inputs, fitted)
+        if findings and findings.evidence.is_poor and standing.progress.finishes_live_fit:
+            log.info("The fit is poor, perhaps for its start during the scan, so it begins anew.")
+            return replace(searched, rounds=searched.rounds + 1, starts_anew=True)
         if not findings or findings.is_short or self.verdict.followed or runner.design.search is False:
             return searched
         if searched.concluded_at_epoch == findings.epochs:  # and the run was only resumed
@@ -306,8 +326,5 @@ class Run:
         elif self.failed:
             log.error("%s The result is whole, in %s.", self.failed.as_one(), path / RESULT_NAME)
         if exit_status == ExitStatus.INTERRUPTED and not self._request.is_in_series:
-            reason = self._stop.cause or "a signal to another rank"
-            log.warning(
-                "Stopped by %s. To go on, add: --resume --base-path %s", reason, shlex.quote(str(path))
-            )
+            self._tell_how_to_resume(path)
         return ExitStatus.FAILED if self.failed and exit_status == ExitStatus.DONE else exit_status

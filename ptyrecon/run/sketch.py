@@ -1,12 +1,11 @@
-"""What a live run has fitted while the scan goes on. It becomes the start of the fit to the whole scan.
+"""What a live run fits while the scan goes on. It becomes the start of the fit to the whole scan.
 
-Its methods run on all ranks together.
+Each patch is an ordinary, short `fit`. The methods here run on all ranks together.
 """
 
 import gc
 import logging
 import math
-import os
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -24,23 +23,21 @@ from ptyrecon.io.result import Reconstruction
 from ptyrecon.live.mosaic import Mosaic
 from ptyrecon.live.patches import next_patch
 from ptyrecon.model.model import Model
-from ptyrecon.model.objects import OBJECT_KINDS
 from ptyrecon.physics.canvas import canvas_around
 from ptyrecon.plan.inputs import Inputs
 from ptyrecon.run.preparation import Prepared, Standing, prepare_round
 from ptyrecon.selection.history import Searched
-from ptyrecon.selection.verdict import MIN_EPOCHS_FOR_TRIALS
 from ptyrecon.train.fit import fit
 from ptyrecon.train.initial import initial_model
 from ptyrecon.train.progress import Progress
 
 log = logging.getLogger(__name__)
 
-FIRST_EPOCHS = int(os.environ.get("FE", 3))
-PATCH_EPOCHS = int(os.environ.get("PE", 2))
-MIN_BATCH = int(os.environ.get("MB", 8))
-PATCH_S = 1.0  # that a fit should take
-FIRST_NEW_FRAMES = 128
+FIRST_EPOCHS = 3
+PATCH_EPOCHS = 2  # one at full steps, and one in which they shrink
+PATCH_BATCH = 8  # on one rank
+PATCH_S = 0.7  # that a patch should take
+FIRST_PATCH_FRAMES = 128  # until one has been timed
 # A fit makes up for so small a change of a calibration.
 NEAR_TURN_DEG = 2.0
 NEAR_SHARE = 0.25
@@ -61,18 +58,18 @@ def are_near(before: dict[str, Any], now: dict[str, Any]) -> bool:
 
 
 def _for_patch(design: DesignValues, epochs: int, world_size: int) -> DesignValues:
-    """Object and probe alone, at full steps. All else is held at its first guess."""
+    """It fits the object and the probe. All else is held at its first guess."""
     first = next(stage for stage in design.train_conf.stages if stage.epochs)
     stage = Stage(
         epochs=epochs,
-        decay_epochs=epochs,
+        decay_epochs=epochs - 1,
         noise=first.noise,
         refine=tuple(name for name in ("object", "probe") if design.refines(name)),
         lr=StepFactors(object=min(1, first.lr.object), probe=min(1, first.lr.probe)),
     )
     assert design.data
     changes = {
-        "batch_size": max(MIN_BATCH, world_size),
+        "batch_size": max(PATCH_BATCH, world_size),
         "const_local_batch": False,
         "object_split": False,
         "frames_per_epoch": None,
@@ -88,36 +85,41 @@ class Sketch:
         self._stop = stop
         self._failed = failed
         self._mosaic: Mosaic | None = None
-        self._most_new = FIRST_NEW_FRAMES
-        self.found: dict[str, Any] = {}  # the calibration under which it is fitted
-        self.visits = np.zeros(0, int)  # (input frames,): the epochs that each has had
-        self.progress = Progress()  # with an entry for each patch
+        self._found: dict[str, Any] = {}  # the calibration under which it is fitted
+        self._is_fitted = np.zeros(0, bool)  # (input frames,)
+        self._affordable = FIRST_PATCH_FRAMES
+
+    def __bool__(self) -> bool:
+        return self._mosaic is not None
 
     def resume(self, result: Reconstruction, found: dict[str, Any]) -> None:
-        kind = OBJECT_KINDS["potential" if result.is_unwrapped else "complex"]
-        self._mosaic = Mosaic.of_result(result, kind)
-        self.found = found
-        self.visits = np.zeros(len(result.positions_m), int)
-        self.visits[result.used] = PATCH_EPOCHS
+        self._mosaic = Mosaic.of_result(result)
+        self._found = found
+        self._is_fitted = np.zeros(len(result.positions_m), bool)
+        self._is_fitted[result.used] = True
 
     def _forget(self) -> None:
         self._mosaic = None
-        self.visits[:] = 0
+        self._is_fitted[:] = False
 
     def recalibrate(self, found: dict[str, Any], inputs: Inputs) -> None:
         """`inputs` have those values."""
-        if self._mosaic and not are_near(self.found, found):
+        if self._mosaic and not are_near(self._found, found):
             log.info("More frames have changed the calibration, so the fit begins anew.")
             self._forget()
-        if self._mosaic and found != self.found:
+        if self._mosaic:
             self._mosaic.move_to(inputs.source.canvas, inputs.source.input_positions_m)
-        self.found = found
+        self._found = found
 
-    def visits_of(self, inputs: Inputs) -> np.ndarray:
-        """(frames,), of those that the design chooses."""
+    def _are_fitted(self, inputs: Inputs) -> np.ndarray:
+        """(frames,) bool, of those that the design chooses."""
         source = inputs.source
-        self.visits = np.pad(self.visits, (0, max(0, len(source.input_positions_m) - len(self.visits))))
-        return self.visits[source.input_indices(np.arange(source.frames.num_frames))]
+        added = max(0, len(source.input_positions_m) - len(self._is_fitted))
+        self._is_fitted = np.pad(self._is_fitted, (0, added))
+        return self._is_fitted[source.input_indices(np.arange(source.frames.num_frames))]
+
+    def new_frames(self, inputs: Inputs) -> int:
+        return int(np.count_nonzero(~self._are_fitted(inputs)))
 
     def _prepared(self, inputs: Inputs, frames: np.ndarray) -> Prepared:
         patch = inputs.source.only(frames)
@@ -127,7 +129,7 @@ class Sketch:
         design = _for_patch(inputs.loaded.design, epochs, self._ranks.world_size)
         standing = Standing(
             stated=replace(inputs.loaded, design=design),
-            found=self.found,
+            found=self._found,
             searched=Searched(),
             progress=Progress(),
             timing={},
@@ -138,63 +140,62 @@ class Sketch:
         inputs = replace(inputs, loaded=standing.stated, source=patch)
         return prepare_round(standing, self._ranks, self._stop, inputs=inputs)
 
-    def _start(self, prepared: Prepared) -> Model | None:
+    def _model_for(self, prepared: Prepared) -> Model | None:
+        """None if there is nothing that it could go on from."""
         if self._mosaic:
             model = initial_model(prepared.plan, prepared.scan, self._ranks)
             if self._mosaic.suits(model):
-                self._mosaic.lend_to_(model)
-                prepared.standing.progress.coarse_epochs = PATCH_EPOCHS
+                prepared.standing.progress.began_live = True
                 return model
             self._forget()  # it was resumed under another model
         return None
 
-    def fit_patch(self, inputs: Inputs) -> Prepared:
-        """May raise Stopped, or InputError if the frames cannot be used yet."""
-        started_s = time.perf_counter()
-        frames = next_patch(inputs.source.positions_m, self.visits_of(inputs), self._most_new)
-        prepared = self._prepared(inputs, frames)
+    def _fit(self, prepared: Prepared) -> None:
+        model = self._model_for(prepared)
+        if model and self._mosaic:
+            self._mosaic.lend_to_(model)
         progress = prepared.standing.progress
-        model = self._start(prepared)
-        fitted = fit(prepared.plan, prepared.scan, self._ranks, stop=self._stop, model=model, progress=progress)
+        fitted = fit(
+            prepared.plan, prepared.scan, self._ranks, stop=self._stop, model=model, progress=progress
+        )
         if isinstance(fitted.cut_short_by, Stopped):
             raise Stopped
-        if self._mosaic:
-            self._mosaic.take_from(fitted.problem.model)
-        else:
-            self._mosaic = Mosaic.of_model(fitted.problem.model)
-        self.visits[inputs.source.input_indices(frames)] += max(1, progress.epochs_done)
-        del fitted, model
-        gc.collect()  # a fit's parts refer to each other, and would pile up
+        self._mosaic = self._mosaic or Mosaic.of_model(fitted.problem.model)
+        self._mosaic.take_from(fitted.problem)
 
-        own_s = time.perf_counter() - started_s
-        spent_s = float(self._ranks.summed(np.array([own_s]))[0]) / self._ranks.world_size
-        log.debug("A patch of %d frames took %.2f s. %s", len(frames), spent_s, (progress.train_s, prepared.standing.timing))
-        self._most_new = max(self._most_new // 2, round(PATCH_S / spent_s * len(frames) / 2), 64)
-        self.progress.train_s += progress.train_s
-        self.progress.history += [entry | {"epoch": self.progress.epochs_done + 1} for entry in progress.history[-1:]]
+    def fit_patch(self, inputs: Inputs, is_last: bool) -> Prepared:
+        """May raise Stopped, or InputError if the frames cannot be used yet."""
+        started_s = time.perf_counter()
+        # The whole scan's fit comes next, so the last patch need only take in the new frames.
+        size = min(self._affordable, 2 * self.new_frames(inputs)) if is_last else self._affordable
+        frames = next_patch(inputs.source.positions_m, self._are_fitted(inputs), size)
+        prepared = self._prepared(inputs, frames)
+        self._fit(prepared)
+        self._is_fitted[inputs.source.input_indices(frames)] = True
+        gc.collect()  # a fit's parts refer to each other, and would pile up with their frames
+
+        own_s = np.array([time.perf_counter() - started_s])
+        spent_s = float(self._ranks.summed(own_s)[0]) / self._ranks.world_size
+        log.debug("A patch of %d frames took %.2f s.", len(frames), spent_s)
+        affordable = round(len(frames) * PATCH_S / spent_s)
+        # A small patch's time is mostly overhead, and says little of a larger one's.
+        self._affordable = affordable if spent_s > PATCH_S else max(affordable, self._affordable)
         return prepared
 
     def result(self) -> Reconstruction | None:
-        return self._mosaic and self._mosaic.result(self.visits > 0)
+        return self._mosaic.result(self._is_fitted) if self._mosaic else None
 
     def hand_over(self, prepared: Prepared) -> Model | None:
-        """The whole scan's first model; or None, if that had better start from nothing."""
-        mosaic, self._mosaic = self._mosaic, None
+        """The whole scan's first model; or None, if that had better start as it otherwise would."""
         standing = prepared.standing
         scan = prepared.scan
-        design = prepared.plan.design
-        # The sketch took a beam's shifts for a part of the object, and held no frame out.
-        is_misled = scan.descan_px is not None or scan.wander_px is not None or design.validation_fraction
-        if not mosaic or is_misled or standing.progress.has_begun or not are_near(self.found, standing.found):
-            return None
-        model = initial_model(prepared.plan, scan, self._ranks)
-        if not mosaic.suits(model):
-            return None
-        mosaic.start_(model)
-        standing.progress.coarse_epochs = max(1, round(float(self.visits.mean())))
-        log.debug("visits %s", self.visits.mean())
-        stage = design.train_conf.stages[0]
-        if stage.engine == "gradient" and model.unknowns(stage.refine).keys() <= {"object", "probe"}:
-            lead = min(stage.full_step_epochs - 1, stage.epochs - MIN_EPOCHS_FOR_TRIALS)
-            standing.progress.lead_epochs = int(os.environ.get("LEAD", max(0, lead)))
+        # The patches took a beam's shifts for a part of the object, and held no frame out.
+        has_shifts = scan.descan_px is not None or scan.wander_px is not None
+        is_unfit = has_shifts or prepared.plan.design.validation_fraction
+        if is_unfit or standing.progress.has_begun or not are_near(self._found, standing.found):
+            self._forget()
+        model = self._model_for(prepared)
+        if model and self._mosaic:
+            self._mosaic.start_(model)
+        self._forget()
         return model

@@ -40,7 +40,7 @@ class Searched:
     held: Entry | None = None  # the best cure that the design does not allow
 
     def goes_on_after(self, earlier: "Searched") -> bool:
-        return any(entry.kept for entry in self.tried[len(earlier.tried) :])
+        return self.rounds > earlier.rounds or any(entry.kept for entry in self.tried[len(earlier.tried) :])
 
     def outdated_warnings(self) -> set[str]:
         """The codes that a new start leaves behind. A geometry's doubts came from the wrong arrangement."""

@@ -23,11 +23,10 @@ from ptyrecon.selection.history import Entry, Searched
 from ptyrecon.selection.rounds import Findings
 from ptyrecon.selection.score_tests import score_tests
 from ptyrecon.selection.trial_runner import TrialRunner
+from ptyrecon.train.convergence import MIN_EPOCHS_FOR_TRIALS
 from ptyrecon.train.fit import Fit
 from ptyrecon.train.residuals import figures_beside, gather_residuals
 
-# No trials follow so short a run: they would take far longer than it did.
-MIN_EPOCHS_FOR_TRIALS = 6
 MAX_UNFINISHED_CHI2 = 2.0
 MAX_ALIKE_CHI2_RATIO = 1.15
 MAX_ALIKE_SCORE_RATIO = 2.0

@@ -44,7 +44,7 @@ class Attempts:
         self._request = request
         self._loaded = loaded
         self._folder = folder
-        self._members = members
+        self.members = members
         self._launcher = launcher
         self._alone = alone
         self._stop = stop
@@ -151,7 +151,7 @@ class Attempts:
 
     def is_outdated(self, settled: Settled) -> bool:
         """What was settled on a wrong table or mask is wrong for every scan."""
-        member = next((each for each in self._members if each.name == settled.scan), None)
+        member = next((each for each in self.members if each.name == settled.scan), None)
         note = self._folder.note_of(settled.scan)
         if not (member and note and member.path.exists()):
             return False

@@ -73,7 +73,7 @@ class Overview:
         assert loaded.design.series
         self._folder = folder
         self._loaded = loaded
-        self._roster = roster
+        self.roster = roster
         self._job_warnings = job_warnings
         self._started_s = time.monotonic()
         self.design_text = design_text(loaded.design.as_written())
@@ -91,10 +91,10 @@ class Overview:
 
     def _warnings(self, entries: list[ScanEntry]) -> list[RunWarning]:
         warnings = _scan_warnings(entries)
-        if absent := list(self._roster.absent):
+        if absent := list(self.roster.absent):
             message = f"These scans' files have gone, and the others keep their values: {listed(absent)}."
             warnings.append(RunWarning("scans_absent", message, len(absent)))
-        if awaited := self._roster.awaited:
+        if awaited := self.roster.awaited:
             message = (
                 f"{awaited} more scans are listed, and are taken to come after these. "
                 "Once they arrive, add --resume."
@@ -104,7 +104,7 @@ class Overview:
 
     def _summary(self, status: Status) -> SeriesSummary:
         entries = []
-        for member in self._roster.members:
+        for member in self.roster.members:
             note = self._folder.note_of(member.name)
             entries.append(as_listed(note.entry if note else ScanEntry(member.name), member))
         reasons = find_outliers(entries, self._blank.purpose)
@@ -135,13 +135,24 @@ class Overview:
         for draws in (False, True):
             self._write(summary, draws)
 
+    def _assemble(self, summary: SeriesSummary) -> None:
+        alignment = align_usable(self._folder, summary)
+        summary.warnings = self._warnings(summary.scans)
+        Assembly(self._folder, summary, self._loaded.design.empty_space).write(alignment)
+
+    def stack_so_far(self) -> None:
+        """While more scans are to come."""
+        summary = self._summary("running")
+        if usable(summary.scans):
+            self._assemble(summary)
+            log.info("The stack has %d scans.", sum(entry.in_stack for entry in summary.scans))
+        self._write(summary, draws=True)
+
     def conclude(self) -> SeriesSummary:
         """Once every scan has been tried."""
         summary = self._summary("completed")
         if usable(summary.scans):
-            alignment = align_usable(self._folder, summary)
-            summary.warnings = self._warnings(summary.scans)
-            Assembly(self._folder, summary, self._loaded.design.empty_space).write(alignment)
+            self._assemble(summary)
             summary.verdict = _grade(summary)
         else:
             summary.status = "failed"

@@ -20,11 +20,13 @@ from ptyrecon.io.files import FailedWrites, is_same_file, replace_text
 from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, SHARED_NAME
 from ptyrecon.io.series_folder import SeriesFolder, choose_folder, locked
 from ptyrecon.io.series_summary import ScanEntry, is_series, read_series_summary
+from ptyrecon.live.pacing import Chore
 from ptyrecon.messages import ExitStatus, InputError, WriteError
 from ptyrecon.report.display import Display
 from ptyrecon.run.pictures import PreviewClock
 from ptyrecon.run.request import Request, warn_of_unused_gpus
 from ptyrecon.series.attempts import Attempts
+from ptyrecon.series.incoming import Incoming
 from ptyrecon.series.members import Member, Roster, roster_of
 from ptyrecon.series.one_scan import open_first
 from ptyrecon.series.overview import Overview
@@ -41,6 +43,7 @@ POLL_S = 0.2
 # A launcher may kill all ranks when one ends, so a rank that stops waits so long for the others to save.
 MAX_PARTING_S = 60.0
 SUMMARY_INTERVAL_S = 1.0
+REST_OVER_STACKING = 2  # in a live series, so many times as long is spent between two stacks as on one
 MAX_WRONG_FIRST_SCANS = 3  # then the series is settled on one of them after all
 
 
@@ -59,6 +62,9 @@ class SeriesRun:
         self._display = Display(request.verbosity, placement.rank == 0, request.shows_errors)
         self.path: Path | None = None
         self.has_begun = False
+        self._incoming: Incoming | None = None  # while a live series goes on
+        self._stacking = Chore(REST_OVER_STACKING)
+        self._stacked = 0  # how many scans were done when its stack was last made
 
     @property
     def error(self) -> str:
@@ -79,7 +85,10 @@ class SeriesRun:
         gpu_warnings = warn_of_unused_gpus(self._request, loaded, ranks)
         with loaded.origins.cited():
             with ranks.refusing_together():
-                roster = self._roster()
+                roster = self._first_arrivals() if loaded.design.live else self._roster()
+            if ranks.those_where(not roster.members):
+                log.warning("Stopped while waiting for the first scan. Nothing was changed.")
+                return ExitStatus.INTERRUPTED
             with ranks.refusing_together():
                 if ranks.is_first:
                     open_first(loaded, roster)
@@ -91,17 +100,28 @@ class SeriesRun:
             self._folder, loaded, roster, self._placement, gpu_warnings, self._request.command
         )
         self._alone = Ranks(ranks.device, on_this_host=ranks.on_this_host)
-        self._attempts = Attempts(
+        self._attempts = self._new_attempts()
+        return ExitStatus.DONE
+
+    def _new_attempts(self) -> Attempts:
+        return Attempts(
             self._request,
-            loaded,
+            self._loaded,
             self._folder,
-            roster.members,
+            self._members,
             self._placement.launcher,
             self._alone,
             self._stop,
             self._display,
         )
-        return ExitStatus.DONE
+
+    def _first_arrivals(self) -> Roster:
+        """It is empty if a stop was requested."""
+        log.info("Waiting for the first scan, for up to %s.", self._loaded.design.live_timeout_s.text)
+        self._incoming = Incoming(self._loaded, self._roster)
+        while not (roster := self._incoming.roster()).members and not self._stop:
+            time.sleep(POLL_S)
+        return roster
 
     def _roster(self) -> Roster:
         loaded = self._loaded
@@ -186,7 +206,40 @@ class SeriesRun:
             self._refresh()
         return taken
 
+    def _update_stack(self) -> None:
+        if self._placement.rank != 0 or not self._stacking.is_due:
+            return
+        done = sum(not self._attempts.is_pending(member) for member in self._members)
+        if done != self._stacked:
+            with self._stacking.doing(), locked(self._folder.path) as is_mine:
+                if is_mine:
+                    self._overview.stack_so_far()
+                    self._stacked = done
+
+    def _follow(self, incoming: Incoming) -> None:
+        """Takes the scans as they are completed, until the series has ended."""
+        while not (incoming.has_ended or self._stop):
+            if not self._attempts.settled and any(map(self._attempts.is_untried, self._members)):
+                self._attempts.settled = self._begin()
+                self._open_log()
+            if self._attempts.settled:
+                self._take_scans()
+                self._update_stack()
+            time.sleep(POLL_S)
+            with self._loaded.origins.cited():
+                self._overview.roster = incoming.roster()
+            self._members = self._attempts.members = self._overview.roster.members
+        self._incoming = None
+        self._attempts = self._new_attempts()  # which sees if a scan has grown since it was taken
+
+    def _open_log(self) -> None:
+        if is_series(self._folder.path):
+            self._display.log_to(self._folder.path / LOG_NAME, FailedWrites())
+
     def _refresh(self) -> None:
+        if self._incoming:
+            self._update_stack()
+            return
         for clock, draws in ((self._page_clock, True), (self._summary_clock, False)):
             if clock.is_due:
                 with clock.drawing(), locked(self._folder.path) as is_mine:
@@ -229,10 +282,12 @@ class SeriesRun:
     def _work_through(self) -> ExitStatus:
         self._page_clock = PreviewClock(self._loaded.design.preview_interval_s)
         self._summary_clock = PreviewClock(None, SUMMARY_INTERVAL_S)
+        if self._incoming:
+            log.info("Series %s: following its scans.", self._folder.path)
+            self._follow(self._incoming)
         log.info("Series %s: %d scans.", self._folder.path, len(self._members))
         self._attempts.settled = settled = self._begin()
-        if is_series(self._folder.path):
-            self._display.log_to(self._folder.path / LOG_NAME, FailedWrites())
+        self._open_log()
         while settled and self._take_scans() and not self._stop:
             # A task of an array leaves the stack to the last one. Ranks stay, in case one of them dies.
             if self._placement.is_alone and any(map(self._attempts.is_pending, self._members)):

@@ -35,7 +35,16 @@ from ptyrecon.train.checkpoint import read_manifest
 
 FORMAT_VERSION = 1
 # These may change when a series is resumed.
-FREE_KEYS = ("series", "search", "base_path", "preview_interval", "checkpoint_interval", "memory_budget")
+FREE_KEYS = (
+    "series",
+    "search",
+    "live",
+    "live_timeout",
+    "base_path",
+    "preview_interval",
+    "checkpoint_interval",
+    "memory_budget",
+)
 # All scans share these. Each may still refine its own positions, flux, background and shifts of the beam.
 SETTLED_KEYS = ("geometry", "model", "train_conf.regularize", "train_conf.engine")
 # A stored probe takes their place.
@@ -117,6 +126,7 @@ def tree_for(loaded: LoadedDesign, member: Member) -> dict[str, Any]:
     """The design as written, with one scan's paths. One rank runs it, so a batch is a batch in any job."""
     tree = loaded.design.as_written()
     tree["const_local_batch"] = False
+    tree["live"] = False  # a series takes a scan once that is complete
     del tree["series"]
     numbers = re.findall("[0-9]+", member.name) or [""]
     map_paths(tree, lambda path, _: path.replace("{name}", member.name).replace("{number}", numbers[-1]))

@@ -9,6 +9,8 @@ USUAL_STEPS = 100  # in those. The change over fewer is extrapolated to so many
 MAX_CHANGE = 0.01  # of the loss, in that time
 # In a faint scan the loss is nearly all noise, so the change must also be small beside the fall so far.
 MAX_SHARE_OF_FALL = 0.1
+# No trials follow so short a run: they would take far longer than it did.
+MIN_EPOCHS_FOR_TRIALS = 6
 
 
 def epochs_to_skip(stage: Stage, losses: Sequence[float], steps_per_epoch: int) -> int:
@@ -19,3 +21,14 @@ def epochs_to_skip(stage: Stage, losses: Sequence[float], steps_per_epoch: int) 
     change *= max(1, USUAL_STEPS / (WATCHED_EPOCHS * steps_per_epoch))
     has_converged = change < min(MAX_CHANGE * losses[-1], MAX_SHARE_OF_FALL * (losses[0] - losses[-1]))
     return max(0, stage.full_step_epochs - len(losses)) if has_converged else 0
+
+
+def epochs_to_skip_after_live(stage: Stage, losses: Sequence[float]) -> int:
+    """The same for a stage that starts from a live fit. Its patches agree once an epoch changes so little."""
+    if (
+        stage.engine != "gradient"
+        or len(losses) < 2
+        or abs(losses[-2] - losses[-1]) > MAX_CHANGE * losses[-1]
+    ):
+        return 0
+    return max(0, min(stage.full_step_epochs - len(losses), stage.epochs - MIN_EPOCHS_FOR_TRIALS))

@@ -61,7 +61,7 @@ def fit(
                 progress.coarse_epochs = start_coarsely_(model, spec, ranks, stop)
         except Stopped as cause:
             stopped = cause
-    model.began_coarse = progress.coarse_epochs > 0
+    model.began_coarse = progress.coarse_epochs > 0 or progress.began_live
     problem = Problem(model, ranks)
     progress.train_s += time.perf_counter() - started_s
     trainer = Trainer(

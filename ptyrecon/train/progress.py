@@ -13,8 +13,8 @@ class Progress:
     stage: int = 0
     epoch_in_stage: int = 0  # whole epochs done in that stage
     skipped_epochs: int = 0  # of that stage's schedule, since it had converged
-    lead_epochs: int = 0  # at the start of that schedule, which a fit during the scan has stood in for
     coarse_epochs: int = 0  # that made the start, and are not in the history
+    began_live: bool = False  # from a fit during the scan, whose epochs are not in the history either
     step: int = 0  # steps done in the epoch under way
     history: list[dict[str, Any]] = field(default_factory=list)  # an entry for each whole epoch
     warnings: list[RunWarning] = field(default_factory=list)
@@ -23,8 +23,13 @@ class Progress:
     sent_bytes_per_step: int = 0  # on average, by the rank that sends most
 
     def skipped_of(self, stage: Stage) -> int:
-        """Those for having converged do not count once a resumed run is told its epochs."""
-        return self.lead_epochs + (self.skipped_epochs if stage.stop_early else 0)
+        """None count once a resumed run is told its epochs."""
+        return self.skipped_epochs if stage.stop_early or self.finishes_live_fit else 0
+
+    @property
+    def finishes_live_fit(self) -> bool:
+        """Then even stated epochs are only an upper limit, as that fit has done most of their work."""
+        return self.began_live and self.stage == 0
 
     def epochs_planned(self, stages: Sequence[Stage]) -> int:
         passed = self.epoch_in_stage + self.skipped_of(stages[self.stage])
@@ -34,7 +39,6 @@ class Progress:
         self.stage += 1
         self.epoch_in_stage = 0
         self.skipped_epochs = 0
-        self.lead_epochs = 0
 
     @property
     def has_begun(self) -> bool:

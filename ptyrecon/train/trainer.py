@@ -18,7 +18,7 @@ from ptyrecon.io.result import Reconstruction
 from ptyrecon.messages import GPU_FALLBACK, RunWarning, WriteError
 from ptyrecon.model.problem import Problem
 from ptyrecon.train.checkpoint import Checkpointer
-from ptyrecon.train.convergence import epochs_to_skip
+from ptyrecon.train.convergence import epochs_to_skip, epochs_to_skip_after_live
 from ptyrecon.train.evaluation import validate
 from ptyrecon.train.observer import Glimpse, Observer
 from ptyrecon.train.outcome import reconstruction_of
@@ -114,10 +114,7 @@ class Trainer:
         progress = self.progress
         skipped = progress.skipped_of(self.stages[progress.stage])
         return Epoch(
-            progress.epochs_done + skipped,
-            progress.epoch_in_stage + skipped,
-            self.state.guard.step_scale,
-            lead=progress.lead_epochs,
+            progress.epochs_done + skipped, progress.epoch_in_stage + skipped, self.state.guard.step_scale
         )
 
     def _train_epoch(self) -> None:
@@ -201,10 +198,13 @@ class Trainer:
         stage = self.stages[progress.stage]
         # A correction can go on improving the image long after the loss has stalled.
         has_corrections = self.problem.model.unknowns(stage.refine).keys() - {"object", "probe"}
-        if not (progress.skipped_epochs or has_corrections):
-            losses = [entry["loss"] for entry in progress.history[-progress.epoch_in_stage :]]
-            spare = epochs_to_skip(stage, losses, self.problem.partition.steps_per_epoch)
-            progress.skipped_epochs = max(0, spare - progress.lead_epochs)
+        if progress.skipped_epochs or has_corrections:
+            return
+        losses = [entry["loss"] for entry in progress.history[-progress.epoch_in_stage :]]
+        if progress.finishes_live_fit:
+            progress.skipped_epochs = epochs_to_skip_after_live(stage, losses)
+        else:
+            progress.skipped_epochs = epochs_to_skip(stage, losses, self.problem.partition.steps_per_epoch)
 
     def _history_entry(self, tally: dict[str, float]) -> dict[str, Any]:
         counts = tally["counts"] or 1
