@@ -12,6 +12,7 @@ import field
 import floor
 import gpu
 import instrument
+import live
 import memory
 import projection
 import ranks
@@ -41,6 +42,8 @@ PARTS = (
     "previews",
     "looks",
     "series",
+    "live",
+    "live_long",
     "field",
     "frames",
     "streaming",
@@ -113,6 +116,8 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "previews": lambda: series.measure_previews(bench, design("xray")),
         "looks": lambda: series.measure_quick_looks(bench, design("electron")),
         "series": lambda: series.measure_series(bench),
+        "live": lambda: live.measure_following(bench, design("xray")),
+        "live_long": lambda: live.measure_long_scan(bench),
         "field": lambda: field.measure(bench),
         "frames": lambda: memory.measure_frames(bench),
         "streaming": lambda: memory.measure_streaming(bench),

@@ -24,6 +24,7 @@ from ptyrecon.physics.optics import MIN_LIGHT_WAVELENGTH_M
 MIN_LIGHT_SHARE = 0.4
 MIN_AMPLITUDE = 1e-6
 BLUR_REACH_SIGMAS = 5
+GLANCE_PX = 600**2  # about what a picture can show
 # Of the clearest amplitude. Between these, a microscope's phase fades out.
 OPAQUE_AMPLITUDES = (0.06, 0.15)
 
@@ -197,3 +198,17 @@ def project(result: Reconstruction, empty_space: EmptySpace = "auto") -> Project
 def with_projection(result: Reconstruction, empty_space: EmptySpace = "auto") -> Reconstruction:
     """A result of an earlier release, or of a run under way, has none yet."""
     return result if result.projection else replace(result, projection=project(result, empty_space))
+
+
+def at_a_glance(result: Reconstruction, empty_space: EmptySpace) -> Reconstruction:
+    """A projected copy for a quick picture. It is thinned, so that a wide object takes no longer."""
+    stride = math.ceil(math.sqrt(math.prod(result.phase_rad.shape[1:]) / GLANCE_PX))
+    kept = np.s_[:, ::stride, ::stride]
+    thin = replace(
+        result,
+        transmission=result.transmission[kept],
+        phase_rad=result.phase_rad[kept],
+        probe=result.probe[kept],
+        pixel_m=(stride * result.pixel_m[0], stride * result.pixel_m[1]),
+    )
+    return replace(with_projection(thin, empty_space), probe=result.probe, thinned_by=stride)

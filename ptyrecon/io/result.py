@@ -65,6 +65,7 @@ class Reconstruction:
     mask: np.ndarray | None = None  # (y, x) bool, true where a pixel was used
     lost_pixels: np.ndarray | None = None  # (frames,): how many more each frame lacks; None if none does
     projection: Projection | None = None  # None until it has been worked out
+    thinned_by: int = 1  # in a picture's copy: the stride at which the object was taken, but not the probe
 
     @property
     def is_fourier(self) -> bool:
@@ -74,7 +75,11 @@ class Reconstruction:
     @property
     def probe_pixel_m(self) -> tuple[float, float] | None:
         """A pupil's pixel is no length."""
-        return None if self.is_fourier else self.pixel_m
+        return (
+            None
+            if self.is_fourier
+            else (self.pixel_m[0] / self.thinned_by, self.pixel_m[1] / self.thinned_by)
+        )
 
     @property
     def positions_px(self) -> np.ndarray:

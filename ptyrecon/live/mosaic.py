@@ -8,8 +8,10 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from ptyrecon.analysis.projection import well_lit
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.territory import Territory
+from ptyrecon.engines.priors.gauges import move_light_to_object_, move_ramp_to_probe_
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.light import mean_illumination
 from ptyrecon.model.model import Model
@@ -17,6 +19,7 @@ from ptyrecon.model.objects import OBJECT_KINDS, Object
 from ptyrecon.model.problem import Problem
 from ptyrecon.model.warping import pixel_grid, sampled
 from ptyrecon.physics.canvas import Canvas
+from ptyrecon.physics.optics import power
 from ptyrecon.train.outcome import object_factor, outline_of
 
 HOST = torch.device("cpu")
@@ -34,6 +37,12 @@ def _continued(values: np.ndarray, is_seen: np.ndarray, level_px: int) -> np.nda
     rows, columns = ndimage.distance_transform_edt(~is_seen, return_distances=False, return_indices=True)
     levels = ndimage.uniform_filter(values[:, rows, columns], (1, level_px, level_px))
     return np.where(is_seen, values, levels)
+
+
+def _mean_slopes_rad(pupil: Tensor) -> Tensor:
+    """(2,): of a probe's phase, a pixel, from its spectrum's (y, x) power."""
+    profiles = (pupil.sum(1), pupil.sum(0))
+    return torch.stack([torch.fft.ifft(profile)[1].angle() for profile in profiles])
 
 
 class Mosaic:
@@ -68,9 +77,8 @@ class Mosaic:
         probes = torch.from_numpy(result.probe[None] if by_colour is None else by_colour)
         outline = replace(result, projection=None)
         mosaic = cls(kind, canvas, specimen.as_complex, torch.fft.fft2(probes, norm="ortho"), outline)
-        if result.projection:
-            scanned = torch.from_numpy(result.projection.scanned)
-            mosaic._light = scanned * len(result.positions_px) / scanned.sum()
+        scanned = torch.from_numpy(well_lit(result))
+        mosaic._light = scanned * len(result.positions_px) / scanned.sum()
         return mosaic
 
     def suits(self, model: Model) -> bool:
@@ -115,9 +123,18 @@ class Mosaic:
         model.object.as_complex.copy_(torch.from_numpy(values))
         model.probe.by_colour.copy_(self._probe)
 
+    def _match_gauge_(self, model: Model) -> None:
+        """Give its probe the power and the direction of ours, or the patches would drift apart in both."""
+        ours = power(self._probe).sum((0, 1))
+        theirs = power(model.probe.by_colour.cpu()).sum((0, 1))
+        move_light_to_object_(model, theirs.sum() / ours.sum())
+        slopes_rad = _mean_slopes_rad(ours) - _mean_slopes_rad(theirs)
+        move_ramp_to_probe_(model, slopes_rad[:, None].expand(2, model.slices) / model.slices)
+
     def take_from(self, problem: Problem) -> None:
         """At its rim a patch has only some of a pixel's frames, so it counts by its share of the light."""
         model = problem.model
+        self._match_gauge_(model)
         patch = self._box_of(model.canvas).inside(self._box)
         # A GPU's sums have no fixed order, and all ranks must get the same.
         light = problem.ranks.sum_(mean_illumination(model).contiguous()).to(HOST, torch.float32)

@@ -24,6 +24,7 @@ from ptyrecon.physics.noise import Noise
 ROUNDS_PER_POLL = 12
 PIXELS_PER_POLL = 2**22
 GPU_POLL_FACTOR = 16
+CPU_BATCH_PIXELS = 2**20
 SAMPLED_BATCH_PIXELS = 2**17
 
 
@@ -47,7 +48,9 @@ class Problem:
         round_pixels = self.partition.global_batch_size * self.scan.good.numel()
         self.rounds_per_poll = min(ROUNDS_PER_POLL, 1 + PIXELS_PER_POLL // round_pixels)
         # A pass in which nothing is updated takes so many at once.
-        self.rounds_per_batch = self.rounds_per_poll * (1 if self.device.type == "cpu" else GPU_POLL_FACTOR)
+        self.rounds_per_batch = self.rounds_per_poll * GPU_POLL_FACTOR
+        if self.device.type == "cpu":  # where more would only take memory
+            self.rounds_per_batch = min(self.rounds_per_poll, 1 + CPU_BATCH_PIXELS // round_pixels)
 
     def begin_stage(self, stage: Stage, kind: type[Kernel]) -> None:
         self.stage = stage

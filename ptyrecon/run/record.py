@@ -10,7 +10,7 @@ from typing import Any
 
 from ptyrecon.analysis.bowl import Descan, rules_out_drift
 from ptyrecon.analysis.diagnostics.of_projection import diagnose_unwrapping
-from ptyrecon.analysis.projection import with_projection
+from ptyrecon.analysis.projection import at_a_glance, with_projection
 from ptyrecon.analysis.refinement import describe_refinement
 from ptyrecon.analysis.score import Scorer
 from ptyrecon.cluster.devices import describe_device
@@ -248,16 +248,16 @@ class Record:
             self._open_folder()
         self.summary = summary
         self._file = SummaryFile(path)
-        result = with_projection(result, design.empty_space)
+        glance = at_a_glance(result, design.empty_space)
         self._write()  # first, as a result without it could not be resumed
         with self._failed.noting(path / RESULT_NAME):
-            write_result(result, path)
+            write_result(glance if glance.thinned_by == 1 else result, path)
         if self._watching.wants_pictures:
             shown = replace(
                 summary, history=misfits, final={"misfit": misfits[-1]["misfit"]} if misfits else {}
             )
             state = "live" if summary.status == "running" else summary.status
-            self._pictures.draw(result, shown, state, design_text(design.as_written()))
+            self._pictures.draw(glance, shown, state, design_text(design.as_written()))
 
     def show_fit_under_trial(self) -> None:
         """Before each trial. The first picture comes at once, and later ones at the pace of previews."""

@@ -23,7 +23,7 @@ from ptyrecon.selection.history import Entry, Searched
 from ptyrecon.selection.rounds import Findings
 from ptyrecon.selection.score_tests import score_tests
 from ptyrecon.selection.trial_runner import TrialRunner
-from ptyrecon.train.convergence import MIN_EPOCHS_FOR_TRIALS
+from ptyrecon.train.convergence import MIN_EPOCHS_FOR_TRIALS, shortened_after_live
 from ptyrecon.train.fit import Fit
 from ptyrecon.train.residuals import figures_beside, gather_residuals
 
@@ -66,7 +66,9 @@ def _settings(fitted: Fit, found: frozenset[str]) -> Settings:
 
 
 def _last_stage(fitted: Fit) -> Stage:
-    return [stage for stage in fitted.spec.design.train_conf.stages if stage.epochs][-1]
+    stage = [stage for stage in fitted.spec.design.train_conf.stages if stage.epochs][-1]
+    progress = fitted.trainer.progress
+    return shortened_after_live(stage) if progress.finishes_live_fit and progress.skipped_epochs else stage
 
 
 def _held_warning(held: Entry, residuals: Residuals) -> RunWarning:

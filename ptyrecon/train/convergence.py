@@ -9,6 +9,7 @@ USUAL_STEPS = 100  # in those. The change over fewer is extrapolated to so many
 MAX_CHANGE = 0.01  # of the loss, in that time
 # In a faint scan the loss is nearly all noise, so the change must also be small beside the fall so far.
 MAX_SHARE_OF_FALL = 0.1
+LIVE_SKIPPED_SHARE = 0.25  # of the shrinking epochs, after a live fit
 # No trials follow so short a run: they would take far longer than it did.
 MIN_EPOCHS_FOR_TRIALS = 6
 
@@ -23,12 +24,16 @@ def epochs_to_skip(stage: Stage, losses: Sequence[float], steps_per_epoch: int) 
     return max(0, stage.full_step_epochs - len(losses)) if has_converged else 0
 
 
+def shortened_after_live(stage: Stage) -> Stage:
+    """As a live fit's last epochs are run. Its patches ended with short steps, so there is less noise to shed."""
+    skipped = int(LIVE_SKIPPED_SHARE * (stage.epochs - stage.full_step_epochs))
+    return stage.model_copy(update={"decay_epochs": stage.full_step_epochs + skipped})
+
+
 def epochs_to_skip_after_live(stage: Stage, losses: Sequence[float]) -> int:
-    """The same for a stage that starts from a live fit. Its patches agree once an epoch changes so little."""
-    if (
-        stage.engine != "gradient"
-        or len(losses) < 2
-        or abs(losses[-2] - losses[-1]) > MAX_CHANGE * losses[-1]
-    ):
+    """Those before its `shortened_after_live` end, once an epoch's small change shows that the patches agree."""
+    if stage.engine != "gradient" or not 2 <= len(losses) <= stage.full_step_epochs:
         return 0
-    return max(0, min(stage.full_step_epochs - len(losses), stage.epochs - MIN_EPOCHS_FOR_TRIALS))
+    skipped = shortened_after_live(stage).full_step_epochs - len(losses)
+    has_converged = abs(losses[-2] - losses[-1]) < MAX_CHANGE * losses[-1]
+    return skipped if has_converged and stage.epochs - skipped >= MIN_EPOCHS_FOR_TRIALS else 0

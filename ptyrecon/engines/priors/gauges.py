@@ -25,7 +25,12 @@ def hold_phase_ramp_(model: Model) -> None:
     lit = (transmission * wider_light).conj_physical_()
     along_y = (transmission[:, :-1] * lit[:, 1:]).sum((1, 2))
     along_x = (transmission[:, :, :-1] * lit[:, :, 1:]).sum((1, 2))
-    slopes_rad = -territory.total(torch.stack([along_y, along_x])).cpu().angle()  # (2, slices), a pixel
+    move_ramp_to_probe_(model, -territory.total(torch.stack([along_y, along_x])).cpu().angle())
+
+
+def move_ramp_to_probe_(model: Model, slopes_rad: Tensor) -> None:
+    """The (2, slices) slopes are a pixel's, and on the host."""
+    like = model.object.value
 
     def ramps_rad(slopes_rad: Tensor, box: Box, within: tuple[int, int]) -> Tensor:
         """(slices, y, x), on the device."""
@@ -33,10 +38,10 @@ def hold_phase_ramp_(model: Model) -> None:
             slopes_rad[axis, :, None] * (torch.arange(box[axis], box[axis + 2]) - within[axis] // 2)
             for axis in (0, 1)
         )
-        return down.to(light)[:, :, None] + across.to(light)[:, None]
+        return down.to(like)[:, :, None] + across.to(like)[:, None]
 
     window = model.canvas.window
-    model.object.turn_(ramps_rad(-slopes_rad, territory.own, model.canvas.shape))
+    model.object.turn_(ramps_rad(-slopes_rad, model.territory.own, model.canvas.shape))
     ramp_rad = ramps_rad(slopes_rad.sum(1, keepdim=True), Box.of_shape(window), window)
     strengths = model.experiment.setup.strengths
     for spectra in model.probe_spectra():
@@ -49,6 +54,11 @@ def hold_phase_ramp_(model: Model) -> None:
 def hold_brightness_(model: Model) -> None:
     """At a low dose, slices grow ever darker and the probe brighter. Penalties would grow with that probe."""
     excess = (LEAST_TRANSMITTED / transmitted_share(model, mean_illumination(model))).clamp(min=1)
-    model.object.brighten_(excess ** (1 / (2 * model.slices)))
+    move_light_to_object_(model, excess)
+
+
+def move_light_to_object_(model: Model, factor: Tensor) -> None:
+    """It then passes so many times the intensity."""
+    model.object.brighten_(factor ** (1 / (2 * model.slices)))
     for spectra in model.probe_spectra():
-        spectra /= excess.sqrt()
+        spectra /= factor.sqrt()

@@ -12,6 +12,7 @@ import numpy as np
 from ptyrecon.io.formats.base import Block, StoredArray
 from ptyrecon.io.formats.camera_images import as_grey
 from ptyrecon.io.formats.raw import RawArray
+from ptyrecon.io.growing import remembered
 
 if TYPE_CHECKING:
     from tifffile import TiffFile
@@ -53,6 +54,7 @@ class TiffPages(StoredArray):
                 yield np.array([index]), frame[None]
 
 
+@remembered(most_files=2**13)
 def open_stack(path: Path, key: str) -> StoredArray:
     with _opened(path) as file:
         if [each.axes for each in file.series] == ["YXS"] and file.series[0].shape[-1] <= 4:

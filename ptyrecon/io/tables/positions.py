@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ptyrecon.io.growing import remembered
 from ptyrecon.io.tables.headers import (
     MAX_NAME_WORDS,
     axes_of,
@@ -116,6 +117,7 @@ def _frame_numbers(table: Table, wanted: str | int | None) -> np.ndarray | None:
     return np.array([number for _, number, _ in table.values(columns, None)]) if columns else None
 
 
+@remembered(most_files=2)
 def _opened(path: Path, subject: Subject) -> Table:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(
@@ -137,6 +139,13 @@ def read_column(path: Path, wanted: str | int | None, key: str) -> np.ndarray:
     return np.array([number for _, number, _ in table.values(columns, None)])
 
 
+@remembered(most_files=2)
+def _pairs_in(path: Path, subject: Subject, columns: tuple[int, ...]) -> np.ndarray:
+    """(rows, 2)."""
+    numbers = array("d", (number for _, number, _ in _opened(path, subject).values(columns, None)))
+    return np.frombuffer(numbers).reshape(-1, 2)
+
+
 def read_position_table(
     path: Path,
     wanted: tuple[str | int, str | int] | None = None,
@@ -151,7 +160,8 @@ def read_position_table(
 
     `other_column` is known to hold something else.
     """
-    table = _opened(path, replace(_POSITIONS, may_be_cut=may_be_cut))
+    subject = replace(_POSITIONS, may_be_cut=may_be_cut)
+    table = _opened(path, subject)
     line = table.line
     columns = (
         [_column_called(table, name) for name in wanted] if wanted else _obvious_columns(table, other_column)
@@ -177,8 +187,7 @@ def read_position_table(
             table.refuse(line, f"'{unit}' is no unit of length that is known. State data.position_unit.")
     if not (axes or has_axes or wanted):
         _refuse_remarks_on_axes(table)
-    numbers = array("d", (number for _, number, _ in table.values(columns, None)))
-    values = np.frombuffer(numbers).reshape(-1, 2)
+    values = _pairs_in(path, subject, tuple(columns))
     if axes and not wanted:
         _refuse_unscanned(table, values, names)
     frame_numbers = _frame_numbers(table, frame_column) if num_frames and len(values) > num_frames else None
