@@ -11,7 +11,7 @@ import pytest
 import specimens
 import tifffile
 from rsciio.hspy import file_reader
-from running import codes, invoke, ranks, refusal, start, statuses, wait_until
+from running import all_output, codes, invoke, ranks, refusal, start, statuses, summary_of, wait_until
 from specimens import DEFOCUS_M, ENERGY_EV, PIXEL_M, least_error, particle, truth_on, write_design, write_scan
 
 import ptyrecon
@@ -247,3 +247,41 @@ def test_two_scans_with_their_own_probes_and_an_unrecorded_offset_make_one_objec
     first = series.scan("tile_0")
     assert stitched.scanned.sum() > 1.3 * first.scanned.sum()
     assert error_of(stitched) < 1.2 * error_of(first)
+
+
+def stacked():
+    return [entry["name"] for entry in summary_of("run")["scans"] if entry.get("in_stack")]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_live_series_takes_each_scan_as_it_is_completed(unbroken, size):
+    origin = unbroken.folder.parent
+    for name in ("scan.hpar.yaml", "angles.csv"):
+        shutil.copy(origin / name, ".")
+    with ranks(size, "--live", "--device=cpu") as processes:
+        wait_until(lambda: "Waiting for the first scan" in all_output())
+        for index, name in enumerate(NAMES):
+            content = (origin / f"{name}.h5").read_bytes()
+            Path(f"{name}.h5").write_bytes(content[: len(content) // 2])
+            if index in (1, 3):
+                wait_until(lambda done=NAMES[:index]: Path("run/stack.h5").exists() and stacked() == done)
+                assert list(ptyrecon.open_series("run").names) == NAMES[:index]
+                assert summary_of("run")["status"] == "running"
+            with Path(f"{name}.h5").open("ab") as file:
+                file.write(content[len(content) // 2 :])
+        assert statuses(processes) == [0] * size, all_output()
+    followed = ptyrecon.open_series("run")
+    assert codes(followed.summary) == codes(unbroken.summary)
+    assert_same_stack(followed, unbroken)
+
+
+def test_a_live_series_ends_when_no_more_scans_come(unbroken):
+    for name in ("scan.hpar.yaml", "angles.csv"):
+        shutil.copy(unbroken.folder.parent / name, ".")
+    flags = ("--live", "--set=live_timeout=0.3 s")
+    assert "no scan came in 0.3 s" in refusal(*TRAIN, *flags)
+    assert not Path("run").exists()
+    for name in NAMES[:2]:
+        shutil.copy(unbroken.folder.parent / f"{name}.h5", ".")
+    followed = train_series(*flags)
+    assert list(followed.names) == NAMES[:2] and "scans_awaited" in codes(followed.summary)
