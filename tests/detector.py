@@ -63,6 +63,15 @@ def virtual(files, frames, positions):
         yield step
 
 
+def modules(files, frames, _, lag, is_allocated):
+    """Each of two writes whole frames to a file of its own."""
+    parts = [_swmr_file(files, f"{name}.h5", frames=(frames, is_allocated)) for name in ("top", "bottom")]
+    for step in range(len(frames) + lag):
+        _put(parts[0]["frames"], step, frames)
+        _put(parts[1]["frames"], step - lag, frames)
+        yield step
+
+
 def folder(files, frames, positions, has_table=True):
     """Without a table from the start, its text comes in pieces that end anywhere."""
     text = "y (m),x (m)\n" + "".join(f"{y!r},{x!r}\n" for y, x in positions.tolist())

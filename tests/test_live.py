@@ -36,7 +36,7 @@ SIDE = 12
 FRAMES = SIDE**2
 HALF = FRAMES // 2
 DESIGN = {"train_conf": {"epochs": 20}, "truth": {"file": "scan.truth.h5"}, "live_timeout": "2 min"}
-SOON = "--set=live_timeout=2 s"
+SOON = "--set=live_timeout=1.5 s"
 
 
 @pytest.fixture(scope="module")
@@ -166,9 +166,10 @@ def test_after_a_pause_beyond_the_timeout_it_resumes_with_the_rest(ordinary):
     with recording(holds=[HALF]) as writer:
         wait_until(Path(f"held_at_{HALF}").exists)
         assert train(*live(), "--set=live_timeout=0.5 s").summary["num_frames"] == HALF
-        release(HALF)
-        train(*live(), "--resume")
-        assert writer.wait() == 0
+        with ranks(1, *live(), "--resume") as reader:
+            wait_until(lambda: "Following" in all_output())
+            release(HALF)
+            assert statuses([writer, *reader]) == [0, 0]
     assert_as_good(ordinary)
 
 
@@ -200,8 +201,8 @@ def test_a_reader_that_is_ended_resumes_from_its_picture(ordinary, number, statu
         )
         release(HALF)
         assert writer.wait() == 0
-    train(*live(), "--resume")
-    assert_as_good(ordinary)
+    train(*live(), "--resume", SOON)  # it has not seen the writer close the file
+    assert_as_good(ordinary, ["scan_timed_out"])
     assert summary_of("run")["epochs_done"] < ordinary["epochs_done"]
 
 
@@ -233,7 +234,7 @@ def test_a_start_that_would_mislead_is_dropped(ordinary, monkeypatch, change):
             wait_for_fitted(HALF - 1)
         release(HALF)
         writer.wait()
-    followed = train(*live(), *sets(change), "--resume").summary
+    followed = train(*live(), *sets(change), "--resume", SOON).summary
     assert followed["final"] == train(*sets(change), folder="plain").summary["final"]
 
 
@@ -248,6 +249,11 @@ def test_with_no_frame_there_is_one_message_and_nothing_is_left(ordinary, data, 
     message = refusal("train", "--design=scan", "--base-path=run", *live(data), "--set=live_timeout=0.2 s")
     assert "no frame came in 0.2 s" in message and cause in message and "live_timeout" in message
     assert not Path("run").exists()
+
+
+def test_a_fault_of_the_design_is_refused_as_soon_as_there_are_frames(ordinary):
+    with recording(holds=[HALF]):
+        assert "pixel" in refusal("train", "--design=scan", *live(), "--set=geometry.object_pixel=null")
 
 
 def test_a_simulated_scan_cannot_be_followed():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import specimens
 import tifffile
+from detector import recording
 from rsciio.hspy import file_reader
 from running import all_output, codes, invoke, ranks, refusal, start, statuses, summary_of, wait_until
 from specimens import DEFOCUS_M, ENERGY_EV, PIXEL_M, least_error, particle, truth_on, write_design, write_scan
@@ -285,3 +286,15 @@ def test_a_live_series_ends_when_no_more_scans_come(unbroken):
         shutil.copy(unbroken.folder.parent / f"{name}.h5", ".")
     followed = train_series(*flags)
     assert list(followed.names) == NAMES[:2] and "scans_awaited" in codes(followed.summary)
+
+
+def test_a_scan_whose_writer_died_has_a_result_from_the_frames_that_came(unbroken):
+    origin = unbroken.folder.parent
+    for name in ("scan.hpar.yaml", "angles.csv", "proj_0.h5"):
+        shutil.copy(origin / name, ".")
+    shutil.copy(origin / "proj_1.h5", "scan.h5")
+    with recording(holds=[70], is_allocated=True):
+        wait_until(Path("held_at_70").exists)
+    Path("live.h5").rename("proj_1.h5")
+    train_series("--live", "--set=live_timeout=0.3 s")
+    assert summary_of("run/scans/proj_1")["num_frames"] == 70

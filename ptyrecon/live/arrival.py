@@ -1,25 +1,29 @@
 """How much of a scan its files hold by now, and whether that is all. They are only read, and never locked."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from ptyrecon.data.opening import checked_frames
-from ptyrecon.data.positions import read_recorded
+from ptyrecon.data.positions import Recorded, read_recorded
 from ptyrecon.data.scan_file import ScanFile
+from ptyrecon.design.data_keys import Data
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.io.formats import reading
 from ptyrecon.io.formats.base import StoredArray
-from ptyrecon.io.formats.hdf5 import is_finished
+from ptyrecon.io.formats.hdf5 import can_grow, has_writer
 from ptyrecon.io.formats.parts import files_of
 from ptyrecon.io.formats.series import Series, SeriesFrames
+from ptyrecon.io.formats.written import count_written, is_written
 from ptyrecon.messages import InputError
 
 KEY = "data.file"
 # Writers that work side by side may finish their files out of turn, by up to so long.
 OUT_OF_TURN_S = 3.0
+LINE_ASPECT = 0.1  # positions that are narrower than this may be only a scan's first line
 
 
 @dataclass(frozen=True)
@@ -27,42 +31,21 @@ class Arrival:
     allocated: int = 0  # frames that the files have room for
     frames: int = 0  # up to the last that is written
     positions: int = 0
+    has_writer: bool = False  # whether an HDF5 file says that it is open
     is_whole: bool = False  # whether all are written, and an ordinary run would find a position for each
-    is_closed: bool = False  # whether the files show that their writers are done
-
-    @property
-    def is_complete(self) -> bool:
-        return self.is_whole and self.is_closed
+    is_full: bool = False  # whether it is whole, and no more were planned
 
     @property
     def paired(self) -> int:
         return min(self.frames, self.positions)
 
 
-def _shows_light(frames: StoredArray, index: int) -> bool:
-    """One that is only allocated holds one value everywhere, and one that is cut short cannot be read."""
+def _has_frame(frames: StoredArray, index: int) -> bool:
     try:
         with reading(frames.label, KEY):
-            values = np.nan_to_num(frames.read_frames(np.array([index])))
-    except InputError:
+            return is_written(frames.read_frames(np.array([index])))
+    except InputError:  # it is cut short
         return False
-    return bool(values.min() < values.max())
-
-
-def _written(frames: StoredArray, known: int, is_last: bool) -> int:
-    """How many there are up to the last that is written. A blank one before that is the fit's to leave out.
-
-    Steps that double pass over a shut shutter in few reads. The last look leaves nothing to chance.
-    """
-    total = frames.num_frames
-    while known < total:
-        doubling = [known + 2**power - 1 for power in range((total - known).bit_length())]
-        probes = range(known, total) if is_last else sorted({*doubling, total - 1})
-        last = next((index for index in reversed(probes) if _shows_light(frames, index)), None)
-        if last is None:
-            break
-        known = last + 1
-    return min(known, total)
 
 
 def _in_turn(file: ScanFile) -> int:
@@ -77,60 +60,66 @@ def _in_turn(file: ScanFile) -> int:
     return frames.num_frames
 
 
-def _are_closed(path: Path) -> bool:
-    """The HDF5 files that make up an input. Others cannot tell."""
-    return all(map(is_finished, filter(h5py.is_hdf5, files_of(path))))
+def _table_of(data: Data) -> Path | None:
+    return Path(data.positions.file) if data.positions and data.positions.file else None
 
 
-def _has_fixed_positions(design: DesignValues, series: Series) -> bool:
-    """A folder cannot say that it is complete, so it takes positions that were known beforehand."""
-    data = design.data
-    assert data
-    if not (data.positions and data.positions.file):
+def _hdf5_files(data: Data, file: ScanFile) -> list[Path]:
+    """Those that a writer may be at."""
+    container = file.container
+    newest = container.files[-1] if isinstance(container, Series) else container.path
+    inputs = filter(None, (newest, _table_of(data)))
+    return [part for path in inputs for part in files_of(path) if h5py.is_hdf5(part)]
+
+
+def _was_planned(data: Data, file: ScanFile, recorded: Recorded) -> bool:
+    """Whether the number of positions was fixed before the first frame."""
+    container = file.container
+    table = _table_of(data)
+    if not isinstance(container, Series):
+        is_stated = not data.positions and (data.scan_shape or file.stated.scan_shape)
+        return bool(is_stated) or not any(map(can_grow, _hdf5_files(data, file)))
+    if table is None:
         return bool(data.scan_shape)
-    table = Path(data.positions.file)
-    return h5py.is_hdf5(table) or table.stat().st_mtime <= series.files[0].stat().st_mtime
+    spreads = np.linalg.svd(recorded.listed - recorded.listed.mean(0), compute_uv=False)
+    is_older = table.stat().st_mtime <= container.files[0].stat().st_mtime
+    return bool(is_older and spreads[-1] > LINE_ASPECT * spreads[0])
 
 
-def _is_closed(design: DesignValues, file: ScanFile) -> bool:
-    data = design.data
-    assert data
-    inputs = [file.container.path]
-    if isinstance(file.container, Series):
-        if not _has_fixed_positions(design, file.container):
-            return False
-        inputs = [file.container.files[-1]]
-    if data.positions and data.positions.file:
-        inputs.append(Path(data.positions.file))
-    return all(map(_are_closed, inputs))
-
-
-def _positions_in(design: DesignValues, file: ScanFile) -> int:
-    """As many as there would be frames."""
+def _recorded(design: DesignValues, file: ScanFile) -> tuple[Recorded, int]:
+    """With the number of frames that they call for."""
     data = design.data
     assert data
     recorded = read_recorded(data, file.geometry(design), file, checked_frames(file.stated))
-    return len(recorded.listed) + len(data.extra_frames or ()) - len(data.lost_frames or ())
+    return recorded, len(recorded.listed) + len(data.extra_frames or ()) - len(data.lost_frames or ())
 
 
-def _has_all_frames(design: DesignValues, file: ScanFile) -> bool:
-    """As an ordinary run would count them."""
+def _paired(design: DesignValues, file: ScanFile) -> Recorded | None:
+    """If an ordinary run would find a position for each frame, and none of those is a fill value."""
+    count = checked_frames(file.stated).num_frames
     try:
-        return _positions_in(design, file) == checked_frames(file.stated).num_frames
+        recorded, positions = _recorded(design, file)
+        if positions == count and not recorded.encoder:
+            _, positions = _recorded(design, file.cut_to(count))
     except InputError:
-        return False
+        return None
+    return recorded if positions == count else None
 
 
 def look(design: DesignValues, file: ScanFile, known: int = 0, is_last: bool = False) -> Arrival:
     """So many frames are `known` to be there. Raises InputError while there is nothing to read."""
+    assert design.data
     frames = checked_frames(file.stated)
     with reading(file.container.path, KEY):
-        count = _written(frames, known, is_last)
-        if not is_last:
-            count = min(count, _in_turn(file))
-        is_closed = count == frames.num_frames and _is_closed(design, file)
-    if not count:
-        raise InputError(f"{frames.label} is blank.", KEY)
-    if (is_closed or is_last) and count == frames.num_frames and _has_all_frames(design, file):
-        return Arrival(count, count, count, is_whole=True, is_closed=is_closed)
-    return Arrival(frames.num_frames, count, _positions_in(design, file.cut_to(count)))
+        # First, since a file that was closed before the count has all its frames in it.
+        is_open = any(map(has_writer, _hdf5_files(design.data, file)))
+        count = count_written(frames.num_frames, partial(_has_frame, frames), known, is_thorough=is_last)
+        count = count if is_last else min(count, _in_turn(file))
+        if not count:
+            raise InputError(f"{frames.label} is blank.", KEY)
+        may_be_whole = count == frames.num_frames and (is_last or not is_open)
+        if may_be_whole and (recorded := _paired(design, file)):
+            is_full = _was_planned(design.data, file, recorded)
+            return Arrival(count, count, count, is_open, is_whole=True, is_full=is_full)
+    _, positions = _recorded(design, file.cut_to(count))
+    return Arrival(frames.num_frames, count, positions, is_open)

@@ -14,14 +14,16 @@ from ptyrecon.messages import InputError
 class Sighting:
     frames: int  # that may be used
     has_ended: bool = False
+    is_complete: bool = False  # whether the files showed that, and not a timeout
     is_whole: bool = False  # these two are as in `Arrival`
-    is_closed: bool = False
+    has_writer: bool = False
 
 
 class Lookout:
     def __init__(self, design: DesignValues) -> None:
         self._design = design
         self._changed_s = time.monotonic()
+        self._has_seen_writer = False
         self.arrival = Arrival()
         self.file: ScanFile | None = None  # as last seen
         self.obstacle: InputError | None = None  # why the last look found nothing
@@ -36,8 +38,16 @@ class Lookout:
             return
         self.file = file
         self.obstacle = None
+        self._has_seen_writer |= now.has_writer
         if (now.allocated, now.frames, now.paired) != (before.allocated, before.frames, before.paired):
             self._changed_s = time.monotonic()
+
+    @property
+    def is_complete(self) -> bool:
+        """A closed file alone does not show it, since some writers open theirs anew for each frame."""
+        arrival = self.arrival
+        is_closed = arrival.is_whole and not (arrival.has_writer or self.obstacle)
+        return is_closed and (arrival.is_full or self._has_seen_writer)
 
     @property
     def silent_s(self) -> float:
@@ -53,7 +63,7 @@ class Lookout:
         arrival = self.arrival
         if self.obstacle and is_time_up:
             raise timed_out(timeout_s, "readable frame" if arrival.frames else "frame", self.obstacle)
-        if is_time_up or (arrival.is_complete and not self.obstacle):
-            return Sighting(arrival.frames, True, arrival.is_whole, arrival.is_closed)
+        if is_time_up or self.is_complete:
+            return Sighting(arrival.frames, True, self.is_complete, arrival.is_whole, arrival.has_writer)
         # The newest frame, or its position, may be half written.
         return Sighting(max(0, arrival.paired - 1))

@@ -6,6 +6,8 @@ Its methods run on all ranks together, and rank 0 decides all that depends on th
 import logging
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,13 +27,17 @@ from ptyrecon.live.lookout import Lookout, Sighting
 from ptyrecon.live.pacing import POLL_S, Chore, Delay, Obstacles
 from ptyrecon.messages import InputError, RunWarning
 from ptyrecon.plan.inputs import Inputs, open_inputs
+from ptyrecon.report.wording import sentence
 from ptyrecon.run.first_summary import first_summary
-from ptyrecon.run.preparation import Prepared, calibrated
+from ptyrecon.run.preparation import Prepared
 from ptyrecon.run.record import Record
 from ptyrecon.run.sketch import Sketch
+from ptyrecon.selection.calibration import Calibration, calibrate
 
 log = logging.getLogger(__name__)
 
+# A refusal that blames one of these keys may pass with more frames.
+CURED_BY_FRAMES = ("data", "geometry.scan_", "geometry.angular_pixel", "model.probe")
 FIRST_FRAMES = 16
 FEW_FRAMES = 32  # fewer new ones than this wait until a picture is due
 PICTURE_INTERVAL_S = 1.0
@@ -49,6 +55,17 @@ class _Turn:
 
 def _with(loaded: LoadedDesign, **values: Any) -> LoadedDesign:
     return replace(loaded, design=loaded.design.model_copy(update=values))
+
+
+@contextmanager
+def _unannounced() -> Iterator[None]:
+    """A calibration's cures are not the run's until it has seen the whole scan."""
+    logger = logging.getLogger(calibrate.__module__)
+    logger.disabled = True
+    try:
+        yield
+    finally:
+        logger.disabled = False
 
 
 class Follower:
@@ -135,7 +152,12 @@ class Follower:
             if inputs.source.optics.microscope:  # each of whose images shows all of the object
                 self._has_patches = False
                 return
-            found = calibrated(inputs, self._ranks, self._stop).values
+            with _unannounced():
+                found = self._ranks.decided_by_first(
+                    lambda: calibrate(inputs, self._stop), Calibration
+                ).values
+        if found:
+            log.info("Found in the first %d frames: %s", self._arrived, sentence(found))
         with self._ranks.refusing_together():
             self._stated = loaded.with_found(found)
         self.sketch.recalibrate(found, self._opened(self._stated))
@@ -199,6 +221,8 @@ class Follower:
         try:
             has_fitted = self._fit(turn)
         except InputError as obstacle:  # one that lasts is the refusal, when the scan has ended
+            if not (self.sketch or (obstacle.key or "data").startswith(CURED_BY_FRAMES)):
+                raise
             self._obstacles.note(obstacle, logging.WARNING)
             return False
         if has_fitted:
@@ -227,16 +251,19 @@ class Follower:
 
     def _whole_scan(self, sighting: Sighting) -> Inputs:
         self._fitted = self._arrived
-        if sighting.is_closed and sighting.is_whole:
+        # The resolved design is live only if no other run could read the files.
+        loaded = _with(self._loaded, live=sighting.has_writer or not sighting.is_whole)
+        if sighting.is_complete:
             log.info("The scan is complete, with %d frames.", self._arrived)
-            return self._opened(_with(self._loaded, live=False), is_whole=True)
+            return self._opened(loaded, is_whole=True)
         message = (
             f"No new frame came in {self._loaded.design.live_timeout_s.text}, so the scan is taken to have "
             f"ended with the {self._arrived} frames that came. If more come, add --resume."
         )
         warning = RunWarning("scan_timed_out", message, self._arrived)
-        loaded = replace(self._loaded, warnings=(*self._loaded.warnings, warning))
-        return self._opened(loaded, sighting.is_whole)
+        # Only a whole fly scan shows how many of its encoder's rows go with a frame.
+        is_whole = sighting.is_whole and loaded.design.geometry.fly_duty is not None
+        return self._opened(replace(loaded, warnings=(*loaded.warnings, warning)), is_whole)
 
     def has_more(self) -> bool:
         """Whether frames have come since the scan seemed to end."""

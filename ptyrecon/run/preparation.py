@@ -70,7 +70,7 @@ def _check_folder(folder: Path) -> None:
         )
 
 
-def calibrated(inputs: Inputs, ranks: Ranks, stop: StopRequest) -> Calibration:
+def _calibrated(inputs: Inputs, ranks: Ranks, stop: StopRequest) -> Calibration:
     if autos := inputs.loaded.design.autos():
         log.info("Finding %s.", ", ".join(autos.values()))
     return ranks.decided_by_first(lambda: calibrate(inputs, stop), Calibration)
@@ -117,7 +117,7 @@ def prepare(
         progress = manifest.progress
     else:
         started_s = time.perf_counter()
-        calibration = calibrated(inputs, ranks, stop)
+        calibration = _calibrated(inputs, ranks, stop)
         found = calibration.values
         progress = Progress(warnings=calibration.warnings)
         if found:

@@ -173,7 +173,7 @@ class Record:
         self._has_begun = True
         with naming(folder.path):
             folder.begin()
-        if folder.holds(SUMMARY_NAME) and not folder.holds(CHECKPOINT_NAME):
+        if folder.holds(SUMMARY_NAME) and not (folder.holds(CHECKPOINT_NAME) or self.summary.live):
             log.info("The earlier attempt left no checkpoint, so the run starts again.")
         if not self._is_early:
             self._open_log()
@@ -244,9 +244,9 @@ class Record:
     ) -> None:
         """During the scan. The result is also what a resumed run goes on from."""
         path = self._folder.path
+        self.summary = summary
         if not self._has_begun:
             self._open_folder()
-        self.summary = summary
         self._file = SummaryFile(path)
         glance = at_a_glance(result, design.empty_space)
         self._write()  # first, as a result without it could not be resumed

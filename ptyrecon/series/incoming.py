@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from ptyrecon.design.loading import LoadedDesign
-from ptyrecon.io.growing import growing_files
+from ptyrecon.design.paths import is_wildcard
 from ptyrecon.live.lookout import Lookout
 from ptyrecon.live.pacing import Obstacles, timed_out
 from ptyrecon.messages import InputError
@@ -18,7 +19,7 @@ class Incoming:
         self._loaded = loaded
         self._list_scans = list_scans
         self._listed = Roster([], 0)
-        self._complete: set[str] = set()
+        self._complete: dict[str, int] = {}  # their frames, by name
         self._under_way: dict[str, Lookout] = {}
         self._changed_s = time.monotonic()
         self._obstacles = Obstacles()
@@ -29,15 +30,23 @@ class Incoming:
             self._under_way[member.name] = Lookout(design_for(self._loaded, member).design)
             self._changed_s = time.monotonic()
         lookout = self._under_way[member.name]
-        with growing_files():
-            lookout.refresh()
+        lookout.refresh()
         arrival = lookout.arrival
-        # Not all files can say that they are closed, but a later scan's frames show that too.
-        is_over = arrival.is_complete or (has_successor and arrival.frames == arrival.positions > 0)
-        if is_over and not lookout.obstacle:
-            self._complete.add(member.name)
+        # Not all files can say that they are complete, but the other scans show that too.
+        is_closed = arrival.frames == arrival.positions > 0 and not (arrival.has_writer or lookout.obstacle)
+        is_as_long = arrival.frames == max(self._complete.values(), default=0)
+        if lookout.is_complete or (is_closed and (has_successor or is_as_long)):
+            self._complete[member.name] = arrival.frames
             del self._under_way[member.name]
             self._changed_s = time.monotonic()
+
+    def _as_left(self, member: Member) -> Member:
+        """Once the series has ended."""
+        lookout = self._under_way.get(member.name)
+        if lookout is None:
+            return member
+        lookout.refresh(is_last=True)
+        return member if lookout.arrival.is_whole else replace(member, frames=lookout.arrival.frames)
 
     def _has_frames(self, member: Member) -> bool:
         lookout = self._under_way.get(member.name)
@@ -47,16 +56,9 @@ class Incoming:
         """Only a list of files, angles or energies says how many there will be."""
         series = self._loaded.design.series
         assert series
-        members = self._listed.members
-        is_counted = (
-            series.angles or series.energies or {str(each.path) for each in members} == {*series.files}
-        )
-        return bool(
-            is_counted
-            and members
-            and not self._listed.awaited
-            and self._complete >= {each.name for each in members}
-        )
+        is_listed = not any(is_wildcard(Path(each)) for each in series.files)
+        is_counted = bool(series.angles or series.energies or is_listed) and not self._listed.awaited
+        return is_counted and all(each.name in self._complete for each in self._listed.members)
 
     def roster(self) -> Roster:
         """Of the complete scans; in the end, of all. Raises InputError if it ends with none."""
@@ -80,5 +82,7 @@ class Incoming:
         self.has_ended = min(silences_s) > timeout_s or (self._has_all() and not obstacle)
         if self.has_ended and (obstacle or not has_successor):
             raise timed_out(timeout_s, "scan", obstacle or InputError("none of the files has a frame.", KEY))
-        members = [each for each in self._listed.members if self.has_ended or each.name in self._complete]
-        return replace(self._listed, members=members, awaited=self._listed.awaited * self.has_ended)
+        if self.has_ended:
+            return replace(self._listed, members=list(map(self._as_left, self._listed.members)))
+        complete = [each for each in self._listed.members if each.name in self._complete]
+        return replace(self._listed, members=complete, awaited=0)

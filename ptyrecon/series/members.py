@@ -29,6 +29,7 @@ class Member(Named):
     # None where the design gives none.
     angle_rad: Quantity | None = None
     energy_ev: Quantity | None = None
+    frames: int | None = None  # that came, if a live series has seen it break off
 
 
 @dataclass(frozen=True)

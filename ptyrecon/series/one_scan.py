@@ -36,6 +36,7 @@ def first_entry(loaded: LoadedDesign, member: Member) -> tuple[ScanEntry, ScanFi
     entry = as_listed(ScanEntry(member.name), member)
     design = design_for(loaded, member).design
     file = ScanFile.of(design)
+    file = file.cut_to(member.frames) if member.frames else file
     if checked_frames(file.stated).num_frames == 1:  # any object fits it, so it would be judged sound
         raise InputError(
             f"{member.path} has only one frame, and so no overlap. Was it stopped?", "series.files"

@@ -145,7 +145,7 @@ class Overview:
         summary = self._summary("running")
         if usable(summary.scans):
             self._assemble(summary)
-            log.info("The stack has %d scans.", sum(entry.in_stack for entry in summary.scans))
+            log.info("Scans in the stack: %d.", sum(entry.in_stack for entry in summary.scans))
         self._write(summary, draws=True)
 
     def conclude(self) -> SeriesSummary:

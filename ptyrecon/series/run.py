@@ -18,6 +18,7 @@ from ptyrecon.cluster.signals import StopRequest
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.files import FailedWrites, is_same_file, replace_text
 from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, SHARED_NAME
+from ptyrecon.io.growing import growing_files
 from ptyrecon.io.series_folder import SeriesFolder, choose_folder, locked
 from ptyrecon.io.series_summary import ScanEntry, is_series, read_series_summary
 from ptyrecon.live.pacing import Chore
@@ -73,8 +74,11 @@ class SeriesRun:
     def execute(self) -> ExitStatus:
         request = self._request
         try:
-            status = run_together(self._meet, log.error, self._placement, request.device, request.timeouts)
-            return run_alone(self._work, log.error, self._alone) if status == ExitStatus.DONE else status
+            with growing_files(isinstance(request.design, LoadedDesign) and request.design.design.live):
+                status = run_together(
+                    self._meet, log.error, self._placement, request.device, request.timeouts
+                )
+                return run_alone(self._work, log.error, self._alone) if status == ExitStatus.DONE else status
         finally:
             self._display.close()
 

@@ -25,15 +25,16 @@ def epochs_to_skip(stage: Stage, losses: Sequence[float], steps_per_epoch: int) 
 
 
 def shortened_after_live(stage: Stage) -> Stage:
-    """As a live fit's last epochs are run. Its patches ended with short steps, so there is less noise to shed."""
+    """As a live fit ends it. Its patches ended with short steps, so there is less noise to shed."""
     skipped = int(LIVE_SKIPPED_SHARE * (stage.epochs - stage.full_step_epochs))
     return stage.model_copy(update={"decay_epochs": stage.full_step_epochs + skipped})
 
 
 def epochs_to_skip_after_live(stage: Stage, losses: Sequence[float]) -> int:
-    """Those before its `shortened_after_live` end, once an epoch's small change shows that the patches agree."""
+    """Up to that end, once the loss has settled. The longer that takes, the longer it is watched."""
     if stage.engine != "gradient" or not 2 <= len(losses) <= stage.full_step_epochs:
         return 0
+    watched = min(WATCHED_EPOCHS, len(losses) // 2)
+    has_converged = abs(losses[-1 - watched] - losses[-1]) < MAX_CHANGE * losses[-1]
     skipped = shortened_after_live(stage).full_step_epochs - len(losses)
-    has_converged = abs(losses[-2] - losses[-1]) < MAX_CHANGE * losses[-1]
     return skipped if has_converged and stage.epochs - skipped >= MIN_EPOCHS_FOR_TRIALS else 0

@@ -13,11 +13,11 @@ import numpy as np
 from ptyrecon.io.formats.base import Container, StoredArray
 from ptyrecon.io.formats.chunked import ChunkedArray
 from ptyrecon.io.formats.views import FrameMasks, Masked
-from ptyrecon.io.formats.virtual import Readable, Written, require_parts
+from ptyrecon.io.formats.virtual import Part, Readable, Written, require_parts
+from ptyrecon.io.formats.written import count_written, is_written
 from ptyrecon.io.growing import files_may_grow, growing_files
 
 OPEN_FOR_WRITING = "already open for write"  # HDF5's words
-FIRST_FLAGGED_SUPERBLOCK = 3  # from this version on, a file says whether a writer has it open
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -44,17 +44,14 @@ def has_writer(path: Path) -> bool:
         return True
 
 
-def is_finished(path: Path) -> bool:
-    """Whether its writer has closed it. If the file cannot say, then whether no array in it can grow."""
-    if has_writer(path):
-        return False
+def can_grow(path: Path) -> bool:
+    """Whether any array in it may be given more rows."""
 
-    def can_grow(_: str, item: h5py.HLObject) -> bool | None:
+    def has_room(_: str, item: h5py.HLObject) -> bool | None:
         return (isinstance(item, h5py.Dataset) and item.maxshape != item.shape) or None  # None visits on
 
     with open_hdf5(path) as file:
-        superblock, *_ = file.id.get_create_plist().get_version()
-        return superblock >= FIRST_FLAGGED_SUPERBLOCK or not file.visititems(can_grow)
+        return bool(file.visititems(has_room))
 
 
 @contextmanager
@@ -63,9 +60,14 @@ def _dataset(path: Path, name: str) -> Iterator[h5py.Dataset]:
         yield file[name]
 
 
-def _shape_of(path: Path, name: str) -> tuple[int, ...]:
+def _part_in(path: Path, name: str) -> Part:
+    is_open = files_may_grow.get() and has_writer(path)
     with _dataset(path, name) as dataset:
-        return dataset.shape
+        if not (is_open and dataset.ndim == 3):
+            return Part(dataset.shape, is_open)
+        # One that has seen no light yet may never see any, and so is not waited for.
+        count = count_written(len(dataset), lambda index: is_written(dataset[index])) or len(dataset)
+        return Part((count, *dataset.shape[1:]), is_open)
 
 
 class Hdf5File(Container):
@@ -94,7 +96,7 @@ class Hdf5File(Container):
                 require_parts(name, item)
             if item.ndim < 3 or item.dtype.kind not in "iuf":
                 return stored
-            written = Written(name, item, _shape_of)
+            written = Written(name, item, _part_in)
             if written.is_whole:
                 return stored
             return Masked(Readable(stored, written), FrameMasks(written, np.asarray))

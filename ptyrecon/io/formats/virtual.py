@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from ptyrecon.io.formats.base import Block, StoredArray, in_blocks_of
 
-ShapeReader = Callable[[Path, str], tuple[int, ...]]  # of a dataset in a file
+
+class Part(NamedTuple):
+    shape: tuple[int, ...]  # as far as it is written
+    has_writer: bool
 
 
 def _path_of(dataset: h5py.Dataset, part: str) -> Path | None:
@@ -36,11 +39,11 @@ def _selected(space: Any, shape: tuple[int, ...]) -> list[np.ndarray]:
 class Written(StoredArray):
     """A bool for each pixel of each frame."""
 
-    def __init__(self, name: str, dataset: h5py.Dataset, shape_of: ShapeReader) -> None:
+    def __init__(self, name: str, dataset: h5py.Dataset, part_in: Callable[[Path, str], Part]) -> None:
         super().__init__(f"what was written of '{name}'", dataset.shape, np.dtype(bool))
         # For each part: its frames, its rows and its columns.
         self._parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        # HDF5 refuses to read past the end of a part that is mapped as a whole.
+        # Frames of which a writer owes a part. HDF5 also refuses those beyond a part mapped as a whole.
         self.is_unreadable = np.zeros(self.num_frames, bool)
         for part in dataset.virtual_sources():
             *scan_axes, rows, columns = _selected(part.vspace, dataset.shape)
@@ -48,9 +51,12 @@ class Written(StoredArray):
             if "%b" not in part.file_name + part.dset_name:  # which stands for numbers, as far as they go
                 if (path := _path_of(dataset, part.file_name)) is None:
                     continue
-                values = math.prod(map(len, _selected(part.src_space, shape_of(path, part.dset_name))))
+                shape, has_writer = part_in(path, part.dset_name)
+                values = math.prod(map(len, _selected(part.src_space, shape)))
                 frames, to_come = np.split(frames, [values // max(1, len(rows) * len(columns))])
-                self.is_unreadable[to_come] |= part.src_space.get_select_type() == h5py.h5s.SEL_ALL
+                self.is_unreadable[to_come] |= (
+                    has_writer or part.src_space.get_select_type() == h5py.h5s.SEL_ALL
+                )
             self._parts.append((frames, rows, columns))
 
     @property
@@ -69,7 +75,7 @@ class Written(StoredArray):
 
 
 class Readable(StoredArray):
-    """A virtual dataset, with zeros for the frames that HDF5 would refuse to read."""
+    """A virtual dataset, with zeros for the frames that cannot be read yet."""
 
     def __init__(self, stored: StoredArray, written: Written) -> None:
         super().__init__(stored.label, stored.shape, stored.dtype)
