@@ -107,37 +107,38 @@ def follow(bench: Bench, design: Path, rate: float, *flags: str, as_files: bool 
 
 def _delays(runs: list[Followed]) -> str:
     usual_s = median(median(each.delays_s) for each in runs)
-    return f"a frame is in the picture after {usual_s:.1f} s, at worst {max(max(each.delays_s) for each in runs):.1f} s"
+    worst_s = max(max(each.delays_s) for each in runs)
+    return f"a frame is in the picture after {usual_s:.1f} s, at worst {worst_s:.1f} s"
+
+
+def _misfit(run: Run) -> float:
+    return run.summary["final"]["misfit"]
 
 
 def measure_following(bench: Bench, design: Path) -> None:
-    for as_files in (False, True):
+    for way, as_files in (("SWMR", False), ("TIFF files", True)):
         pairs = []
         for _ in range(bench.repeats):
             ordinary = bench.train(design, "--set=truth=null")
             rate = RATE_SHARE * ordinary.summary["timing"]["frames_per_s"]
             pairs.append((follow(bench, design, rate, "--set=truth=null", as_files=as_files), ordinary))
-        after = median_ratio([(live.after_scan_s, ordinary.wall_s) for live, ordinary in pairs])
-        misfits = [
-            (live.run.summary["final"]["misfit"], run.summary["final"]["misfit"]) for live, run in pairs
-        ]
-        print(
-            f"  {'TIFF files' if as_files else 'SWMR'} at {rate:.0f} a second: {_delays([live for live, _ in pairs])}"
-        )
-        print(
-            f"    the result comes after {after:.2f} x an ordinary command, at {median_ratio(misfits):.3f} x its misfit"
-        )
+        after = median_ratio([(live.after_scan_s, run.wall_s) for live, run in pairs])
+        misfit = median_ratio([(_misfit(live.run), _misfit(run)) for live, run in pairs])
+        print(f"  {way} at {rate:.0f} a second: {_delays([live for live, _ in pairs])}")
+        print(f"    done after {after:.2f} x an ordinary command, at {misfit:.3f} x its misfit")
 
 
 def measure_long_scan(bench: Bench) -> None:
     program_mb = bench.train(featureless(bench.folder, 16, 1, 1)).peak_mb
-    short = simulated("xray", bench.folder)
     flags = ("--set=truth=null", f"--set=memory_budget={BUDGET_MB} MB")
-    rate = RATE_SHARE * bench.train(short, *flags).summary["timing"]["frames_per_s"]
-    for design in (short, simulated("xray", bench.folder, side=LONG_SIDE)):
+    rate = 0.0
+    for side in (0, LONG_SIDE):
+        design = simulated("xray", bench.folder, side=side)
+        ordinary = bench.train(design, *flags)
+        rate = rate or RATE_SHARE * ordinary.summary["timing"]["frames_per_s"]
         live = follow(bench, design, rate, *flags)
         last_tenth_s = median(live.delays_s[-len(live.delays_s) // 10 :])
-        print(
-            f"  {len(live.delays_s)} frames: {_delays([live])}; in the last tenth {last_tenth_s:.1f} s; "
-            f"{live.run.peak_mb - program_mb:.0f} MB of a budget of {BUDGET_MB} MB"
-        )
+        live_mb, ordinary_mb = (run.peak_mb - program_mb for run in (live.run, ordinary))
+        print(f"  {len(live.delays_s)} frames: {_delays([live])}; in the last tenth {last_tenth_s:.1f} s")
+        print(f"    {live_mb:.0f} MB of a budget of {BUDGET_MB} MB; an ordinary run {ordinary_mb:.0f} MB")
+        print(f"    done after {live.after_scan_s / ordinary.wall_s:.2f} x an ordinary command")

@@ -72,12 +72,10 @@ def modules(files, frames, _, lag, is_allocated):
         yield step
 
 
-def folder(files, frames, positions, has_table=True):
+def folder(_, frames, positions, has_table=True):
     """Without a table from the start, its text comes in pieces that end anywhere."""
     text = "y (m),x (m)\n" + "".join(f"{y!r},{x!r}\n" for y, x in positions.tolist())
-    table = files.enter_context(Path("live.csv").open("wb", buffering=0))
-    if has_table:
-        table.write(text.encode())
+    Path("live.csv").write_text(text * has_table)
     Path("live").mkdir()
     for index, piece in enumerate(np.array_split(np.frombuffer(text.encode(), "u1"), len(frames))):
         image = io.BytesIO()
@@ -87,7 +85,8 @@ def folder(files, frames, positions, has_table=True):
             time.sleep(0.001)
             file.write(image.getvalue()[500:])
         if not has_table:
-            table.write(piece.tobytes())
+            with Path("live.csv").open("ab") as table:
+                table.write(piece.tobytes())
         yield index
 
 

@@ -163,12 +163,13 @@ def test_a_writer_that_dies_leaves_the_frames_that_came(ordinary, way):
 
 
 def test_after_a_pause_beyond_the_timeout_it_resumes_with_the_rest(ordinary):
-    with recording(holds=[HALF]) as writer:
+    with recording(holds=[HALF, HALF + 20]) as writer:
         wait_until(Path(f"held_at_{HALF}").exists)
         assert train(*live(), "--set=live_timeout=0.5 s").summary["num_frames"] == HALF
         with ranks(1, *live(), "--resume") as reader:
-            wait_until(lambda: "Following" in all_output())
             release(HALF)
+            wait_for_fitted(HALF + 19)
+            release(HALF + 20)
             assert statuses([writer, *reader]) == [0, 0]
     assert_as_good(ordinary)
 
@@ -253,7 +254,8 @@ def test_with_no_frame_there_is_one_message_and_nothing_is_left(ordinary, data, 
 
 def test_a_fault_of_the_design_is_refused_as_soon_as_there_are_frames(ordinary):
     with recording(holds=[HALF]):
-        assert "pixel" in refusal("train", "--design=scan", *live(), "--set=geometry.object_pixel=null")
+        flags = ("--set=geometry.object_pixel=null", "--set=live_timeout=1 h")
+        assert "the pixel size is unknown" in refusal("train", "--design=scan", *live(), *flags)
 
 
 def test_a_simulated_scan_cannot_be_followed():

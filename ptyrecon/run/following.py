@@ -17,6 +17,7 @@ import numpy as np
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
+from ptyrecon.data.opening import open_measured
 from ptyrecon.data.scan_file import ScanFile
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.files import FailedWrites
@@ -26,7 +27,7 @@ from ptyrecon.io.summary import Status, Summary, read_summary
 from ptyrecon.live.lookout import Lookout, Sighting
 from ptyrecon.live.pacing import POLL_S, Chore, Delay, Obstacles
 from ptyrecon.messages import InputError, RunWarning
-from ptyrecon.plan.inputs import Inputs, open_inputs
+from ptyrecon.plan.inputs import Inputs, check_model, open_inputs
 from ptyrecon.report.wording import sentence
 from ptyrecon.run.first_summary import first_summary
 from ptyrecon.run.preparation import Prepared
@@ -37,7 +38,7 @@ from ptyrecon.selection.calibration import Calibration, calibrate
 log = logging.getLogger(__name__)
 
 # A refusal that blames one of these keys may pass with more frames.
-CURED_BY_FRAMES = ("data", "geometry.scan_", "geometry.angular_pixel", "model.probe")
+CURED_BY_FRAMES = ("data", "geometry.scan_step")
 FIRST_FRAMES = 16
 FEW_FRAMES = 32  # fewer new ones than this wait until a picture is due
 PICTURE_INTERVAL_S = 1.0
@@ -136,14 +137,30 @@ class Follower:
             raise Stopped
         return self._ranks.decided_by_first(decide, _Turn)
 
+    def _file(self) -> ScanFile:
+        """Rank 0 has just opened it."""
+        return self._lookout.file or ScanFile.of(self._loaded.design)
+
     def _opened(self, loaded: LoadedDesign, is_whole: bool = False) -> Inputs:
         with self._ranks.refusing_together():
-            file = self._lookout.file or ScanFile.of(loaded.design)
+            file = self._file()
             inputs = open_inputs(loaded, file if is_whole else file.cut_to(self._arrived))
         own = np.array([len(inputs.source.input_positions_m)])
         if self._ranks.those_where(self._ranks.summed(own)[0] != self._ranks.world_size * own[0]):
             raise InputError("not all nodes see the same frames yet. Go on with --resume.", "data.file")
         return inputs
+
+    def _check_design(self) -> None:
+        """Refuses now what more frames would not cure."""
+        design = _with(self._loaded, truth=None).design
+        with self._ranks.refusing_together():
+            try:
+                source = open_measured(design, self._file().cut_to(self._arrived))
+                if not source.optics.microscope:
+                    check_model(design, source)
+            except InputError as refusal:
+                if refusal.key and not refusal.key.startswith(CURED_BY_FRAMES):
+                    raise
 
     def _calibrate(self) -> None:
         loaded = _with(self._loaded, truth=None)
@@ -153,9 +170,8 @@ class Follower:
                 self._has_patches = False
                 return
             with _unannounced():
-                found = self._ranks.decided_by_first(
-                    lambda: calibrate(inputs, self._stop), Calibration
-                ).values
+                calibration = self._ranks.decided_by_first(lambda: calibrate(inputs, self._stop), Calibration)
+        found = calibration.values
         if found:
             log.info("Found in the first %d frames: %s", self._arrived, sentence(found))
         with self._ranks.refusing_together():
@@ -217,12 +233,12 @@ class Follower:
             or (turn.sighting.has_ended and not self.sketch)
         ):
             return False
+        if not self._calibrated_on:
+            self._check_design()
         self._delay.note_arrived(self._arrived)
         try:
             has_fitted = self._fit(turn)
         except InputError as obstacle:  # one that lasts is the refusal, when the scan has ended
-            if not (self.sketch or (obstacle.key or "data").startswith(CURED_BY_FRAMES)):
-                raise
             self._obstacles.note(obstacle, logging.WARNING)
             return False
         if has_fitted:
