@@ -11,7 +11,7 @@ from torch import Tensor
 from ptyrecon.analysis.projection import well_lit
 from ptyrecon.cluster.boxes import Box
 from ptyrecon.cluster.territory import Territory
-from ptyrecon.engines.priors.gauges import move_light_to_object_, move_ramp_to_probe_
+from ptyrecon.engines.priors.gauges import hold_phase_ramp_, move_light_to_object_, move_ramp_to_probe_
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.model.light import mean_illumination
 from ptyrecon.model.model import Model
@@ -27,22 +27,35 @@ SEEN_SHARE = 0.003  # of a patch's brightest light. A pixel with less has hardly
 LEVEL_SHARE = 0.25  # of the window's side, over which the object's level is taken
 
 
-def _continued(values: np.ndarray, is_seen: np.ndarray, level_px: int) -> np.ndarray:
-    """(slices, y, x), with the level of the nearest seen pixels where there are none.
+def _continued(values: Tensor, light: Tensor, canvas: Canvas) -> Tensor:
+    """(slices, y, x), with the level of the nearest seen pixels where the (y, x) light has seen none.
 
     The fitted phase has any offset. Against empty space that would be a step, which throws the probe off.
     """
+    is_seen = (light > SEEN_SHARE * light.max()).numpy()
     if not is_seen.any():
         return values
     rows, columns = ndimage.distance_transform_edt(~is_seen, return_distances=False, return_indices=True)
-    levels = ndimage.uniform_filter(values[:, rows, columns], (1, level_px, level_px))
-    return np.where(is_seen, values, levels)
+    level_px = round(LEVEL_SHARE * min(canvas.window))
+    levels = ndimage.uniform_filter(values.numpy()[:, rows, columns], (1, level_px, level_px))
+    return torch.from_numpy(np.where(is_seen, values.numpy(), levels))
 
 
 def _mean_slopes_rad(pupil: Tensor) -> Tensor:
     """(2,): of a probe's phase, a pixel, from its spectrum's (y, x) power."""
     profiles = (pupil.sum(1), pupil.sum(0))
     return torch.stack([torch.fft.ifft(profile)[1].angle() for profile in profiles])
+
+
+def _level_(model: Model) -> None:
+    """The first patch has set the phase's ramp and offset. Over a wide scan they would make it wrap."""
+    experiment = model.experiment
+    if model.object.is_unwrapped or experiment.is_near or model.probe_is_hidden:
+        return
+    if experiment.design.refines("probe"):
+        hold_phase_ramp_(model)
+    lit = model.object.as_complex * mean_illumination(model)
+    model.object.turn_(-model.territory.total(lit.sum((1, 2), keepdim=True)).angle())
 
 
 class Mosaic:
@@ -117,10 +130,7 @@ class Mosaic:
         box = self._box_of(model.canvas)
         self._grow_to(box)
         patch = box.inside(self._box)
-        level_px = round(LEVEL_SHARE * min(model.canvas.window))
-        is_seen = self._light[patch] > SEEN_SHARE * self._light[patch].max()
-        values = _continued(self._values[patch].numpy(), is_seen.numpy(), level_px)
-        model.object.as_complex.copy_(torch.from_numpy(values))
+        model.object.as_complex.copy_(_continued(self._values[patch], self._light[patch], model.canvas))
         model.probe.by_colour.copy_(self._probe)
 
     def _match_gauge_(self, model: Model) -> None:
@@ -175,9 +185,10 @@ class Mosaic:
     def start_(self, model: Model) -> None:
         """That of the whole scan, on its own canvas."""
         positions_m = model.experiment.source.input_positions_m
-        values = torch.view_as_real(self._values)
+        values = torch.view_as_real(_continued(self._values, self._light, model.canvas))
         model.object.value.copy_(self._resampled(values, model.canvas, model.territory.own, positions_m))
         model.probe.by_colour.copy_(self._probe)
+        _level_(model)
         model.project_()
 
     def result(self, is_fitted: np.ndarray) -> Reconstruction:

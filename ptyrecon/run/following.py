@@ -258,7 +258,8 @@ class Follower:
                 self._obstacles.note(self._lookout.obstacle)
             has_fitted = self._take_turn(turn)
             if turn.sighting.has_ended and (self._fitted == self._arrived or not has_fitted):
-                self.show()
+                if not self.sketch.is_small():  # or the final picture comes soon enough
+                    self.show()
                 return self._whole_scan(turn.sighting)
             if self._pictures.is_due:
                 self.show()

@@ -103,6 +103,11 @@ class Record:
         if self._watching.wants_pictures:
             self._pictures.announce(self.name, self.provenance, f"{headline} This page reloads itself.")
 
+    def await_frames(self) -> None:
+        self.open_early("Waiting for the first frames.")
+        if self._watching.wants_pictures:  # now, rather than while frames pile up
+            import ptyrecon.report.figure  # noqa: F401
+
     def withdraw(self) -> None:
         """A run that was refused or stopped before its fit leaves nothing."""
         for name in (LOG_NAME, REPORT_NAME) if self._is_early and not self._has_begun else ():

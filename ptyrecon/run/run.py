@@ -136,7 +136,7 @@ class Run:
     def _run_live(self, loaded: LoadedDesign, path: Path, ranks: Ranks) -> ExitStatus:
         """Raises Stopped on a request before the first picture."""
         if self._record:
-            self._record.open_early("Waiting for the first frames.")
+            self._record.await_frames()
         follower = Follower(loaded, path, self._placement, ranks, self._stop, self.failed, self._record)
         self._follower = follower
         if self._request.folder.resume:

@@ -3,7 +3,6 @@
 Each patch is an ordinary, short `fit`. The methods here run on all ranks together.
 """
 
-import gc
 import logging
 import math
 import time
@@ -18,10 +17,11 @@ from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.design.changes import with_stages
 from ptyrecon.design.schema import AUTO_KEYS, DesignValues
 from ptyrecon.design.stages import Stage, StepFactors
+from ptyrecon.garbage import release_memory
 from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.live.mosaic import Mosaic
-from ptyrecon.live.patches import next_patch
+from ptyrecon.live.patches import MIN_NEIGHBOUR_SHARE, next_patch
 from ptyrecon.model.model import Model
 from ptyrecon.physics.canvas import canvas_around
 from ptyrecon.plan.inputs import Inputs
@@ -37,6 +37,7 @@ FIRST_EPOCHS = 3
 PATCH_EPOCHS = 2  # one at full steps, and one in which they shrink
 PATCH_BATCH = 8  # on one rank
 PATCH_S = 0.7  # that a patch should take
+SMALL_SCAN_PATCHES = 3
 FIRST_PATCH_FRAMES = 128  # until one has been timed
 # A fit makes up for so small a change of a calibration.
 NEAR_TURN_DEG = 2.0
@@ -167,12 +168,13 @@ class Sketch:
         """May raise Stopped, or InputError if the frames cannot be used yet."""
         started_s = time.perf_counter()
         # The whole scan's fit comes next, so the last patch need only take in the new frames.
-        size = min(self._affordable, 2 * self.new_frames(inputs)) if is_last else self._affordable
+        needed = math.ceil(self.new_frames(inputs) / (1 - MIN_NEIGHBOUR_SHARE)) + 1
+        size = min(self._affordable, needed) if is_last else self._affordable
         frames = next_patch(inputs.source.positions_m, self._are_fitted(inputs), size)
         prepared = self._prepared(inputs, frames)
         self._fit(prepared)
         self._is_fitted[inputs.source.input_indices(frames)] = True
-        gc.collect()  # a fit's parts refer to each other, and would pile up with their frames
+        release_memory()  # a fit's parts refer to each other, and would pile up with their frames
 
         own_s = np.array([time.perf_counter() - started_s])
         spent_s = float(self._ranks.summed(own_s)[0]) / self._ranks.world_size
@@ -181,6 +183,10 @@ class Sketch:
         # A small patch's time is mostly overhead, and says little of a larger one's.
         self._affordable = affordable if spent_s > PATCH_S else max(affordable, self._affordable)
         return prepared
+
+    def is_small(self) -> bool:
+        """Whether a fit to all its frames takes only a few seconds."""
+        return len(self._is_fitted) <= SMALL_SCAN_PATCHES * self._affordable
 
     def result(self) -> Reconstruction | None:
         return self._mosaic.result(self._is_fitted) if self._mosaic else None

@@ -71,12 +71,12 @@ def _by_content(path: Path, key: str) -> Container | None:
         return NpyFile(path)
     if start.startswith(b"PK"):
         return _zipped(path)
+    if start.startswith(tiff.MAGICS):
+        return OneArray(path, "TIFF", tiff.open_stack(path, key))
     if h5py.is_hdf5(path):
         return MatlabFile(path) if start.startswith(b"MATLAB") else Hdf5File(path)
     if start.startswith(b"MATLAB"):
         return OldMatlabFile(path)
-    if start.startswith(tiff.MAGICS):
-        return OneArray(path, "TIFF", tiff.open_stack(path, key))
     if start.startswith(camera_images.PNG_MAGIC):
         return OneArray(path, "PNG", camera_images.open_png(path, key))
     is_xml = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<?xml", b"<root"))
