@@ -33,8 +33,8 @@ from ptyrecon.train.progress import Progress
 
 log = logging.getLogger(__name__)
 
-FIRST_EPOCHS = 3
 PATCH_EPOCHS = 2  # one at full steps, and one in which they shrink
+END_EPOCHS = 3  # of the first patch and the last, whose frames lack the help of a patch before or after
 PATCH_BATCH = 8  # on one rank
 PATCH_S = 0.7  # that a patch should take
 SMALL_SCAN_PATCHES = 3
@@ -122,11 +122,10 @@ class Sketch:
     def new_frames(self, inputs: Inputs) -> int:
         return int(np.count_nonzero(~self._are_fitted(inputs)))
 
-    def _prepared(self, inputs: Inputs, frames: np.ndarray) -> Prepared:
+    def _prepared(self, inputs: Inputs, frames: np.ndarray, epochs: int) -> Prepared:
         patch = inputs.source.only(frames)
         canvas = canvas_around(patch.positions_m, patch.optics)
         patch = replace(patch, canvas=self._mosaic.on_grid(canvas) if self._mosaic else canvas)
-        epochs = PATCH_EPOCHS if self._mosaic else FIRST_EPOCHS
         design = _for_patch(inputs.loaded.design, epochs, self._ranks.world_size)
         standing = Standing(
             stated=replace(inputs.loaded, design=design),
@@ -171,7 +170,7 @@ class Sketch:
         needed = math.ceil(self.new_frames(inputs) / (1 - MIN_NEIGHBOUR_SHARE)) + 1
         size = min(self._affordable, needed) if is_last else self._affordable
         frames = next_patch(inputs.source.positions_m, self._are_fitted(inputs), size)
-        prepared = self._prepared(inputs, frames)
+        prepared = self._prepared(inputs, frames, END_EPOCHS if is_last or not self else PATCH_EPOCHS)
         self._fit(prepared)
         self._is_fitted[inputs.source.input_indices(frames)] = True
         release_memory()  # a fit's parts refer to each other, and would pile up with their frames

@@ -9,6 +9,7 @@ USUAL_STEPS = 100  # in those. The change over fewer is extrapolated to so many
 MAX_CHANGE = 0.01  # of the loss, in that time
 # In a faint scan the loss is nearly all noise, so the change must also be small beside the fall so far.
 MAX_SHARE_OF_FALL = 0.1
+MAX_FIRST_LIVE_CHANGE = 0.02  # since the first epoch after a live fit also mends the seams of its patches
 LIVE_SKIPPED_SHARE = 0.25  # of the shrinking epochs, after a live fit
 # No trials follow so short a run: they would take far longer than it did.
 MIN_EPOCHS_FOR_TRIALS = 6
@@ -35,6 +36,7 @@ def epochs_to_skip_after_live(stage: Stage, losses: Sequence[float]) -> int:
     if stage.engine != "gradient" or not 2 <= len(losses) <= stage.full_step_epochs:
         return 0
     watched = min(WATCHED_EPOCHS, len(losses) // 2)
-    has_converged = abs(losses[-1 - watched] - losses[-1]) < MAX_CHANGE * losses[-1]
+    max_change = MAX_FIRST_LIVE_CHANGE if len(losses) == 2 else MAX_CHANGE
+    has_converged = abs(losses[-1 - watched] - losses[-1]) < max_change * losses[-1]
     skipped = shortened_after_live(stage).full_step_epochs - len(losses)
     return skipped if has_converged and stage.epochs - skipped >= MIN_EPOCHS_FOR_TRIALS else 0
