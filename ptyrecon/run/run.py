@@ -1,6 +1,5 @@
 """One rank's way through a run: design, folder and frames; rounds that fit, judge and cure; the result."""
 
-import gc
 import logging
 import shlex
 import time
@@ -13,6 +12,7 @@ from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.design.loading import LoadedDesign
+from ptyrecon.garbage import release_memory
 from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import LOG_NAME, RESULT_NAME, FolderChoice
 from ptyrecon.io.growing import growing_files
@@ -183,7 +183,7 @@ class Run:
             else:
                 model = None
                 del fitted, prepared
-                gc.collect()  # the frames are read again, and there may be no room for both
+                release_memory()  # the frames are read again, and there may be no room for both
                 outdated = searched.outdated_warnings()
                 kept = [each for each in standing.progress.warnings if each.code not in outdated]
                 standing = replace(
@@ -261,7 +261,9 @@ class Run:
         cause = fitted.cut_short_by
         if isinstance(cause, Stopped):
             return "interrupted", searched
+        release_memory()
         self._save_result(fitted, prepared.standing.folder)
+        release_memory()
         if cause and self._record:
             log.error("Diverged: %s Check lr and the geometry. The result is the last good state.", cause)
         try:

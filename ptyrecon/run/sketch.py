@@ -37,7 +37,7 @@ PATCH_EPOCHS = 2  # one at full steps, and one in which they shrink
 END_EPOCHS = 3  # of the first patch and the last, whose frames lack the help of a patch before or after
 PATCH_BATCH = 8  # on one rank
 PATCH_S = 0.7  # that a patch should take
-SMALL_SCAN_PATCHES = 3
+SMALL_SCAN_PATCHES = 4
 FIRST_PATCH_FRAMES = 128  # until one has been timed
 # A fit makes up for so small a change of a calibration.
 NEAR_TURN_DEG = 2.0
