@@ -16,6 +16,7 @@ from ptyrecon.engines.replay import why_no_graphs
 from ptyrecon.engines.slow_modes import lost_frames
 from ptyrecon.kernels.cuda import nvrtc
 from ptyrecon.kernels.cuda.program import Program
+from ptyrecon.live.lookout import Lookout, Sighting
 
 COMMON = (
     "--set=batch_size=22",
@@ -301,3 +302,11 @@ def test_the_pretend_gpu_refuses_what_a_real_one_would():
         for waiting in (on_gpu.tolist, lambda: float(on_gpu[0]), lambda: on_gpu[on_gpu > 0], on_gpu.cpu):
             with pytest.raises(Misuse):
                 waiting()
+
+
+def test_a_live_run_fits_its_patches_on_the_card(gpu, monkeypatch):
+    make_scan(scan_shape=(6, 6)).write()
+    sightings = iter([Sighting(20), Sighting(36, has_ended=True, is_complete=True, is_whole=True)])
+    monkeypatch.setattr(Lookout, "look", lambda _: next(sightings))
+    followed = train_on_gpu("--live", "--epochs=1").summary
+    assert followed["final"]["misfit"] < 0.5 * train("--epochs=1").summary["final"]["misfit"]

@@ -66,7 +66,7 @@ def test_any_values_can_be_drawn(values):
     history = [{"epoch": epoch, "engine": "ml", "loss": value} for epoch, value in enumerate(values, 1)]
     result = scan_at(np.zeros((len(values), 2)))
     tiles = (
-        plot_tile("history", draw_history, SimpleNamespace(history=history)),
+        plot_tile("history", draw_history, SimpleNamespace(history=history, is_of_sketch=False)),
         plot_tile("dots", draw_dots, result, np.array(values, float)),
         image_tile(np.array([values], float), "image", (values[-1], values[-1])),
     )

@@ -76,7 +76,8 @@ class Mosaic:
     @classmethod
     def of_model(cls, model: Model) -> Self:
         values = model.object.as_complex.to(HOST, copy=True)
-        return cls(type(model.object), model.canvas, values, model.probe.by_colour, outline_of(model))
+        probe = model.probe.by_colour.to(HOST, copy=True)
+        return cls(type(model.object), model.canvas, values, probe, outline_of(model))
 
     @classmethod
     def of_result(cls, result: Reconstruction) -> Self:
