@@ -261,9 +261,7 @@ class Run:
         cause = fitted.cut_short_by
         if isinstance(cause, Stopped):
             return "interrupted", searched
-        release_memory()
         self._save_result(fitted, prepared.standing.folder)
-        release_memory()
         if cause and self._record:
             log.error("Diverged: %s Check lr and the geometry. The result is the last good state.", cause)
         try:
