@@ -79,7 +79,7 @@ def test_the_page_reloads_itself_only_while_the_run_goes():
 @pytest.mark.slow
 @pytest.mark.parametrize("drawing_s", [0.1, 2, 60])
 def test_previews_take_a_small_share_of_a_run_however_slow_they_are(drawing_s):
-    with mock.patch("ptyrecon.run.pictures.time") as time:
+    with mock.patch("ptyrecon.live.pacing.time") as time:
         time.monotonic.return_value = 0
         clock = PreviewClock(None)
         while time.monotonic() < 36_000:
@@ -93,7 +93,7 @@ def test_previews_take_a_small_share_of_a_run_however_slow_they_are(drawing_s):
 @pytest.mark.parametrize("run_s", [31, 54, 71, 130, 600])
 def test_previews_take_a_small_share_of_a_short_run_too(run_s):
     drawing_s = 1.5
-    with mock.patch("ptyrecon.run.pictures.time") as time:
+    with mock.patch("ptyrecon.live.pacing.time") as time:
         time.monotonic.return_value = 0
         clock = PreviewClock(None)
         for left_s in reversed(range(run_s)):

@@ -66,9 +66,8 @@ class Mosaic:
         self._grid = canvas  # whose pixels all boxes count
         self._box = Box.of_shape(canvas.shape)
         self._values = values  # (slices, y, x) complex: the object's unknown in that box
-        self._light = torch.zeros(
-            canvas.shape
-        )  # (y, x): the most under which each pixel was fitted, in frames
+        # (y, x): the most under which each pixel was fitted, in frames
+        self._light = torch.zeros(canvas.shape)
         self._probe = probe  # (colours, modes, y, x) complex: its spectrum
         self._outline = outline  # of the last fit
         self._factor = 1.0  # on the object, to go with the outline's probe

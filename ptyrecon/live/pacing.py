@@ -16,24 +16,27 @@ MAX_DELAY_S = 5.0
 
 
 class Chore:
-    """Work that recurs beside the fit. It is due at once, and then leaves the fit most of the time."""
+    """Work that recurs beside the fit. It leaves the fit most of the time."""
 
-    def __init__(self, rest_over_work: float, least_rest_s: float = 0.0) -> None:
+    def __init__(self, rest_over_work: float, least_rest_s: float = 0.0, first_rest_s: float = 0.0) -> None:
         self._rest_over_work = rest_over_work
         self._least_rest_s = least_rest_s
-        self._due_s = 0.0
+        self._due_s = time.monotonic() + first_rest_s
+        self.spent_s = 0.0
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_s
 
     @contextmanager
-    def doing(self) -> Iterator[None]:
-        started_s = time.monotonic()
+    def doing(self, done_s: float = 0.0) -> Iterator[None]:
+        """`done_s` is what the work has taken already."""
+        started_s = time.monotonic() - done_s
         try:
             yield
         finally:
             now_s = time.monotonic()
+            self.spent_s += now_s - started_s
             self._due_s = now_s + max(self._least_rest_s, self._rest_over_work * (now_s - started_s))
 
 

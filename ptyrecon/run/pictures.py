@@ -1,8 +1,7 @@
 """What a run shows in its folder, from its start on: the page, the picture and TensorBoard's curves."""
 
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from ptyrecon.io.files import FailedWrites
 from ptyrecon.io.folder import FIGURE_NAME, REPORT_NAME
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.summary import Status, Summary
+from ptyrecon.live.pacing import Chore
 from ptyrecon.report.board import Board
 from ptyrecon.report.html import banner, write_page
 from ptyrecon.train.observer import Glimpse
@@ -23,30 +23,19 @@ MIN_AUTO_LEFT_S = 40.0  # nearer to the end, the final pictures come soon enough
 MAX_AUTO_SHARE = 0.025  # of the run's time
 
 
-class PreviewClock:
+class PreviewClock(Chore):
     def __init__(self, interval_s: float | None, auto_interval_s: float = AUTO_INTERVAL_S) -> None:
         """None stands for `auto`, which waits longer where drawing is slow."""
-        self._auto_interval_s = auto_interval_s
+        rest_s = interval_s or auto_interval_s
+        super().__init__(0 if interval_s else 1 / MAX_AUTO_SHARE, rest_s, first_rest_s=rest_s)
         self._interval_s = interval_s
-        self._due_s = time.monotonic() + (interval_s or auto_interval_s)
-        self.spent_s = 0.0
-
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due_s
 
     def is_worth_drawing(self, left_s: float) -> bool:
         """The wait after a drawing pays for it, so `auto` draws only if there is still time for one."""
         return self.is_due and (self._interval_s is not None or left_s > MIN_AUTO_LEFT_S)
 
-    @contextmanager
-    def drawing(self, gathering_s: float = 0.0) -> Iterator[None]:
-        started_s = time.monotonic() - gathering_s
-        yield
-        now_s = time.monotonic()
-        self.spent_s += now_s - started_s
-        affordable_s = (now_s - started_s) / MAX_AUTO_SHARE
-        self._due_s = now_s + (self._interval_s or max(self._auto_interval_s, affordable_s))
+    def drawing(self, gathering_s: float = 0.0) -> AbstractContextManager[None]:
+        return self.doing(done_s=gathering_s)
 
 
 class Pictures:
