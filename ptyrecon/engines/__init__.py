@@ -7,7 +7,9 @@ from ptyrecon.engines.fourier.engine import FourierEngine
 from ptyrecon.engines.gradient import GradientEngine
 from ptyrecon.engines.ml import MaximumLikelihood
 from ptyrecon.engines.neural.engine import NeuralEngine
+from ptyrecon.engines.volume import VolumeEngine
 from ptyrecon.model.problem import Problem
+from ptyrecon.model.volume import Volume
 
 ENGINES: dict[str, type[Engine]] = {
     "gradient": GradientEngine,
@@ -18,5 +20,7 @@ ENGINES: dict[str, type[Engine]] = {
 
 
 def engine_for(stage: Stage, problem: Problem) -> Engine:
+    if isinstance(problem.model.object, Volume):
+        return VolumeEngine(stage, problem)
     kind = FourierEngine if problem.experiment.is_fourier else ENGINES[stage.engine]
     return kind(stage, problem)

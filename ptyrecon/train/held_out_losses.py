@@ -1,4 +1,4 @@
-"""A trial's losses at the pixels that it has held out. Its one rank holds all frames."""
+"""A fit's losses at the pixels that it has held out."""
 
 from dataclasses import replace
 
@@ -36,7 +36,7 @@ def _as_losses(sums: Tensor, unfitted_zones: set[int], frames: np.ndarray) -> Lo
 
 
 @torch.inference_mode()
-def held_out_losses(problem: Problem) -> tuple[Losses, Losses]:
+def _by_row_and_zone(problem: Problem) -> tuple[Tensor, Tensor]:
     """The Poisson deviances of the model, and of the mean frame, which knows nothing of the object."""
     scan = problem.scan
     assert scan.held_out_pixels is not None
@@ -56,7 +56,22 @@ def held_out_losses(problem: Problem) -> tuple[Losses, Losses]:
             for sums, expected in ((of_model, modelled), (of_mean, blank)):
                 deviances = _deviances(expected, detector.measured(part, expected), floor).flatten(1)
                 sums[part.rows] = sums[part.rows].index_add_(1, zones, deviances)
+    return of_model, of_mean
 
+
+def held_out_by_frame(problem: Problem) -> np.ndarray:
+    """On all ranks together: (all frames,), of the model."""
+    of_model, _ = _by_row_and_zone(problem)
+    losses = np.zeros(problem.experiment.num_frames)
+    losses[problem.scan.frames] = of_model.sum(1).cpu().numpy()
+    return problem.ranks.summed(losses)
+
+
+def held_out_losses(problem: Problem) -> tuple[Losses, Losses]:
+    """Of a trial, whose one rank holds all frames: the model's, and the mean frame's."""
+    scan = problem.scan
+    zones = _zones(problem)
+    of_model, of_mean = _by_row_and_zone(problem)
     unfitted_zones: set[int] = set()
     if (is_fitted := problem.fitting_kernel.setup.good) is not None:
         is_unfitted = scan.good.to(problem.device) & (is_fitted == 0)

@@ -68,6 +68,20 @@ def _contrasts(problem: Problem, cycles_per_px: Tensor) -> Tensor:
     return shown / len(patches)
 
 
+def log_boosts(problem: Problem, penalty: Penalty, cycles_per_px: Tensor) -> Tensor:
+    """On all ranks together: of the phase's step, at each of some frequencies."""
+    like = problem.experiment.zeros()
+    measured = 0.5 / BLOCK_PX * 2.0 ** -torch.arange(OCTAVES).to(like)
+    contrasts = _contrasts(problem, measured).nan_to_num(1.0)
+    contrasts += (penalty.smooth + penalty.tv / TYPICAL_SLOPE) * (2 * math.pi * measured) ** 2
+    # No octave gets more boost than a coarser one.
+    contrasts = contrasts.flip(0).cummax(0).values.flip(0)
+    by_octave = (LEAST_CONTRAST / contrasts).clamp(1, MAX_BOOST).log()
+    octave = (-(2 * BLOCK_PX * cycles_per_px).log2()).clamp(0, OCTAVES - 1).to(like)
+    finer = octave.long().clamp(max=OCTAVES - 2)
+    return torch.lerp(by_octave[finer], by_octave[finer + 1], octave - finer)
+
+
 def _block_means(image: Tensor) -> Tensor:
     return avg_pool2d(image[None], BLOCK_PX, ceil_mode=True)[0]
 
@@ -111,18 +125,10 @@ class CoarsePhase(Stateful):
         is_missing = not self._is_narrow and not self.extra.any()  # from a checkpoint with another grid
         if epoch_in_stage not in MEASURED_EPOCHS and not is_missing:
             return
-        cycles_per_px = 0.5 / BLOCK_PX * 2.0 ** -torch.arange(OCTAVES).to(self.extra)
-        contrasts = _contrasts(self._problem, cycles_per_px).nan_to_num(1.0)
-        contrasts += (penalty.smooth + penalty.tv / TYPICAL_SLOPE) * (2 * math.pi * cycles_per_px) ** 2
-        # No octave gets more boost than a coarser one.
-        contrasts = contrasts.flip(0).cummax(0).values.flip(0)
-        log_boosts = (LEAST_CONTRAST / contrasts).clamp(1, MAX_BOOST).log()
-
         along_y = torch.fft.fftfreq(self._grid[0])
         along_x = torch.fft.rfftfreq(self._grid[1])
-        octave = (-(2 * torch.hypot(along_y[:, None], along_x)).log2()).clamp(0, OCTAVES - 1).to(self.extra)
-        finer = octave.long().clamp(max=OCTAVES - 2)
-        self.extra.copy_(torch.lerp(log_boosts[finer], log_boosts[finer + 1], octave - finer).expm1())
+        cycles_per_px = torch.hypot(along_y[:, None], along_x) / BLOCK_PX
+        self.extra.copy_(log_boosts(self._problem, penalty, cycles_per_px).expm1())
 
     def prepare(self) -> None:
         """Make the filter from what was last measured."""
