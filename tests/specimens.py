@@ -7,6 +7,7 @@ import numpy as np
 import yaml
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts
 from scipy import ndimage
+from skimage.registration import phase_cross_correlation
 
 ENERGY_EV = 1.239841984e-6 / WAVELENGTH_M
 SIDE_PX = 24
@@ -24,9 +25,11 @@ def places_px(pixel_m=PIXEL_M):
     return np.indices((FIELD_PX, FIELD_PX)) * pixel_m / PIXEL_M - MIDDLE_PX
 
 
-def particle(angle_deg=0.0, shift_px=(0, 0), peak_rad=3.0, pixel_m=PIXEL_M):
+def particle(angle_deg=0.0, shift_px=(0, 0), peak_rad=3.0, pixel_m=PIXEL_M, tilt_deg=0.0):
     """The phase of a ball with inclusions, turned about the vertical through the middle."""
     y, x = places_px(pixel_m) - np.reshape(shift_px, (2, 1, 1))
+    upright = (x + 1j * y) * np.exp(-1j * np.radians(tilt_deg))
+    y, x = upright.imag, upright.real
     turn = np.radians(angle_deg)
     chords = np.zeros_like(y)
     for (at_y, at_x, at_z), radius, density in BALLS:
@@ -49,11 +52,13 @@ def lens(defocus_m=DEFOCUS_M):
     return probe[None] / np.linalg.norm(probe)
 
 
-def scanned(phase_rad, seed=0, rows=12, edge=1.0, moved_px=(0, 0), defocus_m=DEFOCUS_M, counts=1e6):
+def scanned(phase_rad, seed=0, rows=12, edge=1.0, moved_px=(0, 0), defocus_m=DEFOCUS_M, counts=1e6, keep=1.0):
     """Frames, and (frames, 2) positions in pixels, about the middle of the field."""
     random = np.random.default_rng(seed)
     raster_px = (np.indices((rows, rows)).reshape(2, -1).T - (rows - 1) / 2) * STEP_PX
     positions_px = raster_px + random.uniform(-1, 1, raster_px.shape) + MIDDLE_PX + moved_px
+    if keep < 1:
+        positions_px = positions_px[random.random(len(positions_px)) < keep]
     transmission = np.exp((edge * ABSORPTION + 1j) * phase_rad)[None]
     mean = expected_counts(transmission, lens(defocus_m), positions_px * PIXEL_M, (PIXEL_M, PIXEL_M), 0)
     return random.poisson(counts * mean).astype(np.uint32), positions_px
@@ -105,3 +110,26 @@ def misses_px(shifts_px, true_px, angles_deg):
     of_volume = np.column_stack([np.ones_like(turns), np.cos(turns), np.sin(turns)])
     explained = of_volume @ np.linalg.lstsq(of_volume, along_x, rcond=None)[0]
     return np.column_stack([along_y - along_y.mean(), along_x - explained])
+
+
+def particle_voxels(side, peak_rad=3.0):
+    """(y, z, x): the phase that each voxel of the particle adds, about the voxel `side // 2`."""
+    y, z, x = (np.indices((3 * side,) * 3, sparse=True)[axis] / 3 - 1 / 3 - side // 2 for axis in range(3))
+    density = sum(
+        each * ((y - at_y) ** 2 + (z - at_z) ** 2 + (x - at_x) ** 2 < radius**2)
+        for (at_y, at_x, at_z), radius, each in BALLS
+    )
+    return -ndimage.gaussian_filter(density, 3)[1::3, 1::3, 1::3] * peak_rad / (2 * BALLS[0][1])
+
+
+def volume_error(voxels, truth):
+    """The RMS error over the truth's deviation in and around the particle, and the ratio of their sums."""
+    shape = np.maximum(voxels.shape, truth.shape)
+    voxels, truth = (np.pad(each, [(0, more) for more in shape - each.shape]) for each in (voxels, truth))
+    peak = abs(truth).max()
+    shift = phase_cross_correlation(truth / peak, voxels / peak, upsample_factor=50, normalization=None)[0]
+    voxels = np.fft.ifftn(ndimage.fourier_shift(np.fft.fftn(voxels), shift)).real
+    near = ndimage.binary_dilation(abs(truth) > 0.05 * peak, iterations=3)
+    return np.sqrt(np.square(voxels - truth)[near].mean()) / truth[near].std(), voxels[near].sum() / truth[
+        near
+    ].sum()

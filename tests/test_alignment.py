@@ -4,12 +4,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
+from running import slow
 from scans import PIXEL_M
 from scipy import ndimage
 from specimens import ABSORPTION, misses_px, particle, places_px, texture
 
 from ptyrecon.analysis.projection import referenced
-from ptyrecon.analysis.series.alignment import resampled
 from ptyrecon.analysis.series.outliers import find_outliers
 from ptyrecon.analysis.series.stitching import Mosaic, align_tiles
 from ptyrecon.analysis.series.tomography import align_projections
@@ -17,7 +18,7 @@ from ptyrecon.io.projection import Projection
 from ptyrecon.io.series_summary import ScanEntry
 
 ANGLES_DEG = np.arange(0, 180, 20)
-SHIFTS_PX = np.random.default_rng(1).normal(0, 2, (len(ANGLES_DEG), 2))
+SHIFTS_PX = np.random.default_rng(1).normal(0, 2, (36, 2))
 
 
 def seen(phase_rad, corner=(52, 52), side=56, unrecorded_px=(0, 0), seed=0):
@@ -48,27 +49,79 @@ def pillar(angle_deg, shift_px):
     return particle(angle_deg, shift_px, peak_rad=1.5) - rod / 10
 
 
-def rotated(specimen, angles_deg=ANGLES_DEG):
-    views = zip(angles_deg, SHIFTS_PX, strict=True)
-    return loaders([seen(specimen(*view), seed=seed) for seed, view in enumerate(views)])
+def rotated(specimen, angles_deg=ANGLES_DEG, **field):
+    views = zip(angles_deg, SHIFTS_PX, strict=False)
+    return loaders([seen(specimen(*view), seed=seed, **field) for seed, view in enumerate(views)])
+
+
+def aligned(scans, angles_deg=ANGLES_DEG):
+    return align_projections(scans, angles_deg, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("specimen", [particle, pillar])
 def test_projections_are_aligned_about_the_middle_column(specimen):
     scans = rotated(specimen)
-    alignment = align_projections(scans, ANGLES_DEG)
+    alignment = aligned(scans)
     assert (alignment.figures["method"], alignment.warnings, alignment.doubts) == ("mass", [], {})
-    assert abs(misses_px(alignment.shifts_px, SHIFTS_PX, ANGLES_DEG)).max() < 0.1
-    for load, shift_px in zip(scans, alignment.shifts_px, strict=True):
-        mass = resampled(load(), alignment.grid, shift_px).phase_rad.sum(0)
+    assert abs(misses_px(alignment.shifts_px, SHIFTS_PX[: len(scans)], ANGLES_DEG)).max() < 0.1
+    assert np.isfinite(alignment.radii_px).all()
+    for index, load in enumerate(scans):
+        mass = alignment.placed(load(), index).phase_rad.sum(0)
         assert mass @ np.arange(len(mass)) / mass.sum() == pytest.approx((len(mass) - 1) / 2, abs=0.15)
 
 
-def test_a_specimen_without_empty_flanks_is_not_called_aligned():
-    scans = rotated(lambda _, shift_px: ndimage.shift(texture(), shift_px))
-    alignment = align_projections(scans, ANGLES_DEG)
+def in_frame_of(tilt_deg, shifts_px):
+    cos, sin = np.cos(np.radians(tilt_deg)), np.sin(np.radians(tilt_deg))
+    return shifts_px @ [[cos, sin], [-sin, cos]]
+
+
+@pytest.mark.parametrize(
+    ("tilt_deg", "angles_deg"),
+    [(-2.0, np.arange(18) * 10), slow(4.0, np.arange(18) * 20 - 90), slow(1.0, np.arange(20) ** 1.75)],
+)
+def test_the_tilt_of_the_axis_is_found(tilt_deg, angles_deg):
+    alignment = aligned(rotated(partial(particle, tilt_deg=tilt_deg), angles_deg), angles_deg)
+    assert np.degrees(alignment.tilt_rad) == pytest.approx(tilt_deg, abs=0.1)
+    ours, true = (in_frame_of(tilt_deg, each[: len(angles_deg)]) for each in (alignment.shifts_px, SHIFTS_PX))
+    assert misses_px(ours, true, angles_deg).std() < 0.01
+    assert not (alignment.warnings or alignment.doubts)
+
+
+def grains_in_a_wide_rod(angle_deg, shift_px):
+    """It leaves the field on all sides."""
+    y, x = places_px() - np.reshape(shift_px, (2, 1, 1))
+    turn = np.radians(angle_deg)
+    chords = np.sqrt(np.clip(26**2 - x**2, 0, None))
+    for at_y, at_x, at_z in np.random.default_rng(3).uniform(-1, 1, (40, 3)) * [22, 16, 16]:
+        across = x - at_x * np.cos(turn) - at_z * np.sin(turn)
+        chords += np.sqrt(np.clip(3**2 - (y - at_y) ** 2 - across**2, 0, None))
+    return -0.1 * ndimage.gaussian_filter(chords, 1)
+
+
+def test_a_specimen_without_empty_flanks_is_aligned_against_its_volume():
+    angles_deg = np.arange(24) * 7.5
+    alignment = aligned(rotated(grains_in_a_wide_rod, angles_deg, corner=(62, 60), side=36), angles_deg)
+    assert np.isinf(alignment.radii_px).all()
+    assert misses_px(alignment.shifts_px, SHIFTS_PX[:24], angles_deg).std() < 0.15
+    assert not alignment.warnings
+
+
+def test_without_empty_flanks_or_a_volume_the_scans_are_only_matched():
+    scans = rotated(lambda _, shift_px: ndimage.shift(texture(), shift_px), ANGLES_DEG[:5])
+    alignment = aligned(scans, ANGLES_DEG[:5])
     assert [warning.code for warning in alignment.warnings] == ["alignment_unsure"]
-    np.testing.assert_allclose(alignment.shifts_px, SHIFTS_PX - SHIFTS_PX[0], atol=0.1)
+    assert abs(misses_px(alignment.shifts_px, SHIFTS_PX[:5], ANGLES_DEG[:5])).max() < 0.1
+
+
+@pytest.mark.slow
+def test_a_scan_of_another_specimen_is_named_and_does_not_misplace_the_others():
+    angles_deg = np.arange(18) * 10
+    scans = rotated(particle, angles_deg)
+    scans[5] = loaders([seen(particle() * (1 + 0.7 * texture()))])[0]
+    alignment = aligned(scans, angles_deg)
+    assert list(alignment.doubts) == [5]
+    others = np.arange(18) != 5
+    assert misses_px(alignment.shifts_px[others], SHIFTS_PX[:18][others], angles_deg[others]).std() < 0.1
 
 
 def test_angles_in_the_wrong_order_are_noticed():
@@ -77,8 +130,8 @@ def test_angles_in_the_wrong_order_are_noticed():
         return sum(particle(0, shift_px + side * across_px) for side in (-1, 1))
 
     scans = rotated(two_balls)
-    assert not align_projections(scans, ANGLES_DEG).warnings
-    shuffled = align_projections(scans, np.random.default_rng(0).permutation(ANGLES_DEG))
+    assert not aligned(scans).warnings
+    shuffled = aligned(scans, np.random.default_rng(0).permutation(ANGLES_DEG))
     assert "Check the angles" in shuffled.warnings[0].message
 
 

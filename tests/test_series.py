@@ -69,7 +69,9 @@ def test_the_shifts_are_the_stages_run_out_but_for_a_shift_of_the_volume(unbroke
     assert np.ptp(left_px[:, 0]) < 0.1
     assert abs(left_px[:, 1]).max() < 0.1
     assert unbroken.angles_deg == pytest.approx(ANGLES_DEG)
-    assert (unbroken.summary["status"], codes(unbroken.summary)) == ("completed", [])
+    assert (unbroken.summary["status"], codes(unbroken.summary)) == ("completed", ["no_volume"])
+    assert "5 directions" in unbroken.summary["warnings"][0]["message"]
+    assert (unbroken.summary["verdict"], unbroken.delta) == ("sound", None)
 
 
 def test_every_projection_has_the_particles_mass_centred_on_the_middle_column(unbroken):
@@ -118,7 +120,7 @@ def test_killed_with_a_truncated_file_then_resumed_on_two_ranks_then_completed(u
         assert statuses(processes) == [0, 0]
     resumed = ptyrecon.open_series("run")
     assert list(resumed.names) == [name for name in NAMES if name != "proj_3"]
-    [warning] = resumed.summary["warnings"]
+    warning, _ = resumed.summary["warnings"]
     assert warning["code"] == "scan_failed"
     assert "proj_3" in warning["message"]
     assert result_times()["proj_0"] == before["proj_0"]
@@ -134,7 +136,7 @@ def test_killed_with_a_truncated_file_then_resumed_on_two_ranks_then_completed(u
 def test_files_that_arrive_later_are_added(unbroken):
     write_projections(Path())
     Path("proj_4.h5").rename("later")
-    assert codes(train_series().summary) == ["scans_awaited"]
+    assert codes(train_series().summary) == ["scans_awaited", "no_volume"]
     before = result_times()
     Path("later").rename("proj_4.h5")
     assert_same_stack(train_series("--resume"), unbroken)

@@ -80,7 +80,7 @@ def test_each_scan_keeps_its_angle_when_files_go_and_come_back(finished):
         series = train_series("--resume")
         assert angles_in(series).items() < ANGLES_DEG.items()
         assert name not in series.names
-        assert codes(series.summary) == ["scans_absent"]
+        assert codes(series.summary) == ["scans_absent", "no_volume"]
     Path("angles.txt").write_text("0\n46\n91\n136")
     assert "unclear which is whose" in refusal(*TRAIN, "--resume")
     Path("angles.txt").write_text("45\n135")
@@ -158,7 +158,7 @@ def test_a_scan_that_was_stopped_is_named_and_left_out(finished, count, cause):
     series = train_series("--resume")
     assert list(series.names) == ["p_0", "p_1", "p_3"]
     assert series.summary["alignment"]["method"] == "mass"
-    [warning] = series.summary["warnings"]
+    warning, _ = series.summary["warnings"]  # and too few angles for a volume
     assert "p_2 is left out" in warning["message"]
     assert cause in warning["message"]
 

@@ -1,11 +1,11 @@
-"""The Fourier ring correlation of two phase images, with the half-bit criterion.
+"""The Fourier ring correlation of two phase images, or the shell correlation of two volumes.
 
-See van Heel and Schatz, J. Struct. Biol. 151, 250 (2005). It is taken of the phase's slopes, which within a
-ring is the same, but has neither wraps nor a ramp.
+The threshold is the half bit of van Heel and Schatz, J. Struct. Biol. 151, 250 (2005). Of images, it is taken
+of the phase's slopes, which within a ring is the same, but has neither wraps nor a ramp.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,7 @@ MAX_SHIFT_PX = 12
 # The curve must stay under the threshold for so many rings, as a crystal has empty ones between its peaks.
 RINGS_BELOW = 3
 WINDOW_SOFTNESS = 1 / 40  # of its side
+VOLUME_TAPER = 0.25  # of each side, both ends together
 
 Tile = tuple[slice, slice]
 
@@ -103,7 +104,31 @@ def ring_correlation(first: Reconstruction, second: Reconstruction) -> RingCorre
     for tile, window, side_px in _windows(first):
         rings = MAX_RINGS if is_wide(first.phase_rad.shape) else int(np.clip(side_px / 3, 4, MAX_RINGS))
         by_tile.append(_ring_sums(first, second, tile, window, rings))
-    cross, ours, theirs, samples = np.sum(by_tile, 0)
+    return _from_sums(np.sum(by_tile, 0), pixel_m)
+
+
+def shell_correlation(first: np.ndarray, second: np.ndarray, voxel_m: Sequence[float]) -> RingCorrelation:
+    """Of two volumes on one grid."""
+    tapers = (scipy.signal.windows.tukey(side, VOLUME_TAPER).astype(np.float32) for side in first.shape)
+    window = np.einsum("i,j,k->ijk", *tapers)
+    ours, theirs = (fft.fftn((each - each.mean()) * window) for each in (first, second))
+    axes = (
+        fft.fftfreq(side, side_m).astype(np.float32)
+        for side, side_m in zip(first.shape, voxel_m, strict=True)
+    )
+    shells = int(np.clip(min(first.shape) / 3, 4, MAX_RINGS))
+    radii = np.sqrt(sum(each**2 for each in np.ix_(*axes))) * 2 * max(voxel_m) * shells
+    shell = np.minimum(radii, shells).astype(int).ravel()
+    samples = np.broadcast_to(np.mean(window**2) ** 2 / np.mean(window**4), first.shape)
+    by_voxel = ((ours * theirs.conj()).real, abs(ours) ** 2, abs(theirs) ** 2, samples)
+    sums = [np.bincount(shell, values.ravel(), shells + 1)[:shells] for values in by_voxel]
+    return _from_sums(np.stack(sums), max(voxel_m))
+
+
+def _from_sums(sums: np.ndarray, pixel_m: float) -> RingCorrelation:
+    """They are as `_ring_sums` gives them."""
+    cross, ours, theirs, samples = sums
+    rings = len(cross)
     correlation = cross / np.sqrt(ours * theirs + 1e-300)
     root = np.sqrt(np.maximum(1, samples))
     threshold = (0.2071 + 1.9102 / root) / (1.2071 + 0.9102 / root)

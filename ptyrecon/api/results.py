@@ -1,12 +1,13 @@
 """Results and series, as Python programs open them."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ptyrecon.io.folder import EXPORT_KINDS, EXPORT_NAME, RESULT_NAME, SCANS_NAME
+from ptyrecon.io.folder import EXPORT_KINDS, EXPORT_NAME, RESULT_NAME, SCANS_NAME, VOLUME_NAME
 from ptyrecon.io.provenance import provenance_text
 from ptyrecon.messages import InputError, suggest
 
@@ -143,7 +144,7 @@ def open_result(run: str | os.PathLike[str]) -> Result:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Series:
-    """A series' `stack.h5` and `sum_train.yaml`. Get one from `reconstruct_series` or `open_series`."""
+    """A series' stack, volume and summary. Get one from `reconstruct_series` or `open_series`."""
 
     folder: Path
     summary: dict[str, Any]
@@ -155,6 +156,7 @@ class Series:
     angles_deg: "np.ndarray | None"  # (scans,), like the next two
     energies_ev: "np.ndarray | None"
     spectrum: "np.ndarray | None"
+    voxel_m: tuple[float, float, float] | None = None  # None if there is no volume
 
     def __repr__(self) -> str:
         return f"<ptyrecon series in {self.folder}: {self.purpose}, {len(self.names)} scans>"
@@ -178,6 +180,23 @@ class Series:
     def scanned(self) -> "np.ndarray":
         return self._images("scanned")
 
+    def _voxels(self, name: str) -> "np.ndarray | None":
+        from ptyrecon.io.volume import open_volume
+
+        if self.voxel_m is None:
+            return None
+        with open_volume(self.folder) as volume:
+            return getattr(volume, name)[()]
+
+    @cached_property
+    def delta(self) -> "np.ndarray | None":
+        """(y, z, x), of the refractive index 1 - δ + iβ. Like the next, it is read when it is first used."""
+        return self._voxels("delta")
+
+    @cached_property
+    def beta(self) -> "np.ndarray | None":
+        return self._voxels("beta")
+
     def scan(self, name: str) -> Result:
         """One scan's own result, also if it is not in the stack."""
         if not (self.folder / SCANS_NAME / name).is_dir():
@@ -186,14 +205,18 @@ class Series:
 
     def export(self, to: str, folder: str | os.PathLike[str] | None = None) -> list[Path]:
         """As for a `Result`. Of a stitched series, it is the one object that is exported."""
-        from ptyrecon.io.export import stack_writers, write_exports
+        from ptyrecon.io.export import stack_writers, volume_writers, write_exports
         from ptyrecon.io.stack import open_stack
+        from ptyrecon.io.volume import open_volume
 
         if self.purpose == "stitch":
             return open_result(self.folder).export(to, folder)
         _check_kind(to)
-        with open_stack(self.folder) as stack:
-            writers = stack_writers(stack, to, provenance_text(self.summary.get("provenance")))
+        about = provenance_text(self.summary.get("provenance"))
+        with ExitStack() as files:
+            writers = stack_writers(files.enter_context(open_stack(self.folder)), to, about)
+            if self.voxel_m:
+                writers |= volume_writers(files.enter_context(open_volume(self.folder)), to, about)
             return write_exports(writers, Path(folder or self.folder / EXPORT_NAME))
 
 
@@ -201,7 +224,12 @@ def open_series(run: str | os.PathLike[str]) -> Series:
     """Open the folder of a series that has its stack."""
     from ptyrecon.io.stack import open_stack
     from ptyrecon.io.summary import read_summary
+    from ptyrecon.io.volume import open_volume
 
+    voxel_m = None
+    if (Path(run) / VOLUME_NAME).exists():
+        with open_volume(Path(run)) as volume:
+            voxel_m = volume.voxel_m
     with open_stack(Path(run)) as stack:
         return Series(
             folder=Path(run),
@@ -214,4 +242,5 @@ def open_series(run: str | os.PathLike[str]) -> Series:
             angles_deg=stack.angles_deg,
             energies_ev=stack.energies_ev,
             spectrum=stack.spectrum,
+            voxel_m=voxel_m,
         )

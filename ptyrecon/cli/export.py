@@ -14,7 +14,7 @@ from ptyrecon.report.wording import printable
 @click.option("--to", "kind", required=True, type=click.Choice(EXPORT_KINDS, case_sensitive=False))
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="[default: RUN/export]")
 def export(run: Path, kind: str, out: Path | None) -> None:
-    """Write a run's result, or a series' stack, for other programs.
+    """Write a run's result, or a series' stack and volume, for other programs.
 
     tiff is for Fiji, hspy for HyperSpy, nxtomo for tomography packages, and figure for a paper.
     """

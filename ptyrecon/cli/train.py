@@ -1,6 +1,7 @@
 """ptyrecon train"""
 
 import gc
+import math
 import os
 import shlex
 import sys
@@ -35,12 +36,16 @@ def _print_plan(loaded: LoadedDesign, world_size: int, requested_device: str) ->
     from ptyrecon.plan.plan import make_plan
 
     if loaded.design.series:
+        from ptyrecon.series.joint.need import check_beforehand
         from ptyrecon.series.members import roster_of
         from ptyrecon.series.one_scan import open_first
 
         with loaded.origins.cited():
             roster = roster_of(loaded.design.series)
-        plan = make_plan(open_first(loaded, roster), world_size=1)
+            first = open_first(loaded, roster)
+            budget_bytes = loaded.design.memory_budget_bytes or math.inf  # the job's machine is unknown
+            check_beforehand(loaded.design, first.source, roster.expected, world_size, budget_bytes)
+        plan = make_plan(first, world_size=1)
         resolved = loaded.design.as_written()
         facts = {"scans": [member.name for member in roster.members], "planned_for": plan.source.frames.label}
     else:

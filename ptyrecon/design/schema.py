@@ -139,7 +139,7 @@ class DesignValues(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.series:
-            self._check_series()
+            self._check_series(self.series)
         if self.data is None and self.simulate is None:
             raise InputError("there is no scan. Add data: {file: ...}, or a simulate section.", "data")
         if self.data and self.simulate:
@@ -180,12 +180,17 @@ class DesignValues(Section):
             self._check_stage(stage, f"train_conf.stages.{index}")
         return self
 
-    def _check_series(self) -> None:
-        of_one_scan = {
-            "simulate": self.simulate,
-            "truth": self.truth,
-            "model.start_from": self.model.start_from,
-        }
+    def _check_series(self, series: SeriesKeys) -> None:
+        if not (series.files or self.simulate):
+            raise InputError("this key is required. Add a wildcard, or a list of files.", "series.files")
+        if series.files and self.simulate:
+            raise InputError("a series has files or is simulated, not both. Remove one.", "simulate")
+        if self.simulate and not (series.angles and self.simulate.object.pattern == "balls"):
+            raise InputError(
+                "a simulated series needs series.angles, and balls as simulate.object.pattern. Add them.",
+                "simulate",
+            )
+        of_one_scan = {"truth": self.truth, "model.start_from": self.model.start_from}
         for key, is_set in of_one_scan.items():
             if is_set:
                 raise InputError("this is for a single scan, but the design has a series. Remove one.", key)

@@ -4,7 +4,17 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ptyrecon.design.fields import AnyCase, Dose, Number, PositiveAngle, PositiveLength, Section, Shape, Text
+from ptyrecon.design.fields import (
+    Angle,
+    AnyCase,
+    Dose,
+    Number,
+    PositiveAngle,
+    PositiveLength,
+    Section,
+    Shape,
+    Text,
+)
 from ptyrecon.design.light_keys import Bandwidth, Duty, Incidence, Lines
 from ptyrecon.design.model_keys import MAX_BLUR_PX, Lens, Modes, Oversample, Slab, SlightAngle
 from ptyrecon.messages import InputError
@@ -16,9 +26,10 @@ MAX_DESCAN_PX = 1000
 class SimulatedObject(Slab):
     key = "simulate.object"
 
-    pattern: Annotated[Literal["star", "grains"], AnyCase] = "star"
+    pattern: Annotated[Literal["star", "grains", "balls"], AnyCase] = "star"
     phase_rad: PositiveAngle = Field(default="1 rad", alias="phase")  # type: ignore[assignment]
     absorption: Annotated[Number, Field(ge=0, lt=1)] = 0.2
+    rotation_rad: Angle | None = Field(default=None, alias="rotation")
     bend_rad: SlightAngle | None = Field(default=None, alias="bend")
     flicker_rad: PositiveAngle | None = Field(default=None, alias="flicker")
 
@@ -81,6 +92,8 @@ class Simulate(Section):
         specimen = self.object
         if self.probe.semiangle_rad is None:
             raise InputError("this key is required. Add it.", "simulate.probe.semiangle")
+        if specimen.rotation_rad and (self.crystal or specimen.pattern != "balls"):
+            raise InputError("only the pattern balls can be turned. Choose it.", "simulate.object.rotation")
         if self.crystal and specimen.thickness_m is None:
             raise InputError("a crystal needs simulate.object.thickness, such as '4 nm'.", "simulate.crystal")
         if (specimen.tilt_rad or specimen.bend_rad) and specimen.slices == 1 and not self.crystal:

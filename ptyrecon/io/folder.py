@@ -21,6 +21,8 @@ EXPORT_KINDS = ("tiff", "hspy", "mrc", "nxtomo", "cxi", "ptychodus", "figure")
 # Of a series alone.
 SCANS_NAME = "scans"
 STACK_NAME = "stack.h5"
+VOLUME_NAME = "volume.h5"
+JOINT_NAME = "joint"
 SPECTRUM_NAME = "spectrum.csv"
 SHARED_NAME = "shared.h5"
 

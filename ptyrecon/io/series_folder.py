@@ -31,6 +31,8 @@ _OWN_NAMES = (
     names.SCANS_NAME,
     names.SHARED_NAME,
     names.STACK_NAME,
+    names.VOLUME_NAME,
+    names.JOINT_NAME,
     names.SPECTRUM_NAME,
     names.RESULT_NAME,
     names.REPORT_NAME,
@@ -120,10 +122,13 @@ class SeriesFolder:
     def drop_replaced(self) -> None:
         """Only what a series wrote. Whatever else was put among it stays."""
         for aside in filter(is_series, list(self.path.glob(f"{REPLACED_NAME}/series*"))):
-            for run in aside.glob(f"{names.SCANS_NAME}/*"):
+            (aside / names.JOINT_NAME / names.VOLUME_NAME).unlink(missing_ok=True)
+            for run in (*aside.glob(f"{names.SCANS_NAME}/*"), aside / names.JOINT_NAME):
                 for path in (*board_files(run), *sort_out(run)[0], run / CLAIM_NAME, run / LOCK_NAME):
                     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-            for path in (aside / name for name in _OWN_NAMES if name != names.SCANS_NAME):
+            for path in (
+                aside / name for name in _OWN_NAMES if name not in (names.SCANS_NAME, names.JOINT_NAME)
+            ):
                 path.unlink(missing_ok=True)
             for path in (*sorted(aside.rglob("*"), reverse=True), aside, aside.parent):
                 with suppress(OSError):  # unless it is an empty folder

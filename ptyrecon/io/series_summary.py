@@ -53,11 +53,13 @@ class SeriesSummary:
     calibration: dict[str, Any] = field(default_factory=dict)
     searched: dict[str, Any] = field(default_factory=dict)
     alignment: dict[str, Any] = field(default_factory=dict)
+    volume: dict[str, Any] | None = None
     timing: dict[str, float] = field(default_factory=dict)
     warnings: list[RunWarning] = field(default_factory=list)
     scans: list[ScanEntry] = field(default_factory=list)
     # Scans whose files have gone, and the place of each in the list of angles or energies, from 0.
     absent_scans: dict[str, int] | None = None
+    fsc: dict[str, list[float]] | None = None  # the Fourier shell correlation of the two-step volume
 
     @property
     def tally(self) -> str:

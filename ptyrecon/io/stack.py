@@ -1,5 +1,6 @@
 """`stack.h5`: the scans of a series on one grid. It is written and read a scan at a time."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +28,22 @@ class Grid:
     shape: tuple[int, int]
     pixel_m: tuple[float, float]
     origin_m: tuple[float, float]  # the position of pixel [0, 0]
+
+    @property
+    def middle_m(self) -> np.ndarray:
+        """(2,): the position of the pixel `shape // 2`."""
+        return self.origin_m + np.array(self.shape) // 2 * self.pixel_m
+
+    def factor_for(self, side_px: int) -> float:
+        """By which it must be made coarser, to have no more pixels than a square of this side."""
+        return max(1.0, math.sqrt(math.prod(self.shape)) / side_px)
+
+    def coarser(self, factor: float) -> "Grid":
+        """The same field about the same middle, with pixels so many times as large."""
+        height, width = (2 * round(side // 2 / factor) + 1 for side in self.shape)
+        pixel_m = (factor * self.pixel_m[0], factor * self.pixel_m[1])
+        top_m, left_m = (self.middle_m - np.array([height, width]) // 2 * pixel_m).tolist()
+        return Grid((height, width), pixel_m, (top_m, left_m))
 
 
 class StackWriter:

@@ -6,7 +6,6 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
 from scipy import fft, ndimage
 
 from ptyrecon.analysis.diagnostics.residuals import Residuals
@@ -96,23 +95,16 @@ def _spectrum(view: ObjectView) -> str:
     return image_tile(power, title, (float(np.percentile(power, 5)), 1), palette="magma", is_log=True)
 
 
-def _draw_ring_correlation(axes: Axes, contents: Contents) -> None:
-    curve = contents.summary.frc
-    pixel_m = max(contents.result.pixel_m)
-    share = 2 * pixel_m * np.array(curve["frequency_per_m"])
-    axes.plot(share, curve["correlation"], label="two halves")
-    axes.plot(share, curve["threshold"], label="half bit", linewidth=1)
-    if resolution_m := contents.summary.final.get("resolution_m"):
-        axes.axvline(pixel_m / resolution_m, color="grey", linewidth=1)
-    axes.set(xlabel="frequency over that of the pixels", xlim=(0, 1.02), ylim=(-0.1, 1.05))
-    axes.legend()
-
-
 def _convergence(contents: Contents, view: ObjectView) -> Iterator[str]:
     yield plot_tile("Convergence", panels.draw_history, contents.summary)
     yield _spectrum(view)
     if contents.summary.frc:
-        yield plot_tile("Fourier ring correlation", _draw_ring_correlation, contents)
+        figures = (
+            contents.summary.frc,
+            max(contents.result.pixel_m),
+            contents.summary.final.get("resolution_m"),
+        )
+        yield plot_tile("Fourier ring correlation", panels.draw_correlation, *figures)
 
 
 def _fit(residuals: Residuals | None) -> Iterator[str]:

@@ -120,3 +120,16 @@ def draw_arrows(axes: Axes, result: Reconstruction, vectors_px: np.ndarray) -> N
 def draw_moves(axes: Axes, result: Reconstruction) -> None:
     assert result.recorded_positions_m is not None
     draw_arrows(axes, result, (result.positions_m - result.recorded_positions_m) / _unit_m(result))
+
+
+def draw_correlation(
+    axes: Axes, curve: dict[str, list[float]], pixel_m: float, resolution_m: float | None
+) -> None:
+    """By rings, or by shells."""
+    share = 2 * pixel_m * np.array(curve["frequency_per_m"])
+    axes.plot(share, curve["correlation"], label="two halves")
+    axes.plot(share, curve["threshold"], label="half bit", linewidth=1)
+    if resolution_m:
+        axes.axvline(pixel_m / resolution_m, color="grey", linewidth=1)
+    axes.set(xlabel="frequency over that of the pixels", xlim=(0, 1.02), ylim=(-0.1, 1.05))
+    axes.legend()

@@ -18,6 +18,7 @@ from ptyrecon.report.html import as_text, banner, design_details, section, table
 from ptyrecon.report.object_view import ObjectView, spanning
 from ptyrecon.report.series_text import columns_of, remark_on
 from ptyrecon.report.tiles import image_tile, plot_tile
+from ptyrecon.report.volume_tiles import volume_tiles
 from ptyrecon.report.wording import in_words, printable, verdict_text
 
 MAX_THUMBNAILS = 36
@@ -164,9 +165,11 @@ def write_series_report(summary: SeriesSummary, folder: SeriesFolder, design_tex
     tables = [
         table("Settled once", in_words(settled)),
         table("Alignment", in_words(summary.alignment)),
+        table("Volume", in_words(summary.volume or {})),
     ]
     parts = [
         _verdict(summary),
+        section("Volume", 20, volume_tiles(summary, folder)),
         section("Result", 26, filter(None, _outcome(summary, folder))),
         section("Along the series", 16, filter(None, _figures(summary))),
         section("Phase of each scan (rad), before it is aligned", 9, _thumbnails(summary, folder)),

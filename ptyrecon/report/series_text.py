@@ -61,6 +61,7 @@ def describe_series(summary: SeriesSummary) -> Group:
             "found": sentence(summary.calibration),
             "cures": advice_for(summary.searched),
             "alignment": sentence(summary.alignment),
+            "volume": sentence(summary.volume or {}),
             "origin": provenance_text(summary.provenance),
         }
     )

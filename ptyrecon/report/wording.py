@@ -46,6 +46,14 @@ LABELS = {
     "flux_rms": "RMS of the flux",
     "beam_shift_rms_px": "RMS shift of the beam",
     "background_counts": "background counts a frame",
+    "axis_tilt_deg": "tilt of the axis",
+    "two_step_resolution_m": "resolution of the two-step volume",
+    "joint_reason": "fitted jointly, since",
+    "joint_gain": "share of the held-out loss that this took away",
+    "joint_gain_error": "its standard error",
+    "joint_chi2": "its residuals over shot noise",
+    "joint_epochs": "its epochs",
+    "joint_train_s": "its time",
 }
 # By the end of a key. Lengths get the unit that suits their size.
 UNITS = {"_s": " s", "_px": " px", "_deg": "°", "_rad": " rad", "_mrad": " mrad", "_ev": " eV", "_m": ""}

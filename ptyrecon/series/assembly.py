@@ -1,14 +1,16 @@
 """From the runs of a series to its stack."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from ptyrecon.analysis.planes import plane_through
 from ptyrecon.analysis.projection import referenced, sign_of_matter
-from ptyrecon.analysis.series.alignment import Alignment, Loader, aligned_in_turn, resampled
+from ptyrecon.analysis.series.alignment import Alignment, Loader, aligned_in_turn
 from ptyrecon.analysis.series.spectroscopy import find_regions, optical_density
 from ptyrecon.analysis.series.stitching import Mosaic, align_tiles
 from ptyrecon.analysis.series.strays import cut_short, far_away
@@ -30,22 +32,22 @@ _NO_REFERENCE = RunWarning(
 )
 
 
-def _result_of(run: Path) -> Reconstruction:
+def result_of(run: Path) -> Reconstruction:
     return read_result(run / RESULT_NAME, "series")
 
 
-def _probe_offset_m(result: Reconstruction) -> np.ndarray:
+def probe_offset_px(probe: np.ndarray) -> np.ndarray:
     """The frames cannot tell a shift of probe and object together, so the probe's centre is the anchor."""
-    intensity = np.square(abs(result.probe[0]))
+    intensity = np.square(abs(probe[0]))
     centre_px = (np.indices(intensity.shape) * intensity).sum((1, 2)) / intensity.sum()
-    return (centre_px - np.array(intensity.shape) // 2) * result.pixel_m
+    return centre_px - np.array(intensity.shape) // 2
 
 
 def _projection_of(run: Path) -> Projection:
-    result = _result_of(run)
+    result = result_of(run)
     assert result.projection
     crop = result.projection.cropped()
-    top_m, left_m = (crop.origin_m - _probe_offset_m(result)).tolist()
+    top_m, left_m = (crop.origin_m - probe_offset_px(result.probe) * result.pixel_m).tolist()
     return replace(crop, origin_m=(top_m, left_m))
 
 
@@ -56,16 +58,16 @@ def usable(entries: list[ScanEntry]) -> list[ScanEntry]:
     return good if 2 * len(good) >= len(completed) else completed
 
 
-def _aligned(scans: list[Loader], entries: list[ScanEntry], purpose: str) -> Alignment:
+def _aligned(scans: list[Loader], entries: list[ScanEntry], purpose: str, device: torch.device) -> Alignment:
     if purpose == "tomography":
-        return align_projections(scans, np.array([entry.angle_deg for entry in entries], float))
+        return align_projections(scans, np.array([entry.angle_deg for entry in entries], float), device)
     if purpose == "stitch":
         return align_tiles(scans)
     order = np.argsort(np.array([entry.energy_ev for entry in entries], float))
     return aligned_in_turn(scans, order.tolist(), min(load().pixel_m for load in scans))
 
 
-def align_usable(folder: SeriesFolder, summary: SeriesSummary) -> Alignment:
+def align_usable(folder: SeriesFolder, summary: SeriesSummary, device: torch.device) -> Alignment:
     """A scan that would spoil the stack for all gets an error, and the others are aligned without it."""
     while True:
         entries = usable(summary.scans)
@@ -73,7 +75,7 @@ def align_usable(folder: SeriesFolder, summary: SeriesSummary) -> Alignment:
         corners_m = np.array([load().corners_m for load in scans])
         strays = {} if summary.purpose == "stitch" else cut_short(corners_m)
         if not strays:
-            alignment = _aligned(scans, entries, summary.purpose)
+            alignment = _aligned(scans, entries, summary.purpose, device)
             strays = far_away(corners_m - (alignment.shifts_px * alignment.grid.pixel_m)[:, None])
             if not strays:
                 return alignment
@@ -96,7 +98,7 @@ class Assembly:
         return np.array([getattr(entry, name) for entry in self._entries], float)
 
     def _placed(self, index: int, alignment: Alignment) -> Projection:
-        return resampled(self._scans[index](), alignment.grid, alignment.shifts_px[index])
+        return alignment.placed(self._scans[index](), index)
 
     def _stack_projections(self, stack: StackWriter, alignment: Alignment) -> None:
         for index in range(len(self._scans)):
@@ -122,7 +124,7 @@ class Assembly:
 
     def _stack_tiles(self, stack: StackWriter, alignment: Alignment) -> None:
         mosaic = Mosaic(self._scans, alignment)
-        first = _result_of(self._runs[0])
+        first = result_of(self._runs[0])
         blended = mosaic.blended()
         whole = referenced(blended, self._empty_space, sign_of_matter(first))
         plane_rad = plane_through(blended.phase_rad, whole.level)
@@ -138,7 +140,7 @@ class Assembly:
     def _write_stitched(self, first: Reconstruction, whole: Projection, shifts_m: np.ndarray) -> None:
         """As the result of a single scan, with the frames of all, and the first one's probe."""
         positions_m = [
-            _result_of(run).positions_m - shift_m for run, shift_m in zip(self._runs, shifts_m, strict=True)
+            result_of(run).positions_m - shift_m for run, shift_m in zip(self._runs, shifts_m, strict=True)
         ]
         result = Reconstruction(
             transmission=(whole.amplitude * np.exp(1j * whole.phase_rad))[None],
@@ -159,6 +161,9 @@ class Assembly:
     def write(self, alignment: Alignment) -> None:
         summary = self._summary
         summary.alignment = dict(alignment.figures)
+        tilt_deg = None if alignment.radii_px is None else math.degrees(alignment.tilt_rad)
+        if tilt_deg is not None:
+            summary.alignment["axis_tilt_deg"] = tilt_deg
         summary.warnings += alignment.warnings
         if alignment.doubts:
             names = listed([self._entries[index].name for index in sorted(alignment.doubts)])
@@ -166,7 +171,7 @@ class Assembly:
             summary.warnings.append(RunWarning("scans_not_aligned", message, len(alignment.doubts)))
         fill = {"tomography": self._stack_projections, "stitch": self._stack_tiles}
         energy_ev = self._entries[0].energy_ev if summary.purpose != "spectroscopy" else None
-        facts = {"purpose": summary.purpose, "energy_ev": energy_ev}
+        facts = {"purpose": summary.purpose, "energy_ev": energy_ev, "axis_tilt_deg": tilt_deg}
         with writing_stack(
             self._folder.path, alignment.grid, [run.name for run in self._runs], facts
         ) as stack:

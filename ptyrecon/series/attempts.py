@@ -18,12 +18,8 @@ from ptyrecon.run.request import Request, Watching
 from ptyrecon.run.run import Run
 from ptyrecon.selection.verdict import Precedent
 from ptyrecon.series.members import Member
-from ptyrecon.series.one_scan import first_entry, with_outcome
-from ptyrecon.series.settled import (
-    Settled,
-    design_for,
-    with_settled,
-)
+from ptyrecon.series.one_scan import opened, with_outcome
+from ptyrecon.series.settled import Settled
 from ptyrecon.series.stamps import Stamp
 
 log = logging.getLogger(__name__)
@@ -80,9 +76,7 @@ class Attempts:
         settled = self.settled
         folder = self._folder.run_of(member.name)
         with self._loaded.origins.cited(), self._display.paused():
-            entry, file = first_entry(self._loaded, member)
-            loaded = design_for(self._loaded, member)
-            loaded = with_settled(loaded, file, settled, self._folder.path) if settled else loaded
+            entry, loaded, file = opened(self._loaded, member, settled, self._folder.path)
         # A full disk may leave a result without its checkpoint.
         is_stuck = (folder / RESULT_NAME).exists() and not (folder / CHECKPOINT_NAME).exists()
         starts_anew = is_changed or is_stuck

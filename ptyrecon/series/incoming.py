@@ -56,7 +56,7 @@ class Incoming:
         """Only a list of files, angles or energies says how many there will be."""
         series = self._loaded.design.series
         assert series
-        is_listed = not any(is_wildcard(Path(each)) for each in series.files)
+        is_listed = not any(is_wildcard(Path(each)) for each in series.files or ())
         is_counted = bool(series.angles or series.energies or is_listed) and not self._listed.awaited
         return is_counted and all(each.name in self._complete for each in self._listed.members)
 

@@ -38,6 +38,10 @@ class Roster:
     awaited: int  # how many more scans the design has angles or energies for
     absent: dict[str, int] = field(default_factory=dict)  # scans that have gone, and the row of each
 
+    @property
+    def expected(self) -> int:
+        return len(self.members) + self.awaited
+
 
 def _natural(path: Path) -> list[str | float]:
     return [float(part) if index % 2 else part.lower() for index, part in enumerate(_NUMBER.split(str(path)))]
@@ -140,14 +144,22 @@ def _rows_but(absent: dict[str, int], count: int) -> list[int]:
     return sorted(set(range(count)) - set(absent.values()))
 
 
+def _simulated(angles_rad: list[Quantity]) -> list[Member]:
+    """Each is named by its angle, since another angle is another scan. None has a file."""
+    names = [f"{index:03d}_at_{math.degrees(angle):g}" for index, angle in enumerate(angles_rad)]
+    return [Member(name, Path(name), angle) for name, angle in zip(names, angles_rad, strict=True)]
+
+
 def roster_of(series: SeriesKeys, earlier: SeriesSummary | None = None, is_resumed: bool = False) -> Roster:
     """`earlier` is the summary that stands in the series' folder."""
-    members = _named_files(series.files)
+    members = _named_files(series.files) if series.files else []
     given = series.angles or series.energies
     if given is None:
         return Roster(members, awaited=0)
     key, dimension = ("series.angles", ANGLE) if series.angles else ("series.energies", ENERGY)
     table = read_scan_table(Path(given), dimension, key) if isinstance(given, str) else ScanTable([*given])
+    if not series.files:
+        return Roster(_simulated(table.values), awaited=0)
     rows = rows_by_label(members, table.labels, key)
     may_have_gone = rows is None and any(is_wildcard(Path(each)) for each in series.files)
     absent = _absent_rows(members, table.values, earlier, key) if earlier and may_have_gone else {}

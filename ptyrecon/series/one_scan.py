@@ -18,7 +18,7 @@ from ptyrecon.messages import InputError
 from ptyrecon.physics.optics import PLANCK_TIMES_C_EV_M
 from ptyrecon.plan.inputs import Inputs, open_inputs
 from ptyrecon.series.members import Member, Roster
-from ptyrecon.series.settled import design_for
+from ptyrecon.series.settled import Settled, design_for, with_settled
 
 MAX_OPENED_FIRST = 20  # if so many scans are all refused, the design is at fault
 
@@ -30,10 +30,12 @@ def as_listed(entry: ScanEntry, member: Member) -> ScanEntry:
     return replace(entry, energy_ev=float(member.energy_ev)) if member.energy_ev else entry
 
 
-def first_entry(loaded: LoadedDesign, member: Member) -> tuple[ScanEntry, ScanFile]:
+def first_entry(loaded: LoadedDesign, member: Member) -> tuple[ScanEntry, ScanFile | None]:
     """With the angle that its file states, if that is needed. `loaded` is the design of the series."""
     assert loaded.design.series
     entry = as_listed(ScanEntry(member.name), member)
+    if loaded.design.simulate:
+        return entry, None
     design = design_for(loaded, member).design
     file = ScanFile.of(design)
     file = file.cut_to(member.frames) if member.frames else file
@@ -49,6 +51,15 @@ def first_entry(loaded: LoadedDesign, member: Member) -> tuple[ScanEntry, ScanFi
     if loaded.design.series.purpose == "spectroscopy" and not (geometry.energy_ev or geometry.wavelength_m):
         raise InputError(f"{member.path} states no energy. Give a list or a table.", "series.energies")
     return entry, file
+
+
+def opened(
+    loaded: LoadedDesign, member: Member, settled: Settled | None, series: Path
+) -> tuple[ScanEntry, LoadedDesign, ScanFile | None]:
+    """The same, with the design of its run."""
+    entry, file = first_entry(loaded, member)
+    own = design_for(loaded, member)
+    return entry, with_settled(own, file, settled, series) if settled else own, file
 
 
 def open_first(loaded: LoadedDesign, roster: Roster) -> Inputs:

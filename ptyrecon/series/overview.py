@@ -4,6 +4,9 @@ import logging
 import time
 from dataclasses import replace
 
+import torch
+
+from ptyrecon.analysis.series.alignment import Alignment
 from ptyrecon.analysis.series.outliers import find_outliers
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.design.loading import LoadedDesign, design_text
@@ -22,6 +25,16 @@ log = logging.getLogger(__name__)
 
 # The other warnings tell of the job, or of scans that are not in the stack, and leave it sound.
 DOUBTS = ("doubtful_scans", "outlying_scans", "alignment_unsure", "scans_not_aligned", "no_reference")
+VOLUME_DOUBTS = ("specimen_cut", "no_joint_fit", "poor_joint_fit")
+# A joint fit that explains the frames answers the doubts of the separate scans, but for these causes.
+UNSEEN_IN_FRAMES = (
+    "beam_hidden",
+    "beam_drift",
+    "like_twin",
+    "geometry_weak",
+    "geometry_tie",
+    "scale_in_doubt",
+)
 
 
 def _scan_warnings(entries: list[ScanEntry]) -> list[RunWarning]:
@@ -53,9 +66,16 @@ def _scan_warnings(entries: list[ScanEntry]) -> list[RunWarning]:
 
 
 def _grade(summary: SeriesSummary) -> Grade:
-    if any(entry.in_stack and entry.verdict == "wrong" for entry in summary.scans):
+    codes = {warning.code for warning in summary.warnings}
+    stacked = [entry for entry in summary.scans if entry.in_stack]
+    has_wrong = any(entry.verdict == "wrong" for entry in stacked)
+    if summary.volume and summary.volume["method"] == "joint" and "poor_joint_fit" not in codes:
+        is_doubtful = has_wrong or any(entry.cause in UNSEEN_IN_FRAMES for entry in stacked)
+    elif has_wrong:
         return "wrong"
-    return "doubtful" if any(warning.code in DOUBTS for warning in summary.warnings) else "sound"
+    else:
+        is_doubtful = not codes.isdisjoint(DOUBTS)
+    return "doubtful" if is_doubtful or not codes.isdisjoint(VOLUME_DOUBTS) else "sound"
 
 
 class Overview:
@@ -102,11 +122,16 @@ class Overview:
             warnings.append(RunWarning("scans_awaited", message, awaited))
         return [*warnings, *self._job_warnings]
 
-    def _summary(self, status: Status) -> SeriesSummary:
+    def entries(self) -> list[ScanEntry]:
+        """Anyone may read them."""
         entries = []
         for member in self.roster.members:
             note = self._folder.note_of(member.name)
             entries.append(as_listed(note.entry if note else ScanEntry(member.name), member))
+        return entries
+
+    def _summary(self, status: Status) -> SeriesSummary:
+        entries = self.entries()
         reasons = find_outliers(entries, self._blank.purpose)
         for entry in entries:
             entry.outlier = reasons.get(entry.name)
@@ -135,24 +160,31 @@ class Overview:
         for draws in (False, True):
             self._write(summary, draws)
 
-    def _assemble(self, summary: SeriesSummary) -> None:
-        alignment = align_usable(self._folder, summary)
+    def stacked(self, device: torch.device) -> tuple[SeriesSummary, Alignment | None]:
+        """Writes the stack, if any scan has a result, but not yet the summary."""
+        summary = self._summary("running")
+        if not usable(summary.scans):
+            return summary, None
+        alignment = align_usable(self._folder, summary, device)
         summary.warnings = self._warnings(summary.scans)
         Assembly(self._folder, summary, self._loaded.design.empty_space).write(alignment)
+        log.info("Scans in the stack: %d.", sum(entry.in_stack for entry in summary.scans))
+        return summary, alignment
 
-    def stack_so_far(self) -> None:
-        """While more scans are to come."""
-        summary = self._summary("running")
-        if usable(summary.scans):
-            self._assemble(summary)
-            log.info("Scans in the stack: %d.", sum(entry.in_stack for entry in summary.scans))
+    def restack(self, summary: SeriesSummary, alignment: Alignment) -> None:
+        """The same scans, by a better alignment."""
+        outdated = ("alignment_unsure", "scans_not_aligned")
+        summary.warnings = [warning for warning in summary.warnings if warning.code not in outdated]
+        Assembly(self._folder, summary, self._loaded.design.empty_space).write(alignment)
+
+    def show(self, summary: SeriesSummary) -> None:
+        """While more is to come."""
         self._write(summary, draws=True)
 
-    def conclude(self) -> SeriesSummary:
-        """Once every scan has been tried."""
-        summary = self._summary("completed")
+    def conclude(self, summary: SeriesSummary) -> SeriesSummary:
+        """Once all is done that can be."""
+        summary.status = "completed"
         if usable(summary.scans):
-            self._assemble(summary)
             summary.verdict = _grade(summary)
         else:
             summary.status = "failed"

@@ -2,32 +2,37 @@
 
 Ranks agree on the folder, and then part. From there on they are like the tasks of a job array: each takes
 the next scan that nobody has, and reconstructs it alone. So no scan depends on who ran it, and a process
-that dies holds up no other.
+that dies holds up no other. Only for a joint fit of the volume do they meet again.
 """
 
 import logging
 import shlex
 import time
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ptyrecon.cluster.group import run_alone, run_together
 from ptyrecon.cluster.launchers import Placement
 from ptyrecon.cluster.ranks import Ranks
-from ptyrecon.cluster.signals import StopRequest
+from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.design.loading import LoadedDesign
 from ptyrecon.io.files import FailedWrites, is_same_file, replace_text
 from ptyrecon.io.folder import DESIGN_NAME, LOG_NAME, SHARED_NAME
 from ptyrecon.io.growing import growing_files
 from ptyrecon.io.series_folder import SeriesFolder, choose_folder, locked
-from ptyrecon.io.series_summary import ScanEntry, is_series, read_series_summary
+from ptyrecon.io.series_summary import ScanEntry, is_series, mark_failed, read_series_summary
 from ptyrecon.live.pacing import Chore
 from ptyrecon.messages import ExitStatus, InputError, WriteError
+from ptyrecon.plan.memory import budget_of
 from ptyrecon.report.display import Display
 from ptyrecon.run.pictures import PreviewClock
 from ptyrecon.run.request import Request, warn_of_unused_gpus
 from ptyrecon.series.attempts import Attempts
+from ptyrecon.series.conclusion import Conclusion
 from ptyrecon.series.incoming import Incoming
+from ptyrecon.series.joint.need import check_beforehand
 from ptyrecon.series.members import Member, Roster, roster_of
 from ptyrecon.series.one_scan import open_first
 from ptyrecon.series.overview import Overview
@@ -53,6 +58,7 @@ class SeriesRun:
     _folder: SeriesFolder
     _members: list[Member]
     _overview: Overview
+    _together: Ranks  # kept, since its meeting point serves again
     _alone: Ranks
     _attempts: Attempts
 
@@ -66,6 +72,7 @@ class SeriesRun:
         self._incoming: Incoming | None = None  # while a live series goes on
         self._stacking = Chore(REST_OVER_STACKING)
         self._stacked = 0  # how many scans were done when its stack was last made
+        self._shared_conclusion: Conclusion | None = None  # one that is left to several ranks
 
     @property
     def error(self) -> str:
@@ -78,7 +85,9 @@ class SeriesRun:
                 status = run_together(
                     self._meet, log.error, self._placement, request.device, request.timeouts
                 )
-                return run_alone(self._work, log.error, self._alone) if status == ExitStatus.DONE else status
+                if status == ExitStatus.DONE:
+                    status = run_alone(self._work, log.error, self._alone)
+                return self._meet_again(self._shared_conclusion) if self._shared_conclusion else status
         finally:
             self._display.close()
 
@@ -95,7 +104,11 @@ class SeriesRun:
                 return ExitStatus.INTERRUPTED
             with ranks.refusing_together():
                 if ranks.is_first:
-                    open_first(loaded, roster)
+                    first = open_first(loaded, roster)
+                    budget_bytes = budget_of(loaded.design, ranks)
+                    check_beforehand(
+                        loaded.design, first.source, roster.expected, ranks.world_size, budget_bytes
+                    )
                     self.path = self._choose_folder(roster.members)
         self.path = Path(ranks.text_from(0, str(self.path)))
         self._folder = SeriesFolder(self.path)
@@ -103,6 +116,7 @@ class SeriesRun:
         self._overview = Overview(
             self._folder, loaded, roster, self._placement, gpu_warnings, self._request.command
         )
+        self._together = ranks
         self._alone = Ranks(ranks.device, on_this_host=ranks.on_this_host)
         self._attempts = self._new_attempts()
         return ExitStatus.DONE
@@ -217,7 +231,8 @@ class SeriesRun:
         if done != self._stacked:
             with self._stacking.doing(), locked(self._folder.path) as is_mine:
                 if is_mine:
-                    self._overview.stack_so_far()
+                    summary, _ = self._overview.stacked(self._alone.device)
+                    self._overview.show(summary)
                     self._stacked = done
 
     def _follow(self, incoming: Incoming) -> None:
@@ -258,18 +273,41 @@ class SeriesRun:
             if is_mine and self._placement.rank == 0:
                 self._overview.write("interrupted")
         folder = shlex.quote(str(self._folder.path))
-        log.warning("Stopped by %s. To go on, add: --resume --base-path %s", self._stop.cause, folder)
+        log.warning(
+            "Stopped by %s. To go on, add: --resume --base-path %s",
+            self._stop.cause or "a signal to another rank",
+            folder,
+        )
         return ExitStatus.INTERRUPTED
 
-    def _conclude(self) -> ExitStatus:
-        while not self._stop:
-            with locked(self._folder.path) as is_mine:
-                if is_mine:
-                    if error := self._overview.conclude().error:
-                        raise InputError(error)
-                    return ExitStatus.DONE
-            time.sleep(POLL_S)
-        return self._part()
+    def _conclude(self, conclusion: Conclusion, ranks: Ranks) -> ExitStatus:
+        try:
+            conclusion.execute(ranks)
+        except Stopped:
+            return self._part()
+        return ExitStatus.DONE
+
+    def _report_failure(self, cause: str) -> None:
+        log.error("%s", cause)
+        with suppress(OSError):
+            mark_failed(self._folder.path)
+
+    def _meet_again(self, conclusion: Conclusion) -> ExitStatus:
+        request = self._request
+        placement = replace(
+            self._placement,
+            world_size=min(self._placement.world_size, conclusion.most_ranks),
+            launcher_serves_store=True,
+            attempt=f"{self._placement.attempt}/joint",
+        )
+        if placement.rank >= placement.world_size:
+            return ExitStatus.DONE
+        work = partial(self._conclude, conclusion)
+        status = run_together(work, self._report_failure, placement, request.device, request.timeouts)
+        if conclusion.has_begun or placement.rank != 0:
+            return status
+        log.warning("Rank 0 goes on alone.")
+        return run_alone(work, self._report_failure, self._alone)
 
     def _work(self, _: Ranks) -> ExitStatus:
         self.has_begun = True
@@ -300,4 +338,9 @@ class SeriesRun:
             time.sleep(POLL_S)
         if self._stop:
             return self._part()
-        return self._conclude() if self._placement.rank == 0 else ExitStatus.DONE
+        conclusion = Conclusion(self._loaded, self._folder, self._overview, self._stop)
+        if min(self._placement.world_size, conclusion.most_ranks) > 1:
+            self._shared_conclusion = conclusion
+        elif self._placement.rank == 0:
+            return self._conclude(conclusion, self._alone)
+        return ExitStatus.DONE

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import uuid
+import zlib
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -130,7 +131,12 @@ def tree_for(loaded: LoadedDesign, member: Member) -> dict[str, Any]:
     del tree["series"]
     numbers = re.findall("[0-9]+", member.name) or [""]
     map_paths(tree, lambda path, _: path.replace("{name}", member.name).replace("{number}", numbers[-1]))
-    tree["data"]["file"] = str(member.path)
+    if loaded.design.simulate:
+        assert member.angle_rad is not None
+        tree["simulate"]["object"]["rotation"] = member.angle_rad.text
+        tree["seed"] ^= zlib.crc32(member.name.encode())  # for noise and positions of its own
+    else:
+        tree["data"]["file"] = str(member.path)
     return tree
 
 
@@ -156,7 +162,7 @@ def _likeness(source: ScanSource) -> float:
     return float(np.sqrt(measured * modelled).sum() / math.sqrt(measured.sum() * modelled.sum() + 1e-300))
 
 
-def with_settled(loaded: LoadedDesign, file: ScanFile, settled: Settled, series: Path) -> LoadedDesign:
+def with_settled(loaded: LoadedDesign, file: ScanFile | None, settled: Settled, series: Path) -> LoadedDesign:
     """One scan's design, with the geometry, the model and the probe of the first."""
     loaded = with_searched(loaded.with_found(settled.found), settled.searched, settled.earlier_stages)
     loaded = replace(loaded, chosen=(*loaded.chosen, *SETTLED_KEYS))

@@ -28,11 +28,12 @@ from ptyrecon.simulation.faults import Exposures, exposures_for, pupil_shapes
 from ptyrecon.simulation.frames import Multislice, SimulatedFrames, behind_beamstop
 from ptyrecon.simulation.light import through_pinhole, true_colours, true_geometry
 from ptyrecon.simulation.microscope import open_microscope
-from ptyrecon.simulation.specimens import grains, star
+from ptyrecon.simulation.specimens import balls, grains, star
 
 # Each further probe mode has this share of the power of the one before.
 MODE_POWER_RATIO = 0.2
 DEFAULT_COUNTS_PER_FRAME = 1e6
+BALL_OVER_SCAN = 0.6  # in width
 # A crystal is simulated on pixels this much finer than the reconstruction's, and in thin slices.
 OVERSAMPLING = 2
 MAX_SLICE_M = 1.05e-10
@@ -101,6 +102,11 @@ def _pattern_truth(
     matter = np.stack([grains((height, width), random) for _ in range(settings.object.slices)])
     if settings.object.pattern == "star":
         matter[0] = star((height, width), max(1, np.ptp(positions_m, axis=0).min() / pixel_m / 2))
+    if settings.object.pattern == "balls":
+        assert design.geometry.scan_step_m
+        # Not from the positions, whose jitter differs from angle to angle.
+        radius_m = BALL_OVER_SCAN * np.multiply(settings.scan_shape, design.geometry.scan_step_m).min() / 2
+        matter[0] = balls((height, width), radius_m / pixel_m, settings.object.rotation_rad or 0.0)
     sign = 1 if optics.radiation == "electron" else -1
     return Truth(sign * settings.object.phase_rad * matter, positions_m, pixel_m, np.array(canvas.origin_m))
 

@@ -58,6 +58,10 @@ def write_simulation(loaded: LoadedDesign, stem: str, overwrite: bool) -> list[P
     with loaded.origins.cited():
         if design.simulate is None:
             raise InputError("there is nothing to simulate. Add this section in place of data.", "simulate")
+        if design.series:
+            raise InputError(
+                "this command writes one scan. Remove this section, or train on the design.", "series"
+            )
         source = open_simulated(design, design.simulate)
     assert source.truth is not None
     if not re.fullmatch(r"[^.].{0,199}", stem.rpartition("/")[2]):

@@ -57,13 +57,16 @@ def rim_power(result: Reconstruction) -> float:
     return 1 - float(centred[rim_y:-rim_y, rim_x:-rim_x].sum())
 
 
-def diagnose_overlap(result: Reconstruction, settings: Settings) -> Iterator[RunWarning]:
-    """The probe of a failed fit says little of the beam's width."""
+def overlap_of(result: Reconstruction) -> float:
+    """Of neighbouring frames, as a share of the probe's width."""
     strongest_first = np.sort(_shares(result), axis=None)[::-1]
     diameter_px = 2 * math.sqrt((1 + np.searchsorted(strongest_first.cumsum(), ENCLOSED_POWER)) / math.pi)
-    if len(result.positions_px) <= 3:
-        return
-    if (overlap := 1 - mean_step(result.positions_px) / diameter_px) < MIN_OVERLAP:
+    return 1 - mean_step(result.positions_px) / diameter_px
+
+
+def diagnose_overlap(result: Reconstruction, settings: Settings) -> Iterator[RunWarning]:
+    """The probe of a failed fit says little of the beam's width."""
+    if len(result.positions_px) > 3 and (overlap := overlap_of(result)) < MIN_OVERLAP:
         yield RunWarning(
             "low_overlap",
             f"Neighbouring frames overlap by only {max(overlap, 0):.0%} of the probe's width."

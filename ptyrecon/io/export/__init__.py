@@ -8,12 +8,13 @@ from typing import Any
 
 from ptyrecon.io.export.cxi import write_cxi
 from ptyrecon.io.export.image_files import write_hspy, write_mrc, write_tiff, write_values
-from ptyrecon.io.export.images import Image, fitted_of, potential_of, projections_of, stacks_of
+from ptyrecon.io.export.images import Image, fitted_of, potential_of, projections_of, stacks_of, volumes_of
 from ptyrecon.io.export.nxtomo import write_nxtomo
 from ptyrecon.io.files import naming, replacing_together, writing_into
 from ptyrecon.io.own_files import VALUE_LISTS, is_own_export
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.stack import Stack
+from ptyrecon.io.volume import VolumeFile
 from ptyrecon.messages import InputError
 
 # By file name: what writes that file to a path.
@@ -57,6 +58,10 @@ def stack_writers(stack: Stack, kind: str, about: str) -> Writers:
     if kind == "mrc" and (axis := images["phase"].series_axis):
         writers[VALUE_LISTS[axis.name]] = partial(write_values, axis)
     return writers
+
+
+def volume_writers(volume: VolumeFile, kind: str, about: str) -> Writers:
+    return _image_writers(kind, volumes_of(volume), about=about) if kind in ("tiff", "mrc") else {}
 
 
 def write_exports(writers: Writers, folder: Path) -> list[Path]:

@@ -9,6 +9,7 @@ import numpy as np
 from ptyrecon.design.units import LENGTH
 from ptyrecon.io.result import Reconstruction
 from ptyrecon.io.stack import Stack
+from ptyrecon.io.volume import VolumeFile
 from ptyrecon.physics.optics import interaction_rad_per_va
 
 MIN_MICRON_PIXEL_M = 1e-7
@@ -106,4 +107,13 @@ def stacks_of(stack: Stack) -> dict[str, Image]:
     return {
         name: Image(values, grid.pixel_m, "rad" if name == "phase" else "", grid.origin_m, series_axis=axis)
         for name, values in stack.images.items()
+    }
+
+
+def volumes_of(volume: VolumeFile) -> dict[str, Image]:
+    """Each plane is a cut across the axis."""
+    height_m, depth_m, width_m = volume.voxel_m
+    return {
+        name: Image(values, (depth_m, width_m), slice_m=height_m)
+        for name, values in (("delta", volume.delta), ("beta", volume.beta))
     }
