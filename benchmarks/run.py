@@ -21,6 +21,7 @@ import scorecard
 import series
 import slow_link
 import startup
+import volume
 from commands import Bench
 from scans import FRAME_PX, SIMULATED, simulated
 
@@ -42,6 +43,8 @@ PARTS = (
     "previews",
     "looks",
     "series",
+    "joint",
+    "volume",
     "live",
     "live_long",
     "field",
@@ -116,6 +119,8 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "previews": lambda: series.measure_previews(bench, design("xray")),
         "looks": lambda: series.measure_quick_looks(bench, design("electron")),
         "series": lambda: series.measure_series(bench),
+        "joint": lambda: volume.measure_joint(bench),
+        "volume": lambda: volume.measure_memory(bench),
         "live": lambda: live.measure_following(bench, design("xray")),
         "live_long": lambda: live.measure_long_scan(bench),
         "field": lambda: field.measure(bench),
