@@ -40,6 +40,11 @@ def pytest_collection_finish():
     gc.freeze()  # or every full collection walks through all of torch again
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+
+
 @pytest.fixture(autouse=True)
 def nudge(request, monkeypatch):
     seed = request.config.getoption("nudge")
@@ -62,20 +67,18 @@ def own_folder_and_no_launcher(tmp_path, monkeypatch):
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
     return torch.device(request.param)
 
 
-@pytest.fixture(params=["pretend", "real"])
+@pytest.fixture(params=["pretend", pytest.param("real", marks=pytest.mark.gpu)])
 def gpu(request):
     """The device of a pretend GPU, and then of a real NVIDIA one."""
     if request.param == "pretend":
         with pretend_gpu() as card:
             yield card.device
-    elif torch.cuda.is_available() and torch.version.cuda:
+    elif torch.version.cuda:
         yield torch.device("cuda", 0)
     else:
         pytest.skip("there is no NVIDIA GPU")

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 from running import (
     COMMAND,
     EXACT,
@@ -152,7 +151,7 @@ def test_mpirun():
     assert_equals_one_rank("mpirun", 2, *EXACT)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.gpu
 def test_steps_through_nccl():
     """A group of one is all that one GPU allows, but it takes every collective through NCCL."""
     prelude = "from ptyrecon.cluster.launchers import Placement; Placement.is_alone = False"

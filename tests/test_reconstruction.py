@@ -3,7 +3,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import torch
 from running import EXACT, assert_same_run, invoke, plan_of, refusal, slow, train
 from scans import PIXEL_M, WAVELENGTH_M, expected_counts, make_scan
 from scipy import ndimage
@@ -138,7 +137,7 @@ def test_a_hopeless_step_ends_as_diverged_with_a_finite_result():
     assert all(np.isfinite(array).all() for array in (*run.arrays.values(), run.summary["final"]["misfit"]))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.gpu
 def test_a_gpu_gives_what_a_cpu_gives():
     make_scan().write()
     assert_same_run(train(*EXACT, "--device=cuda", folder="gpu"), train(*EXACT))
