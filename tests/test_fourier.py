@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 import tifffile
 import yaml
-from pretend_gpu import pretend_gpu
 from running import (
     Outcome,
     assert_same_run,
@@ -268,11 +267,10 @@ def test_two_ranks_and_a_resumed_run_equal_one_unbroken():
     )
 
 
-def test_a_gpu_gives_what_a_cpu_does():
+def test_a_gpu_gives_what_a_cpu_does(gpu):
     SLIDE.write()
     on_cpu = train("--epochs=4", folder="cpu")
-    with pretend_gpu():
-        on_gpu = train("--epochs=4", "--device=cuda")
+    on_gpu = train("--epochs=4", "--device=cuda")
     assert on_gpu.summary["device"] == "cuda"
     assert abs(on_gpu.arrays["object"] - on_cpu.arrays["object"]).max() < 0.01
 
