@@ -10,14 +10,20 @@ from statistics import median
 from unittest import mock
 
 import torch
+from floor import GPU_BATCHES, GPU_FRAMES, GPU_MODES, GPU_SLICES
+from scans import featureless
 
-from ptyrecon.doctor.made_up import MadeUpScan, Steps, trainer_of
+from ptyrecon.cluster.ranks import Ranks
+from ptyrecon.design.loading import Overrides, load_design
+from ptyrecon.doctor.kernels import step_s
+from ptyrecon.doctor.made_up import MadeUpScan, Steps, loaded_on, trainer_of
 from ptyrecon.kernels import reference
 from ptyrecon.kernels.cuda import nvrtc
 from ptyrecon.kernels.cuda.program import Build
 from ptyrecon.kernels.cuda.signatures import MAIN_FILE, source_files
 from ptyrecon.kernels.selector import FAST_KERNELS
 from ptyrecon.model import problem
+from ptyrecon.train.initial import initial_model
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from pretend_gpu import GPU, pretend_gpu
@@ -27,6 +33,8 @@ SHARED_BYTES = {"sm_80": 163 * 1024, "sm_90": 227 * 1024}
 RESOURCES = re.compile(r"properties for (\w+)\n.*?(\d+) bytes spill stores.*\n.*?Used (\d+) registers")
 LONG_SCAN = MadeUpScan(frames_a_side=128, validation_fraction=0.05)
 WITH_POSITIONS = ("object", "probe", "positions")
+TIMED_WINDOWS_PX = (64, 96, 128, 256)
+TIMED_EPOCHS = 5
 
 
 def measure_compiling() -> None:
@@ -99,24 +107,30 @@ def count_work() -> None:
     print("  launches between epochs, refining positions:", *count_between_epochs(scan))
 
 
-def _epoch_s(scan: MadeUpScan) -> float:
-    trainer = trainer_of(scan.problem(torch.device("cuda", 0)))
+def _epoch_s(design: Path, batch_size: int, device: torch.device) -> float:
+    """The median of whole epochs, with the work between them. The first also compiles, and is left out."""
+    ranks = Ranks(device)
+    overrides = Overrides(assignments=(f"batch_size={batch_size}", f"train_conf.epochs={TIMED_EPOCHS + 1}"))
+    plan, scan = loaded_on(load_design(str(design), overrides), ranks)
+    trainer = trainer_of(problem.Problem(initial_model(plan, scan, ranks), ranks))
     trainer.train()
     assert not trainer.progress.warnings, trainer.progress.warnings
     ends_s = torch.tensor([entry["train_s"] for entry in trainer.progress.history])
     return median(ends_s.diff().tolist())
 
 
-def measure_epochs() -> None:
+def measure_card(folder: Path) -> None:
     if not torch.cuda.is_available():
         print("  not measured: there is no GPU")
         return
-    for batch_size in (32, 256):
-        scan = replace(LONG_SCAN, validation_fraction=0, batch_size=batch_size, epochs=8)
-        ours_s = _epoch_s(scan)
+    device = torch.device("cuda", 0)
+    print(f"  {torch.cuda.get_device_name(device)}, torch {torch.__version__}")
+    for window_px in TIMED_WINDOWS_PX:
+        scan = MadeUpScan(window_px=window_px)
+        ours_s = step_s(scan, device)
         with _as_torch_kernel():
-            torch_s = _epoch_s(scan)
-        print(
-            f"  {torch.cuda.get_device_name(0)}, batch {batch_size}: {ours_s:.3f} s an epoch; "
-            f"the torch kernel takes {torch_s / ours_s:.1f} times as long"
-        )
+            torch_s = step_s(scan, device)
+        print(f"  a step at {window_px}²: {1e3 * ours_s:.3f} ms; by the torch kernel {1e3 * torch_s:.3f} ms")
+    design = featureless(folder, GPU_FRAMES, GPU_SLICES, GPU_MODES)
+    for batch_size in GPU_BATCHES:
+        print(f"  an epoch at a batch of {batch_size}: {_epoch_s(design, batch_size, device):.3f} s")

@@ -136,7 +136,7 @@ def _measure(given: argparse.Namespace, bench: Bench) -> None:
         "projection": projection.project,
         "nvrtc": gpu.measure_compiling,
         "launches": gpu.count_work,
-        "card": gpu.measure_epochs,
+        "card": lambda: gpu.measure_card(bench.folder),
     }
     for name in given.parts or PARTS:
         print(name)

@@ -102,9 +102,9 @@ def graphs(device: torch.device) -> list[Finding]:
     ]
 
 
-def standard_step_s(device: torch.device) -> float:
-    problem = STANDARD_SCAN.problem(device)
-    steps = Steps(problem, epoch_number=STANDARD_SCAN.epochs // 2)
+def step_s(scan: MadeUpScan, device: torch.device) -> float:
+    problem = scan.problem(device)
+    steps = Steps(problem, epoch_number=scan.epochs // 2)
 
     def timed_s(count: int) -> float:
         started_s = time.perf_counter()

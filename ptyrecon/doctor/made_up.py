@@ -29,6 +29,13 @@ SEMIANGLE_MRAD = 1.0
 DEFOCUS_UM_PER_PX = 7.5
 
 
+def loaded_on(design: LoadedDesign, ranks: Ranks) -> tuple[Plan, Scan]:
+    plan = make_plan(open_inputs(design), ranks.world_size)
+    share = read_share(plan.source, plan.partition.frames_of(ranks.rank))
+    assert share is not None
+    return plan, screen_shares(plan.source, share, plan.partition.held_out, ranks)
+
+
 @dataclass(frozen=True)
 class MadeUpScan:
     """The defaults make the standard step: 32 frames of 128², 6 modes, 6 slices and an object of 900²."""
@@ -75,20 +82,14 @@ class MadeUpScan:
     def design(self, facility: str = "local") -> LoadedDesign:
         return load_text(json.dumps(self._keys()), "a made-up design", Overrides(facility))
 
-    def _loaded_on(self, ranks: Ranks) -> tuple[Plan, Scan]:
-        plan = make_plan(open_inputs(self.design()), ranks.world_size)
-        share = read_share(plan.source, plan.partition.frames_of(ranks.rank))
-        assert share is not None
-        return plan, screen_shares(plan.source, share, plan.partition.held_out, ranks)
-
     def problem(self, device: torch.device) -> Problem:
         """For one rank alone."""
         ranks = Ranks(device)
-        return Problem(initial_model(*self._loaded_on(ranks), ranks), ranks)
+        return Problem(initial_model(*loaded_on(self.design(), ranks), ranks), ranks)
 
     def fitted(self, ranks: Ranks) -> Fit:
         """On all ranks together."""
-        return fit(*self._loaded_on(ranks), ranks, stop=StopRequest())
+        return fit(*loaded_on(self.design(), ranks), ranks, stop=StopRequest())
 
 
 def trainer_of(problem: Problem) -> Trainer:

@@ -57,7 +57,7 @@ def _timing(ranks: Ranks) -> list[Finding]:
     failures = []
     own_s = None
     try:
-        own_s = kernels.standard_step_s(ranks.device)
+        own_s = kernels.step_s(kernels.STANDARD_SCAN, ranks.device)
     except Exception as error:
         failures.append(_failure("standard step", error, ranks.device))
     times_s = {rank: each for rank, each in enumerate(_from_each(ranks, own_s)) if each is not None}
