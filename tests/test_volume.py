@@ -132,8 +132,8 @@ def test_rank_0_fits_the_volume_alone_if_another_has_died(sparse, scans_done):
 
 
 @pytest.mark.slow
-def test_a_gpu_gives_the_same_volume(sparse, scans_done, device):
-    assert_same_volume(train_series("--resume", device=device.type), sparse, tolerance=2e-3)
+def test_a_gpu_gives_the_same_volume(sparse, scans_done, gpu):
+    assert_same_volume(train_series("--resume", device="cuda"), sparse, tolerance=2e-3)
 
 
 @pytest.mark.slow
