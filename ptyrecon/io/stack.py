@@ -1,11 +1,11 @@
 """`stack.h5`: the scans of a series on one grid. It is written and read a scan at a time."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
@@ -16,6 +16,8 @@ from ptyrecon.io.formats import reading
 from ptyrecon.io.formats.hdf5 import open_hdf5
 from ptyrecon.io.projection import Projection
 from ptyrecon.messages import InputError
+
+View = TypeVar("View")
 
 FORMAT_VERSION = 1
 CHUNK_PX = 256
@@ -123,13 +125,18 @@ def _stack_in(file: h5py.File) -> Stack:
 
 
 @contextmanager
-def open_stack(folder: Path) -> Iterator[Stack]:
-    path = folder / STACK_NAME
-    if not path.is_file():
-        raise InputError(f"{folder} has no {STACK_NAME}. Give the folder of a series whose scans are done.")
+def opened_as(path: Path, view_of: Callable[[h5py.File], View]) -> Iterator[View]:
+    """One of a series' own files. Damage is refused, but the caller's errors are left as they are."""
     with reading(path, "series"):
         file = open_hdf5(path)
     with file:
         with reading(path, "series"):
-            stack = _stack_in(file)
-        yield stack
+            view = view_of(file)
+        yield view
+
+
+def open_stack(folder: Path) -> AbstractContextManager[Stack]:
+    path = folder / STACK_NAME
+    if not path.is_file():
+        raise InputError(f"{folder} has no {STACK_NAME}. Give the folder of a series whose scans are done.")
+    return opened_as(path, _stack_in)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +11,7 @@ import numpy as np
 
 from ptyrecon.io.files import DeferringFile, replacing
 from ptyrecon.io.folder import VOLUME_NAME
-from ptyrecon.io.formats import reading
-from ptyrecon.io.formats.hdf5 import open_hdf5
-from ptyrecon.io.stack import Grid
+from ptyrecon.io.stack import Grid, opened_as
 from ptyrecon.messages import InputError
 
 FORMAT_VERSION = 1
@@ -69,12 +67,5 @@ def writing_volume(folder: Path, grid: Grid, wavelength_m: float, method: str) -
         yield _volume_in(file)
 
 
-@contextmanager
-def open_volume(folder: Path) -> Iterator[VolumeFile]:
-    path = folder / VOLUME_NAME
-    with reading(path, "series"):
-        file = open_hdf5(path)
-    with file:
-        with reading(path, "series"):
-            volume = _volume_in(file)
-        yield volume
+def open_volume(folder: Path) -> AbstractContextManager[VolumeFile]:
+    return opened_as(folder / VOLUME_NAME, _volume_in)

@@ -7,7 +7,7 @@ The weights are Joseph's (IEEE Trans. Med. Imaging 1, 192, 1982), with cubic int
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -44,36 +44,34 @@ def _weighted_sums(table: Tensor, entries: Tensor, weights: Tensor) -> Tensor:
     return torch.view_as_complex(sums.unflatten(1, (-1, 2))) if table.is_complex() else sums
 
 
+def _ray_table(voxels: Tensor, rays: Tensor, angle_rad: float) -> tuple[Tensor, Tensor]:
+    """(width, side · TAPS): the voxels on each ray, and their weights. Both are given by their places."""
+    cos, sin = math.cos(angle_rad), math.sin(angle_rad)
+    side = len(voxels)
+    # A ray crosses each line of voxels once, along whichever axis it is closer to.
+    across, along, stride, line_stride = (cos, sin, 1, side) if abs(cos) >= abs(sin) else (sin, cos, side, 1)
+    samples, weights = _taps((rays[:, None] - along * voxels) / across, side, width=1)
+    lines = torch.arange(side, dtype=torch.int32, device=samples.device)[:, None]
+    return (stride * samples + line_stride * lines).flatten(1), weights.flatten(1) / abs(across)
+
+
+def _voxel_table(voxels: Tensor, rays: Tensor, angle_rad: float) -> tuple[Tensor, Tensor]:
+    """(side², TAPS): the same weights, by the rays through each voxel."""
+    cos, sin = math.cos(angle_rad), math.sin(angle_rad)
+    across = max(abs(cos), abs(sin))
+    samples, weights = _taps((sin * voxels[:, None] + cos * voxels).flatten(), len(rays), across)
+    return samples, weights / across
+
+
 class Projector:
     def __init__(self, side: int, width: int, dtype: torch.dtype, device: torch.device) -> None:
         """`side` is the volume's along z and x, and `width` a projection's. The type is real."""
         self.side = side
         self.width = width
-        self._voxels = torch.arange(side, dtype=dtype, device=device) - side // 2
-        self._rays = torch.arange(width, dtype=dtype, device=device) - width // 2
+        voxels, rays = (torch.arange(size, dtype=dtype, device=device) - size // 2 for size in (side, width))
         self._angles_at_once = max(1, MAX_TABLE_ENTRIES // (TAPS * side * max(side, width)))
-        self._by_ray = lru_cache(self._angles_at_once)(self._ray_table)
-        self._by_voxel = lru_cache(self._angles_at_once)(self._voxel_table)
-
-    def _ray_table(self, angle_rad: float) -> tuple[Tensor, Tensor]:
-        """(width, side · TAPS): the voxels on each ray, and their weights."""
-        cos, sin = math.cos(angle_rad), math.sin(angle_rad)
-        # A ray crosses each line of voxels once, along whichever axis it is closer to.
-        across, along, stride, line_stride = (cos, sin, 1, self.side)
-        if abs(sin) > abs(cos):
-            across, along, stride, line_stride = (sin, cos, self.side, 1)
-        crossings = (self._rays[:, None] - along * self._voxels) / across
-        samples, weights = _taps(crossings, self.side, width=1)
-        lines = torch.arange(self.side, dtype=torch.int32, device=samples.device)[:, None]
-        return (stride * samples + line_stride * lines).flatten(1), weights.flatten(1) / abs(across)
-
-    def _voxel_table(self, angle_rad: float) -> tuple[Tensor, Tensor]:
-        """(side², TAPS): the same weights, by the rays through each voxel."""
-        cos, sin = math.cos(angle_rad), math.sin(angle_rad)
-        across = max(abs(cos), abs(sin))
-        places = sin * self._voxels[:, None] + cos * self._voxels
-        rays, weights = _taps(places.flatten(), self.width, across)
-        return rays, weights / across
+        self._by_ray = lru_cache(self._angles_at_once)(partial(_ray_table, voxels, rays))
+        self._by_voxel = lru_cache(self._angles_at_once)(partial(_voxel_table, voxels, rays))
 
     def ramp(self, cycles_per_px: Tensor, width_rad: Tensor | float) -> Tensor:
         """The filter that makes a back-projection a stable step, if each angle stands for so wide a range.

@@ -9,6 +9,7 @@ from ptyrecon.analysis.diagnostics.of_fit import is_poor
 from ptyrecon.analysis.diagnostics.residuals import Residuals
 from ptyrecon.analysis.series.alignment import Alignment
 from ptyrecon.cluster.signals import StopRequest
+from ptyrecon.garbage import release_memory
 from ptyrecon.io.files import naming
 from ptyrecon.io.folder import JOINT_NAME, VOLUME_NAME
 from ptyrecon.io.series_folder import SeriesFolder
@@ -76,8 +77,10 @@ class Tomogram:
             return False
         height, width = self._alignment.grid.shape
         log.info("Back-projecting %d x %d x %d voxels.", height, width, width)
+        release_memory()
         with open_stack(self._folder.path) as stack:
             write_volume(self._folder.path, stack, self._matching, radii_px, self._wavelength_m, stop)
+            release_memory()
             curve = asdict(correlation_of_halves(stack, self._matching, radii_px))
         del curve["is_pixel_limited"]
         self._summary.volume = {

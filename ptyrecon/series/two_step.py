@@ -12,7 +12,7 @@ from ptyrecon.io.stack import Stack
 from ptyrecon.io.volume import writing_volume
 
 MIN_AMPLITUDE = 1e-6
-CORRELATED_SHAPE = (96, 192)  # rows, and the side: of the middle of a large volume
+CORRELATED_SHAPE = (64, 192)  # rows, and the side: of the middle of a large volume
 
 
 def _read(stack: Stack, scans: np.ndarray, rows: slice, *names: str) -> list[np.ndarray]:

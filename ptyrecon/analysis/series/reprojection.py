@@ -41,7 +41,7 @@ EDGE_PX = 2.5  # over which the weight rises from the edge of what was scanned
 VOLUME_OVER_FIELD = 1.25  # in width, since the specimen may be wider than the scans
 MOMENTUM = 0.9
 BLIND_STEPS = 3  # until the volume is worth aligning to
-GROUP_PX = 2**19
+GROUP_PX = 2**17
 TINY = 1e-30
 
 
