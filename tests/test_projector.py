@@ -81,8 +81,8 @@ def test_the_priors_gradient_is_that_of_hubers_total_variation():
     ends = [volume.narrow(axis, -1, 1) for axis in range(3)]
     along_z, along_x, along_y = (volume.diff(dim=axis, append=end) for axis, end in enumerate(ends))
     lengths = torch.stack([(along_z**2 + along_x**2 + 1e-300).sqrt(), along_y])
-    penalty = 3 * torch.nn.functional.smooth_l1_loss(lengths, 0 * lengths.detach(), beta=0.8, reduction="sum")
-    found = variation_gradient(volume.detach(), 0.8, torch.tensor(3.0))
+    penalty = torch.nn.functional.smooth_l1_loss(lengths, 0 * lengths.detach(), beta=0.8, reduction="sum")
+    found = variation_gradient(volume.detach(), 0.8)
     torch.testing.assert_close(found, torch.autograd.grad(penalty, volume)[0])
 
 

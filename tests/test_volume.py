@@ -175,6 +175,42 @@ def test_a_finished_joint_fit_is_kept_until_a_scans_input_changes(sparse):
 
 
 @pytest.mark.slow
+def test_a_damaged_checkpoint_or_volume_is_made_anew(sparse):
+    shutil.copytree(sparse.folder.parent, ".", dirs_exist_ok=True)
+    for path in (Path("run/joint/checkpoint/state.npz"), Path("run/volume.h5")):
+        path.write_bytes(path.read_bytes()[:5000])
+    assert ptyrecon.open_series("run").export("nxtomo")
+    assert_same_volume(train_series("--resume"), sparse)
+
+
+@pytest.mark.slow
+def test_scans_need_not_be_stored_in_one_type():
+    write_series(Path(), counts=lambda index: 4e6 if index else 1e6, options={"keep": 0.3})
+    with h5py.File("proj_0.h5", "r+") as file:
+        file["narrow"] = file["frames"][()].astype(np.uint16)
+        del file["frames"]
+        file.move("narrow", "frames")
+    with h5py.File("proj_1.h5") as file:
+        assert file["frames"][()].max() > 2**16
+    assert volume_error(train_series().delta, DELTA)[0] < 0.06
+
+
+@pytest.mark.slow
+def test_the_joint_fit_settles_on_a_specimen_that_leaves_the_scans():
+    write_series(Path(), options={"rows": 6})
+    result = invoke(*TRAIN, "--device=cpu", *sets("series.joint=true"))
+    assert "blew up" not in result.output
+    assert summary_of("run")["volume"]["joint_gain"] > 0.5
+    assert "specimen_cut" in codes(summary_of("run"))
+
+
+@pytest.mark.slow
+def test_angles_over_a_narrow_range_are_doubted(scans_done):
+    angles = [f"{angle_deg / 3} deg" for angle_deg in ANGLES_DEG]
+    assert "narrow_angles" in codes(train_series("--resume", *sets(f"series.angles={angles}")).summary)
+
+
+@pytest.mark.slow
 def test_corrected_angles_take_away_a_volume_that_they_do_not_make(sparse):
     shutil.copytree(sparse.folder.parent, ".", dirs_exist_ok=True)
     series = train_series("--resume", *sets(f"series.angles={['7 deg'] * len(ANGLES_DEG)}"))

@@ -156,7 +156,6 @@ class Series:
     angles_deg: "np.ndarray | None"  # (scans,), like the next two
     energies_ev: "np.ndarray | None"
     spectrum: "np.ndarray | None"
-    voxel_m: tuple[float, float, float] | None = None  # None if there is no volume
 
     def __repr__(self) -> str:
         return f"<ptyrecon series in {self.folder}: {self.purpose}, {len(self.names)} scans>"
@@ -179,6 +178,16 @@ class Series:
     @cached_property
     def scanned(self) -> "np.ndarray":
         return self._images("scanned")
+
+    @cached_property
+    def voxel_m(self) -> tuple[float, float, float] | None:
+        """None if there is no volume."""
+        from ptyrecon.io.volume import open_volume
+
+        if not (self.folder / VOLUME_NAME).exists():
+            return None
+        with open_volume(self.folder) as volume:
+            return volume.voxel_m
 
     def _voxels(self, name: str) -> "np.ndarray | None":
         from ptyrecon.io.volume import open_volume
@@ -205,7 +214,7 @@ class Series:
 
     def export(self, to: str, folder: str | os.PathLike[str] | None = None) -> list[Path]:
         """As for a `Result`. Of a stitched series, it is the one object that is exported."""
-        from ptyrecon.io.export import stack_writers, volume_writers, write_exports
+        from ptyrecon.io.export import VOLUME_KINDS, stack_writers, volume_writers, write_exports
         from ptyrecon.io.stack import open_stack
         from ptyrecon.io.volume import open_volume
 
@@ -215,7 +224,7 @@ class Series:
         about = provenance_text(self.summary.get("provenance"))
         with ExitStack() as files:
             writers = stack_writers(files.enter_context(open_stack(self.folder)), to, about)
-            if self.voxel_m:
+            if to in VOLUME_KINDS and self.voxel_m:
                 writers |= volume_writers(files.enter_context(open_volume(self.folder)), to, about)
             return write_exports(writers, Path(folder or self.folder / EXPORT_NAME))
 
@@ -224,12 +233,7 @@ def open_series(run: str | os.PathLike[str]) -> Series:
     """Open the folder of a series that has its stack."""
     from ptyrecon.io.stack import open_stack
     from ptyrecon.io.summary import read_summary
-    from ptyrecon.io.volume import open_volume
 
-    voxel_m = None
-    if (Path(run) / VOLUME_NAME).exists():
-        with open_volume(Path(run)) as volume:
-            voxel_m = volume.voxel_m
     with open_stack(Path(run)) as stack:
         return Series(
             folder=Path(run),
@@ -242,5 +246,4 @@ def open_series(run: str | os.PathLike[str]) -> Series:
             angles_deg=stack.angles_deg,
             energies_ev=stack.energies_ev,
             spectrum=stack.spectrum,
-            voxel_m=voxel_m,
         )

@@ -15,6 +15,7 @@ from ptyrecon.model.volume import Volume
 from ptyrecon.physics.pose import MAX_MOVE_PX, PARAMETERS, PLANE, SHIFT, pose_step
 
 SHARE = 0.7
+DAMPING = 0.05  # of both directions' curvature. It keeps a pillar still along its length
 SEEN_SHARE = 0.2  # by the detector, of what a move changes in the waves
 
 
@@ -71,6 +72,8 @@ class ViewSteps(Stateful):
         curvatures = lit.new_zeros(len(scans), PARAMETERS, PARAMETERS)
         curvatures[:, PLANE, PLANE] = light.sum((1, 2))[:, None, None] * self.plane_curvatures.diag()
         curvatures[:, SHIFT.start :, SHIFT.start :] = 2 * SEEN_SHARE * lit @ lit.mT
+        by_shift = curvatures[:, SHIFT, SHIFT].diagonal(dim1=1, dim2=2)
+        by_shift += DAMPING * by_shift.sum(1, keepdim=True)
         sums["curvatures"][scans] = curvatures
 
     def note(self, sums: FlatBuffer) -> None:

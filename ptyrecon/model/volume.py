@@ -31,11 +31,11 @@ class Views:
     frames: np.ndarray  # (scans,): how many each has. They are numbered in that order
     band: tuple[int, int]
     aspect: float  # a pixel's height over its width
-    radii_px: np.ndarray  # (rows of a band,): the volume is empty further from the axis
+    radii_px: np.ndarray  # (rows of a band,): the volume is empty further from the axis. It may be infinite
 
     @property
     def side(self) -> int:
-        return 2 * int(self.radii_px.max()) + 1
+        return int(min(2 * np.floor(self.radii_px.max()) + 1, self.band[1]))
 
     def voxels_from(self, exponent: np.ndarray) -> np.ndarray:
         """(z, x, y), from a (y, z, x) volume of any size."""
@@ -72,7 +72,9 @@ class Volume(PotentialObject):
         self.plane_shapes = torch.stack([torch.ones_like(y) + 0j, 1j * y, 1j * x])  # (3, y, x)
         places_px = torch.arange(views.side).to(self.value) - views.side // 2
         from_axis_px = torch.hypot(places_px[:, None], places_px)
-        self._is_outside = (from_axis_px[..., None] > from_axis_px.new_tensor(views.radii_px))[..., None]
+        self._is_outside = (
+            from_axis_px[..., None] > from_axis_px.new_tensor(views.radii_px.clip(max=views.side / 2))
+        )[..., None]
         self.confine_(self.voxels)
         self.project_()
 

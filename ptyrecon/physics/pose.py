@@ -17,12 +17,22 @@ USUAL_TILT_RAD = math.radians(1)
 TINY = 1e-30
 
 
+def _rad_per_px(images: Tensor, dim: int) -> Tensor:
+    """Of each frequency along the last axis, or the one before."""
+    cycles_per_px = torch.fft.fftfreq(images.shape[dim], dtype=images.dtype.to_real(), device=images.device)
+    cycles_per_px[cycles_per_px == -0.5] = 0  # moving that one would make a real image complex
+    return 2 * math.pi * (cycles_per_px if dim == -1 else cycles_per_px[:, None])
+
+
+def _slope(images: Tensor, dim: int) -> Tensor:
+    """Differences would miss most of the finest detail, and a step by them would overshoot."""
+    slopes = torch.fft.ifft(torch.fft.fft(images, dim=dim) * (1j * _rad_per_px(images, dim)), dim=dim)
+    return slopes if images.is_complex() else slopes.real
+
+
 def _slid(images: Tensor, dim: int, distances_px: Tensor) -> Tensor:
     """Each line along `dim`, moved by its own distance. What leaves at one end enters at the other."""
-    size = images.shape[dim]
-    cycles_per_px = torch.fft.fftfreq(size, dtype=distances_px.dtype, device=images.device)
-    cycles_per_px[cycles_per_px == -0.5] = 0  # moving that one would make a real image complex
-    turns_rad = -2 * math.pi * distances_px * (cycles_per_px if dim == -1 else cycles_per_px[:, None])
+    turns_rad = -distances_px * _rad_per_px(images, dim)
     spectra = torch.fft.fft(images, dim=dim) * torch.complex(turns_rad.cos(), turns_rad.sin())
     return torch.fft.ifft(spectra, dim=dim)
 
@@ -64,10 +74,10 @@ class Pose:
         return moved if images.is_complex() else moved.real
 
     def slopes(self, posed: Tensor) -> Tensor:
-        """(scans, 3, y, x): about how posed images change with the shift down, that across, and the tilt."""
+        """(scans, 3, y, x): how posed images change with the shift down, that across, and the tilt."""
         y, x = self._places_px(posed)
         down_px, across_px = self.shifts_px.T[..., None, None]
-        along_y, along_x = torch.gradient(posed, dim=(1, 2))
+        along_y, along_x = _slope(posed, -2), _slope(posed, -1)
         by_tilt = along_x * (y - down_px) * self.aspect - along_y * (x - across_px) / self.aspect
         return torch.stack([-along_y, -along_x, by_tilt], 1)
 

@@ -28,11 +28,11 @@ def _divergence(fluxes: Tensor) -> Tensor:
     return total
 
 
-def variation_gradient(volume: Tensor, knee: float, weights: Tensor) -> Tensor:
-    """Of the weighted total variation, which is a parabola for slopes below the knee (Huber's)."""
+def variation_gradient(volume: Tensor, knee: float) -> Tensor:
+    """Of the total variation, which is a parabola for slopes below the knee (Huber's)."""
     fluxes = volume.new_zeros(3, *volume.shape)
     _add_slopes_(fluxes, volume, 1 / knee)
-    return _divergence(fluxes.mul_(-weights))
+    return _divergence(fluxes).neg_()
 
 
 def denoise_(volume: Tensor, fluxes: Tensor, weight: float) -> None:

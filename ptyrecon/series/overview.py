@@ -25,8 +25,9 @@ log = logging.getLogger(__name__)
 
 # The other warnings tell of the job, or of scans that are not in the stack, and leave it sound.
 DOUBTS = ("doubtful_scans", "outlying_scans", "alignment_unsure", "scans_not_aligned", "no_reference")
-VOLUME_DOUBTS = ("specimen_cut", "no_joint_fit", "poor_joint_fit")
-# A joint fit that explains the frames answers the doubts of the separate scans, but for these causes.
+VOLUME_DOUBTS = ("narrow_angles", "specimen_cut", "no_joint_fit", "poor_joint_fit")
+# A joint fit that comes near the noise answers the doubts of the separate scans, but for these causes.
+MAX_ANSWERING_CHI2 = 3
 UNSEEN_IN_FRAMES = (
     "beam_hidden",
     "beam_drift",
@@ -50,7 +51,7 @@ def _scan_warnings(entries: list[ScanEntry]) -> list[RunWarning]:
             [each for each in entries if each.verdict == "wrong" and each.name not in kept],
         ),
         "doubtful_scans": (
-            "are not judged sound; see their own reports",
+            "are not judged sound by themselves; see their own reports",
             [each for each in entries if each.verdict != "sound" and each.name in kept],
         ),
         "outlying_scans": (
@@ -69,7 +70,8 @@ def _grade(summary: SeriesSummary) -> Grade:
     codes = {warning.code for warning in summary.warnings}
     stacked = [entry for entry in summary.scans if entry.in_stack]
     has_wrong = any(entry.verdict == "wrong" for entry in stacked)
-    if summary.volume and summary.volume["method"] == "joint" and "poor_joint_fit" not in codes:
+    volume = summary.volume or {}
+    if volume.get("method") == "joint" and volume["joint_chi2"] < MAX_ANSWERING_CHI2:
         is_doubtful = has_wrong or any(entry.cause in UNSEEN_IN_FRAMES for entry in stacked)
     elif has_wrong:
         return "wrong"

@@ -18,6 +18,7 @@ from ptyrecon.io.stack import open_stack
 from ptyrecon.io.volume import writing_volume
 from ptyrecon.messages import RunWarning
 from ptyrecon.physics.angles import why_no_volume, widest_gap_deg
+from ptyrecon.report.wording import gain_in_words
 from ptyrecon.series.assembly import result_of
 from ptyrecon.series.joint.fitting import Outcome
 from ptyrecon.series.joint.layout import Layout
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 # A gap among the angles is a wedge from so many degrees on, and from so many times their mean step.
 MIN_WEDGE_DEG = 15
 MIN_WEDGE_STEPS = 3
+MAX_WEDGE_DEG = 75
 MAX_CUT_SHARE = 0.05  # of the rows
 MAX_CHI2_RATIO = 2
 HARMLESS_UNEXPLAINED = 0.003  # of the signal: a change of about a twentieth in the specimen
@@ -36,13 +38,20 @@ HARMLESS_UNEXPLAINED = 0.003  # of the signal: a change of about a twentieth in 
 def _limits(angles_deg: np.ndarray, radii_px: np.ndarray) -> list[RunWarning]:
     warnings = []
     gap_deg = widest_gap_deg(angles_deg)
-    if gap_deg > max(MIN_WEDGE_DEG, MIN_WEDGE_STEPS * 180 / len(angles_deg)):
+    if gap_deg > MAX_WEDGE_DEG:
+        message = (
+            f"The angles span only {180 - gap_deg:.0f}°. The volume is distorted, and neither the axis' "
+            "tilt nor the resolution can be trusted. Check series.angles."
+        )
+        warnings.append(RunWarning("narrow_angles", message, gap_deg))
+    elif gap_deg > max(MIN_WEDGE_DEG, MIN_WEDGE_STEPS * 180 / len(angles_deg)):
         message = f"A wedge of {gap_deg:.0f}° has no scan, so the volume is blurred along it."
         warnings.append(RunWarning("missing_wedge", message, gap_deg))
     if (cut_share := float(np.isinf(radii_px).mean())) > MAX_CUT_SHARE:
         message = (
             f"In {cut_share:.0%} of the rows, no empty space was found on both sides of the specimen. "
-            "There δ and β lack an unknown, smooth background. Scan a wider field, or state empty_space."
+            "There δ and β lack an unknown, smooth background. Scan a wider field, or state empty_space "
+            "and add --overwrite."
         )
         warnings.append(RunWarning("specimen_cut", message, cut_share))
     return warnings
@@ -128,7 +137,7 @@ class Tomogram:
             "joint_chi2": outcome.residuals.chi2,
             "joint_train_s": outcome.progress.train_s,
         }
-        log.info("The joint fit lowers the loss on held-out pixels by %s.", outcome.gain)
+        log.info("With the joint fit, %s.", gain_in_words(outcome.gain.value, outcome.gain.error))
         if not (is_asked_for or outcome.gain.exceeds()):
             self.do_without_joint(reason, "a joint fit did not predict held-out pixels better.")
             return None
@@ -142,7 +151,8 @@ class Tomogram:
         if self._is_poor(outcome.residuals):
             message = (
                 f"One volume and one probe miss {outcome.residuals.unexplained:.1%} of the frames' signal. "
-                "The specimen or the beam may have changed. Compare with series.joint: false."
+                "Check the angles, and that specimen and beam have not changed. "
+                "Compare with series.joint: false."
             )
             summary.warnings.append(RunWarning("poor_joint_fit", message, outcome.residuals.unexplained))
         moves_px = dict(zip(layout.names, outcome.shifts_px, strict=True))

@@ -63,8 +63,10 @@ def _reading(run: Path) -> Iterator[Path]:
         ) from None
 
 
-def read_manifest(run: Path) -> Manifest:
+def read_manifest(run: Path, checks_arrays: bool = False) -> Manifest:
     with _reading(run) as path, np.load(path, allow_pickle=False) as arrays:
+        if checks_arrays:
+            check_arrays(path)
         tree = json.loads(arrays["manifest"].tobytes())
         if tree["format_version"] > FORMAT_VERSION:
             raise InputError(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from ptyrecon.analysis.series.alignment import Alignment, Loader
 from ptyrecon.io.projection import Projection
@@ -12,6 +13,7 @@ FLANK_PX = 2
 # A row is whole if the phase at both of its ends is below this share of the specimen's.
 MAX_FLANK_SHARE = 0.08
 MEAN_SIDE_PX = 64
+VOTING_ROWS = 7  # of that mean
 
 
 def faint_rad(phase_rad: np.ndarray) -> float:
@@ -57,5 +59,6 @@ def radii_px(scans: Sequence[Loader], alignment: Alignment) -> np.ndarray:
     seen = np.flatnonzero(scanned.any(1))
     rows_px = np.arange(alignment.grid.shape[0]) - alignment.grid.shape[0] // 2
     # A row that few scans reach is taken to be like the nearest that most do.
-    is_whole = np.interp(rows_px, factor * (seen - height // 2), whole_rows(mean)[seen]) > 0.5
+    by_majority = ndimage.median_filter(whole_rows(mean)[seen], VOTING_ROWS, mode="mirror")
+    is_whole = np.interp(rows_px, factor * (seen - height // 2), by_majority) > 0.5
     return np.where(is_whole, radius_px, np.inf)

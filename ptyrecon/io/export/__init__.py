@@ -17,6 +17,7 @@ from ptyrecon.io.stack import Stack
 from ptyrecon.io.volume import VolumeFile
 from ptyrecon.messages import InputError
 
+VOLUME_KINDS = ("tiff", "mrc")
 # By file name: what writes that file to a path.
 Writers = dict[str, Callable[[Path], None]]
 
@@ -61,7 +62,7 @@ def stack_writers(stack: Stack, kind: str, about: str) -> Writers:
 
 
 def volume_writers(volume: VolumeFile, kind: str, about: str) -> Writers:
-    return _image_writers(kind, volumes_of(volume), about=about) if kind in ("tiff", "mrc") else {}
+    return _image_writers(kind, volumes_of(volume), about=about)
 
 
 def write_exports(writers: Writers, folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """The joint fit, from the two-step volume to a better one. All of it runs on all ranks together."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,10 +20,10 @@ from ptyrecon.design.model_keys import ObjectModel
 from ptyrecon.design.schema import DesignValues
 from ptyrecon.design.stages import STRETCHES, Stage
 from ptyrecon.garbage import release_memory
-from ptyrecon.io.folder import CHECKPOINT_NAME, JOINT_NAME
+from ptyrecon.io.folder import JOINT_NAME
 from ptyrecon.io.formats.base import LoadedArray
 from ptyrecon.io.volume import open_volume
-from ptyrecon.messages import RunWarning
+from ptyrecon.messages import InputError, RunWarning
 from ptyrecon.model.model import Model
 from ptyrecon.model.volume import Volume
 from ptyrecon.partition.sectors import Sectors
@@ -139,7 +140,7 @@ def _with_volume_held(spec: FitSpec, model: Model, ranks: Ranks, stop: StopReque
 
 
 def _checkpointer(reader: SeriesReader, design: DesignValues, ranks: Ranks) -> Checkpointer:
-    """A series that has changed since its checkpoint starts anew."""
+    """If the checkpoint is damaged, or the series has changed since, the fit starts anew."""
     layout = reader.layout
     folder = reader.folder.path / JOINT_NAME
     identity = {
@@ -150,9 +151,11 @@ def _checkpointer(reader: SeriesReader, design: DesignValues, ranks: Ranks) -> C
     checkpointer = Checkpointer(
         folder=folder, interval_s=design.checkpoint_interval_s, identity=identity, room_px=0
     )
-    with ranks.refusing_together():
-        manifest = read_manifest(folder) if (folder / CHECKPOINT_NAME).exists() else None
-    if manifest and manifest.identity == identity:
+    manifest = None
+    with suppress(InputError):
+        manifest = read_manifest(folder, checks_arrays=ranks.is_first)
+    is_usable = not ranks.those_where(manifest is None or manifest.identity != identity)
+    if manifest and is_usable:
         checkpointer.resumed = manifest
         checkpointer.searched = manifest.searched
     return checkpointer

@@ -27,7 +27,7 @@ class Layout:
     tilt_rad: float
     band: tuple[int, int]
     pixel_m: tuple[float, float]
-    radii_px: list[float]  # by the rows of a band
+    radii_px: list[float]  # by the rows of a band; infinite where the specimen leaves the scans
     sectors: int  # as the ranks have counted on, before any scan was left out
 
     @classmethod
@@ -57,7 +57,7 @@ class Layout:
             tilt_rad=alignment.tilt_rad,
             band=(height, width),
             pixel_m=grid.pixel_m,
-            radii_px=alignment.radii_px[rows].clip(max=width // 2 - 1).tolist(),
+            radii_px=alignment.radii_px[rows].tolist(),
             sectors=sectors,
         )
 

@@ -1,5 +1,6 @@
 """Opens each scan of a series again, as its own run did, and reads a rank's angles."""
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -83,14 +84,14 @@ class SeriesReader:
         with ranks.refusing_together():
             needed_bytes = model_bytes(design, len(views.frames), views.band, views.side, ranks.world_size)
             check_memory(needed_bytes, budget_of(design, ranks), views.band[0], views.side)
-            frames_bytes = len(rows) * first.frame_bytes
+            sources = (self._inputs_of(self._members[index], as_settled=True).source for index in own)
+            dtype = np.result_type(*{each.cleaning.dtype(each.frames.dtype) for each in sources})
+            frames_bytes = len(rows) * math.prod(first.optics.frame_shape) * dtype.itemsize
             is_resident = needed_bytes + frames_bytes <= budget_of(design, ranks)
             fits_host = frames_bytes < memory_share_bytes(CPU, ranks.on_this_host)
             is_in_memory = is_resident if ranks.device.type == "cpu" else fits_host
             scratch = None if is_in_memory else self.folder.path
-            frames = SeriesFrames(
-                rows, first.optics.frame_shape, first.cleaning.dtype(first.frames.dtype), scratch
-            )
+            frames = SeriesFrames(rows, first.optics.frame_shape, dtype, scratch)
             with suppress(Stopped):
                 for done, index in enumerate(own, 1):
                     frames.add(self._part(index, design, stop))
