@@ -238,10 +238,11 @@ def test_the_joint_fit_takes_the_scans_model_on_two_ranks(keys):
     with ranks(2, "--device=cpu", *sets("series.joint=true")) as processes:
         assert statuses(processes) == [0, 0], all_output()
     series = ptyrecon.open_series("run")
-    assert volume_error(series.delta, DELTA)[0] < 0.06
+    error, _ = volume_error(series.delta, DELTA)
     shutil.rmtree("run/joint")
     assert series.beta is not None  # read before it is replaced
     assert_same_volume(train_series("--resume", *sets("series.joint=true")), series)
+    assert error < 0.06
 
 
 @pytest.mark.parametrize(
