@@ -82,6 +82,20 @@ def _windows(result: Reconstruction) -> Iterator[tuple[Tile, np.ndarray, float]]
             )
 
 
+def _rings_for(side_px: float) -> int:
+    return int(np.clip(side_px / 3, 4, MAX_RINGS))
+
+
+def _by_ring(
+    powers: Sequence[np.ndarray], nyquist_shares: np.ndarray, window: np.ndarray, rings: int
+) -> np.ndarray:
+    """(powers + 1, rings): the sums of each, and the number of independent samples."""
+    ring = np.minimum(nyquist_shares * rings, rings).astype(int).ravel()
+    # Beyond the window the images are blank, which adds samples to a ring but no information.
+    samples = np.broadcast_to(np.mean(window**2) ** 2 / np.mean(window**4), window.shape)
+    return np.stack([np.bincount(ring, values.ravel(), rings + 1)[:rings] for values in (*powers, samples)])
+
+
 def _ring_sums(
     first: Reconstruction, second: Reconstruction, tile: Tile, window: np.ndarray, rings: int
 ) -> np.ndarray:
@@ -89,12 +103,10 @@ def _ring_sums(
     ours = _slope_spectra(first, tile, window)
     theirs = _slope_spectra(second, tile, window)
     k_y, k_x = (fft.fftfreq(size, side_m) for size, side_m in zip(window.shape, first.pixel_m, strict=True))
-    ring = np.minimum(np.hypot(k_y[:, None], k_x) * 2 * max(first.pixel_m) * rings, rings).astype(int).ravel()
-    # Beyond the window the images are blank, which adds samples to a ring but no information.
-    samples = np.full(window.shape, np.mean(window**2) ** 2 / np.mean(window**4))
+    nyquist_shares = np.hypot(k_y[:, None], k_x) * 2 * max(first.pixel_m)
     cross = _aligned((ours * theirs.conj()).sum(0)).real
-    by_pixel = (cross, (abs(ours) ** 2).sum(0), (abs(theirs) ** 2).sum(0), samples)
-    return np.stack([np.bincount(ring, values.ravel(), rings + 1)[:rings] for values in by_pixel])
+    powers = (cross, (abs(ours) ** 2).sum(0), (abs(theirs) ** 2).sum(0))
+    return _by_ring(powers, nyquist_shares, window, rings)
 
 
 def ring_correlation(first: Reconstruction, second: Reconstruction) -> RingCorrelation:
@@ -102,7 +114,7 @@ def ring_correlation(first: Reconstruction, second: Reconstruction) -> RingCorre
     pixel_m = max(first.pixel_m)
     by_tile = []
     for tile, window, side_px in _windows(first):
-        rings = MAX_RINGS if is_wide(first.phase_rad.shape) else int(np.clip(side_px / 3, 4, MAX_RINGS))
+        rings = MAX_RINGS if is_wide(first.phase_rad.shape) else _rings_for(side_px)
         by_tile.append(_ring_sums(first, second, tile, window, rings))
     return _from_sums(np.sum(by_tile, 0), pixel_m)
 
@@ -116,13 +128,10 @@ def shell_correlation(first: np.ndarray, second: np.ndarray, voxel_m: Sequence[f
         fft.fftfreq(side, side_m).astype(np.float32)
         for side, side_m in zip(first.shape, voxel_m, strict=True)
     )
-    shells = int(np.clip(min(first.shape) / 3, 4, MAX_RINGS))
-    radii = np.sqrt(sum(each**2 for each in np.ix_(*axes))) * 2 * max(voxel_m) * shells
-    shell = np.minimum(radii, shells).astype(int).ravel()
-    samples = np.broadcast_to(np.mean(window**2) ** 2 / np.mean(window**4), first.shape)
-    by_voxel = ((ours * theirs.conj()).real, abs(ours) ** 2, abs(theirs) ** 2, samples)
-    sums = [np.bincount(shell, values.ravel(), shells + 1)[:shells] for values in by_voxel]
-    return _from_sums(np.stack(sums), max(voxel_m))
+    nyquist_shares = np.sqrt(sum(each**2 for each in np.ix_(*axes))) * 2 * max(voxel_m)
+    powers = ((ours * theirs.conj()).real, abs(ours) ** 2, abs(theirs) ** 2)
+    sums = _by_ring(powers, nyquist_shares, window, _rings_for(min(first.shape)))
+    return _from_sums(sums, max(voxel_m))
 
 
 def _from_sums(sums: np.ndarray, pixel_m: float) -> RingCorrelation:

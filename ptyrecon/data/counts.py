@@ -46,6 +46,11 @@ class OnDisk:
 Held = np.ndarray | OnDisk
 
 
+def room_for(shape: tuple[int, int, int], dtype: np.dtype, scratch: Path | None) -> Held:
+    """With `scratch`, the frames go to a file in that folder."""
+    return np.empty(shape, dtype) if scratch is None else OnDisk(shape, dtype, scratch)
+
+
 def in_blocks(held: Held) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows, and their frames."""
     size = max(1, BLOCK_BYTES // (held.shape[1] * held.shape[2] * held.dtype.itemsize))
@@ -119,3 +124,10 @@ class Picked:
 
 
 Counts = Resident | Streamed | Picked
+
+
+def served_to(device: torch.device, held: Held, is_streamed: bool) -> Counts:
+    """Frames on disk are always streamed."""
+    if is_streamed or isinstance(held, OnDisk):
+        return Streamed(held, device)
+    return Resident(torch.as_tensor(held).to(device))

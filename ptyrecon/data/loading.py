@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ptyrecon.cluster.signals import StopRequest
-from ptyrecon.data.counts import Held, OnDisk
+from ptyrecon.data.counts import Held, room_for
 from ptyrecon.data.mask import lost_value
 from ptyrecon.data.source import FrameSource, ScanSource
 from ptyrecon.io.formats import reading
@@ -32,7 +32,7 @@ def read_share(
     cleaning = source.cleaning
     shape = (len(frames), *cleaning.frame_shape)
     dtype = cleaning.dtype(stored.dtype)
-    counts: Held = np.empty(shape, dtype) if scratch is None else OnDisk(shape, dtype, scratch)
+    counts = room_for(shape, dtype, scratch)
     tallies = cleaning.new_tallies()
     checksum = 0
     done = 0

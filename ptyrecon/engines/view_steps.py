@@ -31,9 +31,7 @@ class ViewSteps(Stateful):
 
     def __init__(self, problem: Problem, volume: Volume) -> None:
         super().__init__()
-        vars(self).update(
-            _problem=problem, _volume=volume
-        )  # not as submodules, which a checkpoint would hold
+        vars(self).update(_problem=problem, _volume=volume)  # not as submodules, which a checkpoint holds
         for name, shape in self.shapes(volume).items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("velocity", torch.zeros_like(self.pulls))

@@ -126,10 +126,8 @@ class SeriesFolder:
             for run in (*aside.glob(f"{names.SCANS_NAME}/*"), aside / names.JOINT_NAME):
                 for path in (*board_files(run), *sort_out(run)[0], run / CLAIM_NAME, run / LOCK_NAME):
                     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-            for path in (
-                aside / name for name in _OWN_NAMES if name not in (names.SCANS_NAME, names.JOINT_NAME)
-            ):
-                path.unlink(missing_ok=True)
+            for name in set(_OWN_NAMES) - {names.SCANS_NAME, names.JOINT_NAME}:
+                (aside / name).unlink(missing_ok=True)
             for path in (*sorted(aside.rglob("*"), reverse=True), aside, aside.parent):
                 with suppress(OSError):  # unless it is an empty folder
                     path.rmdir()

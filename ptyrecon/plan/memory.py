@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import torch
 
 from ptyrecon.cluster.devices import memory_share_bytes
 from ptyrecon.cluster.ranks import Ranks
@@ -74,6 +75,13 @@ def memory_bytes(spec: FitSpec, device_type: str) -> dict[str, int]:
 def budget_of(design: DesignValues, ranks: Ranks) -> float:
     """In bytes, on this rank's device."""
     return design.memory_budget_bytes or memory_share_bytes(ranks.device, ranks.on_this_host)
+
+
+def fits_host(frames_bytes: int, is_resident: bool, ranks: Ranks) -> bool:
+    """Whether a rank's frames stay in the host's memory, and need no file. On a CPU the budget decides."""
+    if ranks.device.type == "cpu":
+        return is_resident
+    return frames_bytes < memory_share_bytes(torch.device("cpu"), ranks.on_this_host)
 
 
 def fits_frames(spec: FitSpec, device_type: str, budget_bytes: float) -> bool:

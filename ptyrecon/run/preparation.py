@@ -9,10 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from pydantic import TypeAdapter
 
-from ptyrecon.cluster.devices import memory_share_bytes
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.data.loading import read_share
@@ -27,7 +25,7 @@ from ptyrecon.io.folder import CHECKPOINT_NAME
 from ptyrecon.messages import InputError
 from ptyrecon.plan.descan import with_drift_handled
 from ptyrecon.plan.inputs import Inputs, open_inputs
-from ptyrecon.plan.memory import budget_of, fits_frames, memory_bytes
+from ptyrecon.plan.memory import budget_of, fits_frames, fits_host, memory_bytes
 from ptyrecon.plan.plan import Plan, make_plan
 from ptyrecon.run.identity import compare_stages, data_identity, design_identity, refuse_differences
 from ptyrecon.selection.calibration import Calibration, calibrate
@@ -87,10 +85,7 @@ def _load_scan(plan: Plan, folder: Path, ranks: Ranks, stop: StopRequest, kept: 
     device = ranks.device
     with ranks.refusing_together():
         is_resident = fits_frames(plan, device.type, budget_of(plan.design, ranks))
-        host_bytes = memory_share_bytes(torch.device("cpu"), ranks.on_this_host)
-        is_in_memory = (
-            is_resident if device.type == "cpu" else memory_bytes(plan, "cpu")["frames"] < host_bytes
-        )
+        is_in_memory = fits_host(memory_bytes(plan, "cpu")["frames"], is_resident, ranks)
         frames = plan.partition.frames_of(ranks.rank)
         share = read_share(plan.source, frames, stop, None if is_in_memory else folder)
     if ranks.those_where(share is None) or share is None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ptyrecon.analysis.projection import MIN_AMPLITUDE
 from ptyrecon.analysis.resolution import RingCorrelation, shell_correlation
 from ptyrecon.analysis.series.back_projection import BackProjector, slabs
 from ptyrecon.cluster.signals import Stopped, StopRequest
@@ -11,7 +12,6 @@ from ptyrecon.io.progress import report_progress
 from ptyrecon.io.stack import Stack
 from ptyrecon.io.volume import writing_volume
 
-MIN_AMPLITUDE = 1e-6
 CORRELATED_SHAPE = (64, 192)  # rows, and the side: of the middle of a large volume
 
 

@@ -25,11 +25,12 @@ def whole_rows(projection: Projection) -> np.ndarray:
     """(rows,) bool."""
     phase_rad = np.where(projection.empty, 0.0, projection.phase_rad)
     is_whole = np.full(len(phase_rad), projection.reference != "none")
+    limit_rad = faint_rad(phase_rad)
     for direction in (1, -1):
         scanned = projection.scanned[:, ::direction]
         is_flank = scanned & (scanned.cumsum(1) <= FLANK_PX)
         flank_rad = (phase_rad[:, ::direction] * is_flank).sum(1) / FLANK_PX
-        is_whole &= scanned.any(1) & (abs(flank_rad) <= faint_rad(phase_rad))
+        is_whole &= scanned.any(1) & (abs(flank_rad) <= limit_rad)
     return is_whole
 
 

@@ -133,9 +133,8 @@ class _Fit:
         products = torch.cat(list(map(_Group.products, groups, modelled, poses))).cpu().double()
         if is_blind:
             products[:, SHIFT.start :] = products[:, :, SHIFT.start : -1] = 0
-        step = pose_step(products[..., :-1], products[..., -1], self._start.tilt_rad + self._turn_rad).to(
-            volume
-        )
+        tilt_rad = self._start.tilt_rad + self._turn_rad
+        step = pose_step(products[..., :-1], products[..., -1], tilt_rad).to(volume)
         moves_px = step[:, SHIFT].clamp(-MAX_MOVE_PX, MAX_MOVE_PX)
         self._shifts_px = self._shifts_px + without_volume_shift(moves_px, self._angles_rad)
         self._turn_rad += float(step[0, -1])

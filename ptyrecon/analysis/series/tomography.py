@@ -80,6 +80,13 @@ def _vertical_shifts_px(profiles: list[_Rows], doubts: dict[int, str]) -> np.nda
     return shifts_px
 
 
+def _on_circle_px(across_px: np.ndarray, angles_deg: np.ndarray) -> np.ndarray:
+    """(scans,): the nearest path that a point could take as it turns about an axis."""
+    angles_rad = np.radians(angles_deg)
+    circle = np.column_stack([np.ones(len(across_px)), np.cos(angles_rad), np.sin(angles_rad)])
+    return circle @ np.linalg.lstsq(circle, across_px, rcond=None)[0]
+
+
 def _error_px(masses: np.ndarray, moments: np.ndarray, angles_deg: np.ndarray) -> float | None:
     """From (scans, rows). The upper and the lower half must turn about each other on a circle."""
     weights = abs(masses.mean(0)).cumsum()
@@ -89,11 +96,9 @@ def _error_px(masses: np.ndarray, moments: np.ndarray, angles_deg: np.ndarray) -
     upper_px, lower_px = (
         moments[:, half].sum(1) / (masses[:, half].sum(1) + 1e-300) for half in (is_upper, ~is_upper)
     )
-    angles_rad = np.radians(angles_deg)
-    # A tilt of the axis moves the circle's centre.
-    circle = np.column_stack([np.ones(len(masses)), np.cos(angles_rad), np.sin(angles_rad)])
     apart_px = upper_px - lower_px
-    misses_px = apart_px - circle @ np.linalg.lstsq(circle, apart_px, rcond=None)[0]
+    # A tilt of the axis only moves the circle's centre.
+    misses_px = apart_px - _on_circle_px(apart_px, angles_deg)
     return float(np.sqrt(np.square(misses_px).sum() / (len(masses) - 3)) / 2)
 
 
@@ -102,11 +107,9 @@ def _amid_fields(
 ) -> Alignment:
     """With those shifts, but for a shift of the volume that puts the axis in the middle of the scans."""
     corners_px = np.array([load().corners_m for load in scans]) / pixel_m
-    angles_rad = np.radians(angles_deg)
-    circle = np.column_stack([np.ones(len(scans)), np.cos(angles_rad), np.sin(angles_rad)])
     middles_px = corners_px[:, :, 1].mean(1) - shifts_px[:, 1]
     axis_px = middles_px.mean()
-    across_px = circle @ np.linalg.lstsq(circle, middles_px - axis_px, rcond=None)[0]
+    across_px = _on_circle_px(middles_px - axis_px, angles_deg)
     shifts_px = shifts_px + np.outer(across_px, (0, 1))
     corners_px -= shifts_px[:, None]
     half_px = np.ceil(abs(corners_px[:, :, 1] - axis_px).max())
@@ -126,7 +129,7 @@ def _by_neighbours(
 def _by_mass(
     scans: Sequence[Loader], angles_deg: np.ndarray, pixel_m: tuple[float, float]
 ) -> Alignment | None:
-    """The first scan sets the grid, so that more scans or fewer leave the others where they are."""
+    """The first scan sets the origin, so that more scans or fewer leave the others where they are."""
     profiles = [_Rows.of(with_pixel(load(), pixel_m)) for load in scans]
     if np.mean([each.whole_share > MIN_WHOLE_MASS for each in profiles]) < MIN_WHOLE_SCANS:
         return None

@@ -8,7 +8,7 @@ import torch
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.data.beam import beam_pixels
 from ptyrecon.data.cleaning import MARKERS, SUMS
-from ptyrecon.data.counts import OnDisk, Resident, Streamed, in_blocks
+from ptyrecon.data.counts import in_blocks, served_to
 from ptyrecon.data.loading import Share, read_share, read_tallies
 from ptyrecon.data.mask import lost_value
 from ptyrecon.data.scan import Scan
@@ -249,12 +249,9 @@ def screen_shares(
         *frame_warnings(source, empty, screening.bursts, screening.beyond_given_masks(lost_px)),
     ]
     held = share.counts
-    is_streamed = is_streamed or isinstance(held, OnDisk)
     return Scan(
         frames=share.frames,
-        counts=Streamed(held, ranks.device)
-        if is_streamed
-        else Resident(torch.as_tensor(held).to(ranks.device)),
+        counts=served_to(ranks.device, held, is_streamed),
         good=torch.from_numpy(good.copy()),
         mean_frame=torch.from_numpy(statistics.mean_frame),
         variance=torch.from_numpy(statistics.variance + source.cleaning.quiet_counts * good),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ptyrecon.cluster.ranks import Ranks
-from ptyrecon.data.counts import Held, OnDisk, Resident, Streamed
+from ptyrecon.data.counts import room_for, served_to
 from ptyrecon.data.mask import lost_value
 from ptyrecon.data.scan import Scan
 from ptyrecon.data.screening.choice import Choice
@@ -28,8 +28,7 @@ class SeriesFrames:
     ) -> None:
         """`rows` are this rank's among all frames. With `scratch`, they go to a file in that folder."""
         self._rows = rows
-        shape = (len(rows), *frame_shape)
-        self._counts: Held = np.empty(shape, dtype) if scratch is None else OnDisk(shape, dtype, scratch)
+        self._counts = room_for((len(rows), *frame_shape), dtype, scratch)
         self._lost_value = lost_value(dtype)
         self._filled = 0
         self._floor_counts = 0.0
@@ -62,13 +61,9 @@ class SeriesFrames:
         totals, recorded_px = rest.T
         visits, sums, variances = ranks.summed(self._by_pixel)
         good = visits > 0
-        held = self._counts
-        is_streamed = not is_resident or isinstance(held, OnDisk)
         scan = Scan(
             frames=own,
-            counts=Streamed(held, ranks.device)
-            if is_streamed
-            else Resident(torch.as_tensor(held).to(ranks.device)),
+            counts=served_to(ranks.device, self._counts, is_streamed=not is_resident),
             good=torch.from_numpy(good),
             mean_frame=torch.from_numpy(sums / visits.clip(min=1)),
             variance=torch.from_numpy(variances / visits.clip(min=1)),

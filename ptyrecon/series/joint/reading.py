@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from ptyrecon.cluster.devices import memory_share_bytes
 from ptyrecon.cluster.ranks import Ranks
 from ptyrecon.cluster.signals import Stopped, StopRequest
 from ptyrecon.data.scan import Scan
@@ -18,7 +17,7 @@ from ptyrecon.io.progress import report_progress, silenced_progress
 from ptyrecon.io.series_folder import SeriesFolder
 from ptyrecon.messages import InputError
 from ptyrecon.plan.inputs import Inputs, open_inputs
-from ptyrecon.plan.memory import budget_of
+from ptyrecon.plan.memory import budget_of, fits_host
 from ptyrecon.run.preparation import prepare
 from ptyrecon.selection.trials import CPU, with_shifts
 from ptyrecon.series.assembly import result_of
@@ -88,9 +87,7 @@ class SeriesReader:
             dtype = np.result_type(*{each.cleaning.dtype(each.frames.dtype) for each in sources})
             frames_bytes = len(rows) * math.prod(first.optics.frame_shape) * dtype.itemsize
             is_resident = needed_bytes + frames_bytes <= budget_of(design, ranks)
-            fits_host = frames_bytes < memory_share_bytes(CPU, ranks.on_this_host)
-            is_in_memory = is_resident if ranks.device.type == "cpu" else fits_host
-            scratch = None if is_in_memory else self.folder.path
+            scratch = None if fits_host(frames_bytes, is_resident, ranks) else self.folder.path
             frames = SeriesFrames(rows, first.optics.frame_shape, dtype, scratch)
             with suppress(Stopped):
                 for done, index in enumerate(own, 1):
