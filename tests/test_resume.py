@@ -88,8 +88,10 @@ def test_a_stop_at_any_point_resumes_exactly(monkeypatch, device):
         stops.append(manifest()["progress"])
     assert {progress["stage"] for progress in stops} == {0, 1}
     assert_same_run(Outcome.of("run"), unbroken, 0 if device.type == "cpu" else 1e-8)
-    # A GPU's sums have no fixed order, so a warning's evidence differs in its last digits.
-    assert summary_of("run")["warnings"] == [pytest.approx(each) for each in unbroken.summary["warnings"]]
+    warnings = unbroken.summary["warnings"]
+    if device.type != "cpu":  # its sums have no fixed order, so the evidence differs in its last digits
+        warnings = [pytest.approx(each) for each in warnings]
+    assert summary_of("run")["warnings"] == warnings
 
 
 def without_stop(source, frames, stop, scratch):
